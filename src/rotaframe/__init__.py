@@ -1,0 +1,46 @@
+"""Classifiers for imbalanced classes: fix a good set of directions, learn only a rotation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rotaframe.errors import InputError
+    from rotaframe.estimator import RotatedFrameClassifier
+    from rotaframe.nn.head import RotatedHead
+    from rotaframe.nn.rotate import merge, rotate
+    from rotaframe.training.compare import compare
+    from rotaframe.training.run import load
+    from rotaframe.training.train import train
+
+__all__ = [
+    "InputError",
+    "RotatedFrameClassifier",
+    "RotatedHead",
+    "compare",
+    "load",
+    "merge",
+    "rotate",
+    "train",
+]
+
+# Names load on first use, so that `--help` needs no torch and the head needs nothing else.
+_HOMES = {
+    "InputError": "errors",
+    "RotatedFrameClassifier": "estimator",
+    "RotatedHead": "nn.head",
+    "compare": "training.compare",
+    "load": "training.run",
+    "merge": "nn.rotate",
+    "rotate": "nn.rotate",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,68 @@
+"""Progress and warnings. They go to standard error, which leaves standard output to results."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+Item = TypeVar("Item")
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+# Markup is off because messages quote users' file and class names.
+_console = Console(
+    stderr=True,
+    markup=False,
+    highlight=False,
+    emoji=False,
+    soft_wrap=True,
+    quiet=os.environ.get("RANK", "0") != "0",
+)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def warn(message: str) -> None:
+    _console.print(f"Warning: {message}", style="yellow")
+
+
+def track(items: Iterable[Item], label: str, total: int, done: int = 0) -> Iterator[Item]:
+    """Yield `items` behind a bar with the time remaining, or a line now and then in a log."""
+    show = _track_with_bar if _console.is_terminal else _track_with_lines
+    return show(items, label, total, done)
+
+
+def _track_with_bar(items: Iterable[Item], label: str, total: int, done: int) -> Iterator[Item]:
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=120,
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=done)
+        for item in items:
+            yield item
+            bar.advance(task)
+
+
+def _track_with_lines(items: Iterable[Item], label: str, total: int, done: int) -> Iterator[Item]:
+    started = last_line = time.monotonic()
+    for count, item in enumerate(items, start=1):
+        yield item
+        now = time.monotonic()
+        if now - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            left = timedelta(seconds=round((now - started) / count * (total - done - count)))
+            say(f"{label}: {(done + count) / total:.0%}, {left} left")
+            last_line = now

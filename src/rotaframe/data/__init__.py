@@ -1,0 +1,1 @@
+"""Every source of data becomes one manifest; decoding, splits, augmentation and sampling."""

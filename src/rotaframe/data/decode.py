@@ -1,0 +1,129 @@
+"""The one way in which an image becomes upright 8-bit RGB, for training and for prediction."""
+
+import io
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from rotaframe.data.limits import MAX_PIXELS
+from rotaframe.errors import InputError, first_line
+
+_HEIC_SUFFIXES = {".heic", ".heif"}
+IMAGE_SUFFIXES = _HEIC_SUFFIXES | {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+}
+
+_HAS_HEIC = find_spec("pillow_heif") is not None
+if _HAS_HEIC:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+# Pillow would also try formats such as EPS, which it decodes by running another program.
+_FORMATS = sorted({v for k, v in Image.registered_extensions().items() if k in IMAGE_SUFFIXES})
+
+# Pillow refuses at twice its limit, and its default would turn away a 200-megapixel phone photo.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+class UnreadableImage(InputError):
+    def __init__(self, name: object, cause: str) -> None:
+        super().__init__(name, cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.cause}"
+
+
+def decode(path: Path, least_side: int | None = None) -> Image.Image:
+    """Read an image file. A JPEG may come out reduced, to no less than `least_side` a side.
+
+    The size before any reduction is left in `info["full_size"]`.
+    """
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            full_size = image.size
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if least_side is not None:
+                image.draft(None, (least_side, least_side))
+            result = to_rgb(image)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(path, _why_unidentified(path)) from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
+        raise UnreadableImage(path, getattr(error, "strerror", "") or first_line(error)) from error
+    result.info["full_size"] = full_size
+    return result
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _deep_grey_to_8_bits(image)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        image = _through_profile(image, profile)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def array_to_rgb(array: np.ndarray) -> Image.Image:
+    """An (H, W), (H, W, channels) or (channels, H, W) array as an image."""
+    if array.ndim == 3 and array.shape[-1] > 4 >= array.shape[0]:
+        array = np.moveaxis(array, 0, -1)
+    if array.ndim == 3 and array.shape[-1] == 1:
+        array = array[..., 0]
+    if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
+        raise ValueError(f"an array of shape {array.shape} is not an image")
+    return to_rgb(Image.fromarray(to_8_bits(array)))
+
+
+def to_8_bits(samples: np.ndarray) -> np.ndarray:
+    """Scale by the full range of the type. Floats and wide integers go by the range they fit in."""
+    if samples.dtype == np.uint8:
+        return samples
+    low, high = samples.min(), samples.max()
+    if not 0 <= low <= high <= 65535:
+        raise ValueError(f"pixel values run from {low:g} to {high:g}; expected 0 to 1, 255 or 65535")
+    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
+        white = 65535
+    else:
+        whites = (1, 255, 65535) if samples.dtype.kind in "fb" else (255, 65535)
+        white = next(white for white in whites if high <= white)
+    return np.rint(samples.astype(np.float32) * (255 / white)).astype(np.uint8)
+
+
+def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
+    # Pillow's own conversion clips at 255, which turns most 16-bit images white.
+    samples = np.asarray(image)
+    if image.mode == "I" and samples.min() >= 0 and samples.max() <= 65535:
+        samples = samples.astype(np.uint16)
+    grey = Image.fromarray(to_8_bits(samples))
+    if (clear := image.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(samples != clear))
+    return grey
+
+
+def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    except ImageCms.PyCMSError:
+        warnings.warn("An image's damaged colour profile was ignored.", stacklevel=2)
+        return image
+
+
+def _why_unidentified(path: Path) -> str:
+    if path.stat().st_size == 0:
+        return "the file is empty"
+    if path.suffix.lower() in _HEIC_SUFFIXES and not _HAS_HEIC:
+        return "reading HEIC needs rotaframe's `heic` extra (pip install pillow-heif)"
+    return "not an image in a known format"

@@ -1,0 +1,74 @@
+"""Class folders: DATA/<class>/… or DATA/{train,val,test}/<class>/…"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rotaframe.console import warn
+from rotaframe.data.decode import IMAGE_SUFFIXES
+from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.pictures import ImageFile, Picture
+from rotaframe.errors import InputError, some
+
+SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
+
+
+def read_folders(root: Path) -> Splits:
+    folders = _folders_with_images(root)
+    splits = {SPLIT_NAMES[f.name.lower()]: f for f in folders if f.name.lower() in SPLIT_NAMES}
+    # "train" and "test" are also fine names for classes, but those hold images, not folders.
+    splits = {name: folder for name, folder in splits.items() if _folders_with_images(folder)}
+    others = [folder.name for folder in folders if folder not in splits.values()]
+    if not splits or (others and len(splits) < 2):
+        return {"train": _read_classes(root)}
+    if others:
+        warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
+    return {name: _read_classes(folder) for name, folder in splits.items()}
+
+
+def find_images(folder: Path | str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    """The image files at any depth below `folder`, in a fixed order, following links."""
+    real = os.path.realpath(folder)
+    if real in ancestors:
+        return
+    for entry in _visible_entries(folder):
+        if entry.is_dir():
+            yield from find_images(entry.path, ancestors | {real})
+        elif _is_image(entry):
+            yield entry.path
+
+
+def _read_classes(root: Path) -> Manifest:
+    pictures: list[Picture] = []
+    names: list[str] = []
+    for folder in _folders_with_images(root):
+        files = list(find_images(folder, frozenset([os.path.realpath(root)])))
+        pictures += map(ImageFile, files)
+        names += [folder.name] * len(files)
+    loose = [entry.name for entry in _visible_entries(root) if _is_image(entry)]
+    if not pictures:
+        found = "images but no class folders" if loose else "no images"
+        raise InputError(f"{root} holds {found}. Expected one folder of images for each class.")
+    if loose:
+        warn(f"{root}: left out images that are in no class folder: {some(loose)}.")
+    return Manifest.of(str(root), pictures, names)
+
+
+def _folders_with_images(root: Path) -> list[Path]:
+    folders = [Path(entry.path) for entry in _visible_entries(root) if entry.is_dir()]
+    return [folder for folder in folders if any(find_images(folder))]
+
+
+def _visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = [e for e in entries if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    return Path(entry.name).suffix.lower() in IMAGE_SUFFIXES and not entry.is_dir()

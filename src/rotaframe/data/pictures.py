@@ -1,0 +1,65 @@
+"""References to single images, which are opened only when they are needed."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+
+from rotaframe.data.decode import UnreadableImage, array_to_rgb, decode, to_rgb
+from rotaframe.errors import first_line
+
+
+class Picture(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def open(self, least_side: int | None = None) -> Image.Image:
+        """The image in RGB, perhaps reduced to no less than `least_side`."""
+
+    def digest(self) -> bytes:
+        """A hash of the content."""
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    name: str
+
+    def open(self, least_side: int | None = None) -> Image.Image:
+        return decode(Path(self.name), least_side)
+
+    def digest(self) -> bytes:
+        try:
+            with Path(self.name).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise UnreadableImage(self.name, error.strerror or first_line(error)) from error
+
+
+@dataclass(frozen=True, slots=True)
+class ImageInMemory:
+    """Item `index` of an array, list or torch `Dataset`: an image, or a tuple that starts with one."""
+
+    collection: Any
+    index: int
+    origin: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.origin}[{self.index}]"
+
+    def open(self, least_side: int | None = None) -> Image.Image:
+        item = self.collection[self.index]
+        image = item[0] if isinstance(item, tuple | list) else item
+        try:
+            if isinstance(image, Image.Image):
+                return to_rgb(image)
+            return array_to_rgb(np.asarray(image))
+        except (TypeError, ValueError, OSError) as error:
+            raise UnreadableImage(self.name, first_line(error)) from error
+
+    def digest(self) -> bytes:
+        image = self.open()
+        return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()

@@ -1,0 +1,81 @@
+"""Opening every image once before training, to find the unreadable and the repeated."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rotaframe.console import track, warn
+from rotaframe.data.cache import Cache
+from rotaframe.data.decode import UnreadableImage
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.pictures import Picture
+from rotaframe.errors import InputError, some
+
+_IMAGES_PER_WRITE = 512
+_SIDES = struct.Struct("<II")
+
+
+def screen(manifest: Manifest, cache: Path | None = None) -> tuple[Manifest, list[UnreadableImage]]:
+    """Return the readable samples, with their hashes and sizes, and the faults of the others."""
+    if not manifest.holds_images:
+        return manifest, []
+    pictures = manifest.pictures
+    digests = np.zeros(len(pictures), dtype="V32")
+    sides = np.zeros((len(pictures), 2), dtype=np.int64)
+    faults: list[UnreadableImage] = []
+    starts = range(0, len(pictures), _IMAGES_PER_WRITE)
+    with closing(Cache(cache, "image-sizes")) as known:
+        for start in track(starts, "Checking images", len(starts)):
+            fresh: dict[bytes, bytes] = {}
+            for row, picture in enumerate(pictures[start : start + _IMAGES_PER_WRITE], start):
+                try:
+                    digests[row] = digest = picture.digest()
+                    if (packed := known.get(digest)) is None:
+                        fresh[digest] = packed = _measure(picture)
+                    sides[row] = _SIDES.unpack(packed)
+                except UnreadableImage as fault:
+                    faults.append(UnreadableImage(picture.name, fault.cause))
+            known.put(fresh.items())
+    screened = replace(manifest, digests=digests, sides=sides)
+    return screened.take(np.flatnonzero(sides[:, 0])), faults
+
+
+def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
+    """Screen the images, naming each one that is skipped."""
+    readable, faults = screen(manifest, cache)
+    if not len(readable):
+        raise InputError(f"No image in {manifest.origin} can be read. {some(faults, 3)}")
+    for fault in faults:
+        warn(f"Skipped {fault}")
+    return readable
+
+
+def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
+    """The names of identical files that lie in different classes or splits, one list per content."""
+    screened = {name: split for name, split in splits.items() if split.digests is not None}
+    if not screened:
+        return []
+    digests = np.concatenate([np.asarray(split.digests) for split in screened.values()])
+    values, counts = np.unique(digests, return_counts=True)
+    repeated = {bytes(value) for value in values[counts > 1]}
+    places = defaultdict(list)
+    for name, split in screened.items():
+        for row, digest in enumerate(map(bytes, np.asarray(split.digests))):
+            if digest in repeated:
+                places[digest].append(((name, split.classes[split.labels[row]]), split.pictures[row]))
+    return [
+        [picture.name for _, picture in found]
+        for found in places.values()
+        if len({place for place, _ in found}) > 1
+    ]
+
+
+def _measure(picture: Picture) -> bytes:
+    # The smallest size that a decoder offers still reads the whole file.
+    image = picture.open(least_side=1)
+    return _SIDES.pack(*image.info.get("full_size", image.size))

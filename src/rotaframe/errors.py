@@ -1,0 +1,32 @@
+"""The error that users can act on, and the helpers that word it."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+
+class InputError(ValueError):
+    """Something given to rotaframe cannot be used. The message names it and the cause."""
+
+
+def look_up(kind: str, name: str, registry: Mapping[str, Value]) -> Value:
+    """Return `registry[name]`, or raise an error that lists the choices."""
+    if name in registry:
+        return registry[name]
+    near = get_close_matches(name, list(registry), n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(registry)}.")
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """List the first few names, and say how many more there are."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """The part of another library's error that fits in one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,0 +1,25 @@
+"""Class statistics of (N, d) features with (N,) labels."""
+
+import torch
+from torch import Tensor
+
+_ROWS_AT_ONCE = 8192
+
+
+def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The (C, d) class means. A class with no sample gets the mean of the other means."""
+    counts = torch.bincount(labels, minlength=classes)[:, None]
+    sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
+    means = sums / counts.clamp(min=1)
+    return torch.where(counts > 0, means, means.sum(0) / (counts > 0).sum())
+
+
+def within_class_covariance(features: Tensor, labels: Tensor, means: Tensor) -> Tensor:
+    """The pooled (d, d) covariance about the class means, without a second copy of the features."""
+    scatter = features.new_zeros(features.shape[1], features.shape[1])
+    for rows, targets in zip(
+        features.split(_ROWS_AT_ONCE), labels.split(_ROWS_AT_ONCE), strict=True
+    ):
+        residuals = rows - means[targets]
+        scatter.addmm_(residuals.T, residuals)
+    return scatter / len(features)

@@ -1,0 +1,1 @@
+"""The papers' networks, and pretrained backbones behind one interface."""

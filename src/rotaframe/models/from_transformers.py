@@ -1,0 +1,106 @@
+"""Backbones from Hugging Face transformers."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Backbone, Expects
+
+
+class TransformersBackbone(Backbone):
+    """A vision model's class token beside its mean patch token, or its pooled map if it has none.
+
+    Of an image-and-text model such as CLIP only the vision tower is kept.
+    """
+
+    pretrained = True
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        options = {"trust_remote_code": False}
+        with _quietly(), torch.random.fork_rng(devices=[]):
+            # Parts that the checkpoint lacks, such as an unused pooler, must come out the same
+            # every time, because the weights are part of the feature cache's key.
+            torch.manual_seed(0)
+            config = transformers.AutoConfig.from_pretrained(source, **options)
+            config = getattr(config, "vision_config", config)
+            model = transformers.AutoModel.from_pretrained(
+                source, config=config, use_safetensors=True, dtype=torch.float32, **options
+            )
+            accepted = inspect.signature(model.forward).parameters
+            if "pixel_values" not in accepted:
+                raise InputError(f"{source} is a {config.model_type} model, which takes no images.")
+            self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
+        self.network = model
+        self._config = config
+        stretch = "interpolate_pos_encoding"
+        self._arguments = {stretch: True} if stretch in accepted else {}
+        names = [name for name, _ in model.named_parameters()]
+        self._has_class_token = any(n.endswith(("cls_token", "class_embedding")) for n in names)
+        self._registers = getattr(config, "num_register_tokens", 0)
+        self.expects = _read_expectations(self._processor, config)
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.network(pixel_values=images, **self._arguments)
+        hidden = output.last_hidden_state
+        if hidden.ndim == 4:
+            pooled = getattr(output, "pooler_output", None)
+            return hidden.mean((2, 3)) if pooled is None else pooled.flatten(1)
+        if self._has_class_token:
+            return torch.cat([hidden[:, 0], hidden[:, 1 + self._registers :].mean(1)], dim=1)
+        return hidden.mean(1)
+
+    def save(self, folder: Path) -> None:
+        """Write the hub's layout, whose tensor names outlast the renaming of modules."""
+        model: Any = self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        with _quietly():
+            model.save_pretrained(folder)
+            self._processor.save_pretrained(folder)
+
+    def describe(self) -> str:
+        return f"transformers {transformers.__version__} {self._config.to_json_string()}"
+
+
+def _read_expectations(processor: Any, config: Any) -> Expects:
+    def side(size: Any) -> int:
+        return size.get("shortest_edge") or size.get("height")
+
+    size, crop_fraction = side(processor.size), 1.0
+    if getattr(processor, "do_center_crop", False):
+        crop_fraction = min(side(processor.crop_size) / size, 1.0)
+        size = side(processor.crop_size)
+    elif getattr(processor, "crop_pct", None) and size < 384:
+        crop_fraction = processor.crop_pct
+    patch = getattr(config, "patch_size", None)
+    normalises = getattr(processor, "do_normalize", False)
+    return Expects(
+        size=size,
+        mean=tuple(processor.image_mean) if normalises else (0.0, 0.0, 0.0),
+        std=tuple(processor.image_std) if normalises else (1.0, 1.0, 1.0),
+        interpolation=Image.Resampling(processor.resample).name.lower(),
+        crop_fraction=crop_fraction,
+        size_step=patch if isinstance(patch, int) and patch >= 8 else 32,
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the report of unused classifier weights, which a backbone always leaves behind."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,164 @@
+"""The classifier of Representation-Balanced Learning (Gao et al., 2023)."""
+
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rotaframe.geometry import maps
+from rotaframe.geometry.frames import mix_into_simplex, tight_frame
+from rotaframe.geometry.statistics import class_means
+from rotaframe.nn.memo import Memo
+from rotaframe.nn.prior import Counts, as_counts, bar_empty, log_prior
+from rotaframe.nn.rotations import AnchoredRotation, SkewRotation, ThinRotation, precise
+
+
+class RotatedHead(nn.Module):
+    """A last layer for imbalanced classes: a fixed frame M times a learned rotation R.
+
+    In training mode it returns z = M R x, for plain cross-entropy. In eval mode it returns
+    z − log π, which removes the class prior; do not correct for the prior again. A class whose
+    count is zero is never predicted.
+
+    Args:
+        in_features: The width d of the input, which is (..., d).
+        class_counts: The number of training samples in each of the C classes.
+        method: "thin" reaches the paper's classifiers through a (C, d) orthonormal matrix. "exp" is
+            the paper's exp(B − Bᵀ), at a cost of max(C, d)³ a step. "fixed" freezes R.
+        frame: Matters only if C > d. "simplex" is the paper's, whose class vectors are then neither
+            equally long nor equally spaced. "tight" turns an equal-norm tight frame in Rᵈ.
+        scale: A fixed multiplier of the logits, for inputs of unit length.
+
+    >>> head = RotatedHead(64, [900, 90, 10])
+    >>> head(torch.randn(5, 64)).shape, head.weight.shape
+    (torch.Size([5, 3]), torch.Size([3, 64]))
+    """
+
+    class_counts: Tensor
+    scale: Tensor
+    offset: Tensor
+    tight_frame: Tensor | None
+
+    def __init__(
+        self,
+        in_features: int,
+        class_counts: Counts,
+        *,
+        method: Literal["thin", "exp", "fixed"] = "thin",
+        frame: Literal["simplex", "tight"] = "simplex",
+        scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if in_features < 1:
+            raise ValueError(f"in_features must be positive, not {in_features}.")
+        if method not in ("thin", "exp", "fixed"):
+            raise ValueError(f"method must be 'thin', 'exp' or 'fixed', not {method!r}.")
+        if frame not in ("simplex", "tight"):
+            raise ValueError(f"frame must be 'simplex' or 'tight', not {frame!r}.")
+        counts = as_counts(class_counts).cpu()
+        self.in_features, self.out_features, self.method = in_features, len(counts), method
+        is_tight = frame == "tight" and len(counts) > in_features
+        self.register_buffer("class_counts", counts)
+        self.register_buffer("scale", torch.tensor(float(scale)))
+        self.register_buffer("offset", torch.zeros(len(counts)))
+        self.register_buffer(
+            "tight_frame", tight_frame(len(counts), in_features) if is_tight else None
+        )
+
+        rows, columns = sorted((in_features, in_features if is_tight else len(counts)))
+        start = maps.householder(torch.randn(rows, columns))
+        square = SkewRotation((columns,), torch.matrix_exp) if method == "exp" else None
+        self.rotation = ThinRotation(start) if method == "thin" else AnchoredRotation(start, square)
+        self._memo = Memo()
+
+    @property
+    def weight(self) -> Tensor:
+        """The effective (C, d) matrix."""
+        return self._memo.get(self, self._compute_weight)
+
+    @property
+    def bias(self) -> Tensor:
+        """The effective (C,) bias in the current mode."""
+        return self._bias(remove_prior=not self.training).to(self.offset.dtype)
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            rows = features.reshape(-1, features.shape[-1]).to(precise(self.scale).dtype)
+            if Memo.applies(self):
+                scores = rows @ precise(self.weight).T
+            elif self.out_features <= self.in_features:
+                scores = self._through_frame(self.rotation.project(rows))
+            else:
+                scores = self._through_frame(self.rotation(rows))
+            logits = scores + self._bias(remove_prior=not self.training)
+        return logits.to(self.scale.dtype).reshape(*features.shape[:-1], self.out_features)
+
+    @torch.no_grad()
+    def to_linear(self) -> nn.Linear:
+        """One plain layer that gives this head's eval-mode logits, the prior already removed."""
+        linear = nn.Linear(self.in_features, self.out_features, device="meta")
+        linear.weight = nn.Parameter(self.weight.clone(memory_format=torch.contiguous_format))
+        linear.bias = nn.Parameter(self._bias(remove_prior=True).to(self.offset.dtype))
+        return linear
+
+    @torch.no_grad()
+    def align(self, means: Tensor) -> Self:
+        """Turn the frame onto (C, d) class means in closed form (orthogonal Procrustes).
+
+        The head then measures inputs from the mean of the means. Means carry no prior, so log π is
+        added to the training-mode logits, where cross-entropy expects it, and eval mode takes it
+        off again. Train on from here, or predict at once.
+        """
+        if means.shape != (self.out_features, self.in_features):
+            expected = (self.out_features, self.in_features)
+            raise ValueError(f"Expected class means of shape {expected}, not {tuple(means.shape)}.")
+        means = means.to(precise(self.scale))
+        seen = self.class_counts > 0
+        centre = means[seen].mean(0)
+        directions = F.normalize(torch.where(seen[:, None], means - centre, 0))
+        if self.tight_frame is not None:
+            self.rotation.assign(maps.polar(directions.T @ precise(self.tight_frame)))
+        else:
+            rows = maps.polar(mix_into_simplex(directions.T, self.in_features))
+            self.rotation.assign(rows.T if self.out_features <= self.in_features else rows)
+        self.offset.copy_(log_prior(self.class_counts) - precise(self.weight) @ centre)
+        return self
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> Self:
+        """Fit the whole head in closed form to (N, d) features: `align`, and the scale as well.
+
+        The scale is margin / variance, which makes the logits log-likelihood ratios if the classes
+        are round Gaussians on the frame.
+        """
+        features = features.to(precise(self.scale))
+        means = class_means(features, labels, self.out_features)
+        self.scale.fill_(1)
+        weight = precise(self.align(means).weight)
+        margin = ((means - means.mean(0)) * weight).sum(1)[self.class_counts > 0].mean()
+        variance = ((features - means[labels]) * weight[labels]).sum(1).square().mean()
+        # The floor keeps the scale finite when every class is a single point.
+        variance = variance.clamp(min=(margin / 10) ** 2)
+        self.scale.copy_((margin / variance).nan_to_num(1.0))
+        return self.align(means)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, classes={self.out_features}, method={self.method!r}"
+
+    def _through_frame(self, turned: Tensor) -> Tensor:
+        if self.tight_frame is not None:
+            return self.scale * turned @ precise(self.tight_frame).T
+        return self.scale * mix_into_simplex(turned, self.in_features)
+
+    def _compute_weight(self) -> Tensor:
+        with torch.autocast(self.scale.device.type, enabled=False):
+            rows = self.rotation.matrix()
+            columns = self._through_frame(rows.T if self.out_features <= self.in_features else rows)
+        return columns.T.to(self.scale.dtype)
+
+    def _bias(self, *, remove_prior: bool) -> Tensor:
+        offset = precise(self.offset)
+        if remove_prior:
+            return offset - log_prior(self.class_counts) + bar_empty(self.class_counts)
+        return offset

@@ -1,0 +1,83 @@
+"""A layer's frozen neurons together with the rotation that turns them: W = V R.
+
+V is (n, d), one neuron a row. The poster writes the transpose, R V.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rotaframe.geometry import maps
+from rotaframe.nn.rotations import Rotation, ThinRotation, precise
+
+SquareFactory = Callable[[tuple[int, ...]], Rotation]
+"""Builds a square rotation that starts at I from its shape, (..., size)."""
+
+
+class Neurons(nn.Module, ABC):
+    @abstractmethod
+    def forward(self) -> Tensor:
+        """The turned (n, d) neurons, in at least single precision."""
+
+    @abstractmethod
+    def rotation_sizes(self) -> list[int]:
+        """The size of each square rotation that is being learned."""
+
+
+class ThinNeurons(Neurons):
+    """With V = S Q for Q (k, d) orthonormal and k = min(n, d), V R is S (Q R).
+
+    Q R can be any orthonormal (k, d) matrix, so that is what is learned. V itself is not kept.
+    """
+
+    coordinates: Tensor
+
+    def __init__(self, neurons: Tensor) -> None:
+        super().__init__()
+        count, self.fan_in = neurons.shape
+        if count < self.fan_in:
+            basis = maps.householder(neurons)
+            coordinates = neurons @ basis.T
+        else:
+            basis, coordinates = torch.eye(self.fan_in).to(neurons), neurons.clone()
+        self.register_buffer("coordinates", coordinates)
+        # At V's typical singular value, a step moves W about as far as it would a plain layer's.
+        self.rotation = ThinRotation(basis, length=float(neurons.norm()) / len(basis) ** 0.5)
+
+    def forward(self) -> Tensor:
+        return self.rotation(precise(self.coordinates))
+
+    def rotation_sizes(self) -> list[int]:
+        return [self.fan_in]
+
+
+class BlockNeurons(Neurons):
+    """V times a block-diagonal rotation. One block as wide as the fan-in is the poster's OPT."""
+
+    vectors: Tensor
+
+    def __init__(
+        self, neurons: Tensor, make_square: SquareFactory, block_size: int, *, trainable: bool
+    ) -> None:
+        super().__init__()
+        if trainable:
+            self.vectors = nn.Parameter(neurons.clone())
+        else:
+            self.register_buffer("vectors", neurons.clone())
+        fan_in = neurons.shape[1]
+        size = min(block_size, fan_in)
+        self.shapes = [(fan_in // size, size)] + ([(1, fan_in % size)] if fan_in % size else [])
+        self.rotations = nn.ModuleList(map(make_square, self.shapes))
+
+    def forward(self) -> Tensor:
+        parts = precise(self.vectors).split([count * size for count, size in self.shapes], dim=1)
+        turned = [
+            rotation(part.unflatten(1, shape).transpose(0, 1)).transpose(0, 1).flatten(1)
+            for rotation, part, shape in zip(self.rotations, parts, self.shapes, strict=True)
+        ]
+        return turned[0] if len(turned) == 1 else torch.cat(turned, dim=1)
+
+    def rotation_sizes(self) -> list[int]:
+        return [size for count, size in self.shapes for _ in range(count)]

@@ -1,0 +1,86 @@
+"""Making a layer compute its weight from rotated neurons, and undoing that.
+
+`torch.nn.utils.parametrize` stores its properties on a class that deep copies share, so merging a
+copy breaks the original. Here the generated classes hold nothing, and all state is the instance's.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rotaframe.nn.layers import Slot
+from rotaframe.nn.memo import Memo
+from rotaframe.nn.neurons import Neurons
+
+
+class RotatedWeight(nn.Module):
+    """Stands in for a layer's weight: the turned neurons in the weight's shape, times any gain."""
+
+    like: Tensor
+
+    def __init__(self, slot: Slot, neurons: Neurons, *, gain: bool) -> None:
+        super().__init__()
+        self.neurons = neurons
+        self.shape, self.transposed = slot.weight.shape, slot.transposed
+        self.was_trainable = slot.weight.requires_grad
+        self.log_gain = nn.Parameter(torch.zeros(())) if gain else None
+        # Follows the model through `.half()` and the like, and tells what type to return.
+        self.register_buffer("like", slot.weight.new_empty(0), persistent=False)
+        self._memo = Memo()
+        self.to(slot.weight.device).train(slot.layer.training)
+
+    def forward(self) -> Tensor:
+        return self._memo.get(self, self._compute)
+
+    def _compute(self) -> Tensor:
+        with torch.autocast(self.like.device.type, enabled=False):
+            turned = self.neurons()
+        if self.log_gain is not None:
+            turned = turned * self.log_gain.exp()
+        return (turned.T if self.transposed else turned.reshape(self.shape)).to(self.like.dtype)
+
+
+class RotatedLayer(nn.Module):
+    """Mixed in ahead of a layer's own class, which goes on reading `self.weight` as before."""
+
+    plain_class: type[nn.Module]
+    rotated: nn.ModuleDict
+
+    def __getattr__(self, name: str) -> Any:
+        rotated = self._modules.get("rotated")
+        if isinstance(rotated, nn.ModuleDict) and name in rotated:
+            return rotated[name]()
+        return super().__getattr__(name)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _new_rotated_layer, (self.plain_class,), self.__dict__
+
+
+def install(slot: Slot, weight: RotatedWeight) -> None:
+    layer: Any = slot.layer
+    if not isinstance(layer, RotatedLayer):
+        layer.__class__ = _rotated_class(type(layer))
+        layer.rotated = nn.ModuleDict().train(layer.training)
+    delattr(layer, slot.attribute)
+    layer.rotated[slot.attribute] = weight
+
+
+def make_plain(layer: RotatedLayer, weights: dict[nn.Module, nn.Parameter]) -> None:
+    rotated = layer.rotated
+    del layer.rotated
+    layer.__class__ = layer.plain_class  # type: ignore[assignment]
+    # Weights go back in front of biases, the order that saved optimiser state relies on.
+    restored = {attribute: weights[weight] for attribute, weight in rotated.items()}
+    layer._parameters = {**restored, **layer._parameters}
+
+
+@cache
+def _rotated_class(plain_class: type[nn.Module]) -> type:
+    bases = (RotatedLayer, plain_class)
+    return type(f"Rotated{plain_class.__name__}", bases, {"plain_class": plain_class})
+
+
+def _new_rotated_layer(plain_class: type[nn.Module]) -> object:
+    return object.__new__(_rotated_class(plain_class))

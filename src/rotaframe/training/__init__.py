@@ -1,0 +1,1 @@
+"""Settings, the frozen and the tuned path, the run folder and the saved model."""

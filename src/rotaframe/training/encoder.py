@@ -1,0 +1,127 @@
+"""A backbone with its preprocessing: pictures in, features out."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rotaframe.console import say, track
+from rotaframe.data.cache import Cache
+from rotaframe.data.loading import prefetch
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Backbone
+from rotaframe.models.catalog import feature_width
+from rotaframe.training.machine import Machine
+
+Job = TypeVar("Job")
+
+# Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
+_FEATURES_VERSION = 1
+_PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
+
+
+class Encoder(nn.Module):
+    """Maps (B, 3, size, size) pixels from 0 to 255 to (B, width) features."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.preprocessing = preprocessing
+        self.width = feature_width(backbone, preprocessing.size)
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.backbone((pixels - self.mean) / self.std)
+
+    @property
+    def batch_size(self) -> int:
+        """How many images to encode at once when no gradient is needed."""
+        pixels = _PIXELS_PER_BATCH.get(self.mean.device.type, _PIXELS_PER_BATCH["cpu"])
+        return min(512, max(1, pixels // self.preprocessing.size**2))
+
+    def encode(self, manifest: Manifest, machine: Machine) -> Tensor:
+        """The (N, width) features of every image."""
+        return self.encode_with(_PlainLoader(manifest, self.preprocessing), len(manifest), machine)
+
+    def encode_with(
+        self, load: Callable[[np.ndarray], Tensor], count: int, machine: Machine
+    ) -> Tensor:
+        """The features of rows 0 to `count`, whose pixels `load` supplies."""
+        features = torch.empty(count, self.width)
+        self._fill(features, np.arange(count), load, machine)
+        return features
+
+    def encode_cached(self, manifest: Manifest, machine: Machine, folder: Path | None) -> Tensor:
+        """As `encode`, through a cache keyed by each file's content, the weights and the settings."""
+        keys = [bytes(digest) for digest in np.asarray(manifest.digests)]
+        features = torch.empty(len(manifest), self.width)
+        known = np.zeros(len(manifest), dtype=bool)
+        with closing(Cache(folder, f"features-{self._fingerprint(machine)}")) as cache:
+            for row, key in enumerate(keys):
+                if (value := cache.get(key)) is not None:
+                    features.numpy()[row], known[row] = np.frombuffer(value, np.float32), True
+            # Machines may have different caches, but must share out the same work.
+            missing = np.flatnonzero(~np.logical_and.reduce(machine.gather(known)))
+            say(f"Features of {manifest.origin}: {len(keys) - len(missing):,} of {len(keys):,} cached")
+
+            def keep(rows: np.ndarray) -> None:
+                if machine.accelerator.is_local_main_process:
+                    cache.put((keys[row], features[row].numpy().tobytes()) for row in rows)
+
+            self._fill(features, missing, _PlainLoader(manifest, self.preprocessing), machine, keep)
+        return features
+
+    @torch.no_grad()
+    def _fill(
+        self,
+        features: Tensor,
+        rows: np.ndarray,
+        load: Callable[[np.ndarray], Tensor],
+        machine: Machine,
+        on_filled: Callable[[np.ndarray], None] = lambda rows: None,
+    ) -> None:
+        """Encode `rows` into `features`, dealing batches to the processes in turn."""
+        self.eval()
+        batches = _chunks(rows, self.batch_size)
+        rounds = _chunks(batches, machine.processes)
+        loaded = prefetch(load, batches[machine.process :: machine.processes], machine.workers)
+        for dealt in track(rounds, "Extracting features", len(rounds)):
+            mine = None
+            if machine.process < len(dealt):
+                with machine.autocast():
+                    mine = self(next(loaded).to(machine.device)).float().cpu()
+            for batch, result in zip(dealt, machine.gather(mine), strict=False):
+                if not result.isfinite().all():
+                    raise InputError("The backbone gave features that are not finite numbers.")
+                features[batch] = result
+            on_filled(np.concatenate(dealt))
+
+    def _fingerprint(self, machine: Machine) -> str:
+        settings = (_FEATURES_VERSION, self.preprocessing, machine.precision, self.backbone.describe())
+        digest = hashlib.sha256(repr(settings).encode())
+        for tensor in self.backbone.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()[:24]
+
+
+class _PlainLoader:
+    def __init__(self, manifest: Manifest, preprocessing: Preprocessing) -> None:
+        self.pictures, self.preprocessing = manifest.pictures, preprocessing
+
+    def __call__(self, rows: np.ndarray) -> Tensor:
+        return self.preprocessing.pixels([self.pictures[row] for row in rows])
+
+
+def _chunks(items: Sequence[Job] | np.ndarray, size: int) -> list:
+    return [items[start : start + size] for start in range(0, len(items), size)]

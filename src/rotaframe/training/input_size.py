@@ -1,0 +1,52 @@
+"""Choosing how large, and how much of each image, a backbone sees."""
+
+import math
+
+import numpy as np
+
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Backbone
+
+# What two CPU cores can put through a small vision transformer in about ten minutes.
+_CPU_PIXEL_BUDGET = 5300 * 224**2
+_LEAST_FROZEN_SIZE = 112
+_LEAST_TUNED_SIZE = 64
+_USUAL_SIZE = 224
+
+
+def choose_preprocessing(
+    backbone: Backbone, images: Manifest, *, size: int | None, frozen: bool, on_cpu: bool
+) -> Preprocessing:
+    """The backbone's own preprocessing, at a size that suits the images and the device.
+
+    Its centre crop is meant for photographs. Images smaller than its input are usually cropped to
+    their subject already, so they are stretched whole instead.
+    """
+    expects = backbone.expects
+    sides = np.asarray(images.sides)
+    step = expects.size_step
+    if size is None:
+        typical_side = float(np.median(np.sqrt(sides.prod(1))))
+        wanted = _ideal_size(backbone, typical_side, len(images), frozen=frozen, on_cpu=on_cpu)
+        size = expects.size if step is None else max(1, round(wanted / step)) * step
+    elif step is None and size != expects.size:
+        raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
+    are_photographs = np.median(sides.min(1)) >= min(expects.size, _USUAL_SIZE)
+    crop_fraction = expects.crop_fraction if are_photographs else None
+    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, crop_fraction)
+
+
+def _ideal_size(backbone: Backbone, side: float, count: int, *, frozen: bool, on_cpu: bool) -> float:
+    native = backbone.expects.size
+    if not backbone.pretrained:
+        return min(max(side, 8), native)
+    if not on_cpu:
+        return native
+    # Even 32 px images gain from being enlarged towards the size that the weights were trained at.
+    affordable = math.sqrt(_CPU_PIXEL_BUDGET / count)
+    if frozen:
+        return min(max(affordable, _LEAST_FROZEN_SIZE), native, _USUAL_SIZE)
+    # Tuning passes over each image several times, forwards and backwards.
+    return min(max(affordable / 3, _LEAST_TUNED_SIZE), native, _USUAL_SIZE)

@@ -1,0 +1,56 @@
+"""The device and the processes that a run uses."""
+
+import os
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import broadcast_object_list, gather_object
+
+from rotaframe.errors import InputError
+
+_MOST_WORKERS = 8
+
+
+class Machine:
+    """A thin layer over Accelerate. Under `torchrun`, every process makes one."""
+
+    def __init__(self, device: str = "auto", precision: str = "auto") -> None:
+        available = {
+            "cuda": torch.cuda.is_available(),
+            "mps": torch.backends.mps.is_available(),
+            "cpu": True,
+        }
+        if device == "auto":
+            device = next(name for name, present in available.items() if present)
+        if not available.get(device):
+            raise InputError(f"--device {device} was asked for, but PyTorch finds no such device.")
+        # Pretrained models carry parts that no loss reaches, such as a mask token.
+        sharing = DistributedDataParallelKwargs(find_unused_parameters=True)
+        self.accelerator = Accelerator(cpu=device == "cpu", kwargs_handlers=[sharing])
+        self.device = torch.device("cpu") if device == "cpu" else self.accelerator.device
+        self.process: int = self.accelerator.process_index
+        self.processes: int = self.accelerator.num_processes
+        if precision == "auto":
+            native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            precision = "bf16" if native else "fp32"
+        self.precision = precision
+        # On a CPU the model needs every core more than the decoders do.
+        self.workers = 0 if device == "cpu" else min(_MOST_WORKERS, (os.cpu_count() or 2) - 1)
+
+    @property
+    def is_main(self) -> bool:
+        return self.process == 0
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        # Accelerate's own setting is fixed once per process, and one program may make many runs.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's `value`, in process order."""
+        return gather_object([value])
+
+    def agree(self, value: Any) -> Any:
+        """The main process's `value`."""
+        return value if self.processes == 1 else broadcast_object_list([value])[0]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rotaframe.nn.rotate import merge, rotate
     from rotaframe.training.compare import compare
     from rotaframe.training.run import load
-    from rotaframe.training.train import train
+    from rotaframe.training.train import resume, train
 
 __all__ = [
     "InputError",
@@ -19,6 +19,7 @@ __all__ = [
     "compare",
     "load",
     "merge",
+    "resume",
     "rotate",
     "train",
 ]
@@ -31,6 +32,7 @@ _HOMES = {
     "compare": "training.compare",
     "load": "training.run",
     "merge": "nn.rotate",
+    "resume": "training.train",
     "rotate": "nn.rotate",
     "train": "training.train",
 }

@@ -92,7 +92,9 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
         return samples
     low, high = samples.min(), samples.max()
     if not 0 <= low <= high <= 65535:
-        raise ValueError(f"pixel values run from {low:g} to {high:g}; expected 0 to 1, 255 or 65535")
+        raise ValueError(
+            f"pixel values run from {low:g} to {high:g}; expected 0 to 1, 255 or 65535"
+        )
     if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
         white = 65535
     else:
@@ -115,7 +117,9 @@ def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
 def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
     try:
         srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        return (
+            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        )
     except ImageCms.PyCMSError:
         warnings.warn("An image's damaged colour profile was ignored.", stacklevel=2)
         return image

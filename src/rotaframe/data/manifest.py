@@ -12,6 +12,9 @@ from rotaframe.data.limits import MAX_CLASSES, MAX_ROWS
 from rotaframe.data.pictures import Picture
 from rotaframe.errors import InputError, some
 
+MANY_ABOVE = 100
+FEW_BELOW = 20
+
 Inputs = list[Picture] | np.ndarray
 """Images, or (N, d) embeddings."""
 
@@ -28,6 +31,8 @@ class Manifest:
     """(N,) names. Samples of one group stay on one side of every split."""
     columns: tuple[str, ...] | None = None
     """The names of the embeddings' columns, if they came from a table."""
+    positions: np.ndarray | None = None
+    """(N,) each sample's place in its source, if this is only a part of that."""
     digests: np.ndarray | None = None
     """(N,) hashes of the images, once screened."""
     sides: np.ndarray | None = None
@@ -45,7 +50,9 @@ class Manifest:
     ) -> Self:
         """Build a manifest from one class name per input."""
         if not 0 < len(inputs) <= MAX_ROWS:
-            raise InputError(f"{origin} has {len(inputs):,} samples; 1 to {MAX_ROWS:,} are allowed.")
+            raise InputError(
+                f"{origin} has {len(inputs):,} samples; 1 to {MAX_ROWS:,} are allowed."
+            )
         # macOS stores accents decomposed, and most other systems composed.
         texts = [unicodedata.normalize("NFC", str(name)) for name in names]
         if len(texts) != len(inputs):
@@ -78,6 +85,11 @@ class Manifest:
             raise InputError(f"{self.origin} holds embeddings, but images are needed here.")
         return self.inputs
 
+    def name(self, row: int) -> str:
+        if isinstance(self.inputs, list):
+            return self.inputs[row].name
+        return f"{self.origin}[{row if self.positions is None else self.positions[row]}]"
+
     def take(self, rows: np.ndarray) -> Self:
         """The samples at these indices, with the same classes."""
         inputs = self.inputs
@@ -85,6 +97,7 @@ class Manifest:
             self,
             inputs=[inputs[row] for row in rows] if isinstance(inputs, list) else inputs[rows],
             labels=self.labels[rows],
+            positions=rows if self.positions is None else self.positions[rows],
             groups=None if self.groups is None else self.groups[rows],
             digests=None if self.digests is None else self.digests[rows],
             sides=None if self.sides is None else self.sides[rows],
@@ -93,7 +106,9 @@ class Manifest:
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Match classes by name to those of a model. Samples of other classes are left out."""
         index = {name: position for position, name in enumerate(classes)}
-        unknown = [name for name in self.classes if name not in index]
+        unknown = [
+            c for c, n in zip(self.classes, self.counts, strict=True) if n and c not in index
+        ]
         labels = np.array([index.get(name, -1) for name in self.classes])[self.labels]
         if (labels < 0).all():
             raise InputError(
@@ -108,6 +123,33 @@ class Manifest:
             f"lacks: {some(unknown, 20)}."
         )
         return matched.take(np.flatnonzero(labels >= 0))
+
+    def like(
+        self, classes: Sequence[str], width: int | None, columns: tuple[str, ...] | None
+    ) -> Self:
+        """Match a model's classes, and check its kind of input: `width` numbers, or else images."""
+        inputs = self.inputs
+        if columns and self.columns and isinstance(inputs, np.ndarray):
+            if missing := [name for name in columns if name not in self.columns]:
+                raise InputError(f"{self.origin} lacks the columns {some(missing)}.")
+            inputs = inputs[:, [self.columns.index(name) for name in columns]]
+        check_kind(self.origin, inputs, width)
+        return replace(self, inputs=inputs).with_classes(classes)
+
+
+def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Which classes have many (over 100), medium or few (under 20) training samples."""
+    many, few = train_counts > MANY_ABOVE, train_counts < FEW_BELOW
+    return {"many": many, "medium": ~many & ~few, "few": few}
+
+
+def check_kind(origin: str, inputs: Inputs, width: int | None) -> None:
+    def kind(width: int | None) -> str:
+        return "images" if width is None else f"embeddings of width {width}"
+
+    found = None if isinstance(inputs, list) else inputs.shape[1]
+    if found != width:
+        raise InputError(f"{origin} holds {kind(found)}, but training used {kind(width)}.")
 
 
 Splits = dict[str, Manifest]

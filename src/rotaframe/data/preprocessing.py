@@ -29,11 +29,15 @@ class Preprocessing:
             side = min(image.size) * self.crop_fraction
             left, top = (image.width - side) / 2, (image.height - side) / 2
             box = (left, top, left + side, top + side)
-        return image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
+        return image.resize(
+            (self.size, self.size), Image.Resampling[self.interpolation.upper()], box
+        )
 
     def stack(self, images: list[Image.Image]) -> Tensor:
         """Fitted images as one (B, 3, size, size) tensor of bytes, laid out channels-last."""
-        return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2)
+        return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(
+            0, 3, 1, 2
+        )
 
     def pixels(self, pictures: list[Picture]) -> Tensor:
         return self.stack([self.fit(self.open(picture)) for picture in pictures])

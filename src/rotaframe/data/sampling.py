@@ -44,7 +44,9 @@ class Sampler:
 
     def epoch(self, epoch: int) -> list[Draw]:
         generator = np.random.default_rng([self.seed, epoch])
-        kept = at_most_per_class(self.labels, self.class_cap or len(self.labels), [self.seed, epoch, 1])
+        kept = at_most_per_class(
+            self.labels, self.class_cap or len(self.labels), [self.seed, epoch, 1]
+        )
         shape = (self.steps, self.processes, self._size)
         rows = generator.permutation(kept)[: np.prod(shape)].reshape(shape)
         chances = 1 / np.bincount(self.labels)[self.labels]

@@ -67,7 +67,9 @@ def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
     for name, split in screened.items():
         for row, digest in enumerate(map(bytes, np.asarray(split.digests))):
             if digest in repeated:
-                places[digest].append(((name, split.classes[split.labels[row]]), split.pictures[row]))
+                places[digest].append(
+                    ((name, split.classes[split.labels[row]]), split.pictures[row])
+                )
     return [
         [picture.name for _, picture in found]
         for found in places.values()

@@ -124,7 +124,9 @@ class SeesawLoss(_CountedLoss):
     From Wang et al. (2021), with the known counts in place of running ones. p_y is floored at 0.01.
     """
 
-    def __init__(self, class_counts: Counts, mitigation: float = 0.8, compensation: float = 2.0) -> None:
+    def __init__(
+        self, class_counts: Counts, mitigation: float = 0.8, compensation: float = 2.0
+    ) -> None:
         super().__init__(class_counts)
         self.mitigation, self.compensation = mitigation, compensation
 
@@ -135,7 +137,9 @@ class SeesawLoss(_CountedLoss):
         # Both terms are zero at the true class.
         rarer = (log_counts - log_counts[labels, None]).clamp(max=0)
         likelier = (log_p - log_p_true).clamp(min=0)
-        return F.cross_entropy(logits + self.mitigation * rarer + self.compensation * likelier, labels)
+        return F.cross_entropy(
+            logits + self.mitigation * rarer + self.compensation * likelier, labels
+        )
 
 
 class UniMix(_CountedLoss):
@@ -159,7 +163,8 @@ class UniMix(_CountedLoss):
         weights = (draws + counts[partners] / (counts + counts[partners])) % 1
         shaped = weights.reshape(-1, *[1] * (inputs.ndim - 1))
         mixed = shaped * inputs + (1 - shaped) * inputs[partners]
-        return mixed.to(inputs.dtype if inputs.is_floating_point() else None), labels[partners], weights
+        mixed = mixed.to(inputs.dtype) if inputs.is_floating_point() else mixed
+        return mixed, labels[partners], weights
 
     def forward(
         self, logits: Tensor, labels: Tensor, partner_labels: Tensor, weights: Tensor

@@ -82,7 +82,9 @@ class OGD(Optimizer):
             return
         # A rotation's own tensors are batches of matrices; a convolution's is one matrix.
         shape = weight.shape if group["turn"] == "rows" else (len(weight), -1)
-        turned = _cayley_step(precise(weight).reshape(shape), precise(velocity).reshape(shape), group["lr"])
+        turned = _cayley_step(
+            precise(weight).reshape(shape), precise(velocity).reshape(shape), group["lr"]
+        )
         weight.copy_(turned[0].reshape(weight.shape))
         velocity.copy_(turned[1].reshape(weight.shape))
 
@@ -97,7 +99,9 @@ def _cayley_step(rows: Tensor, velocity: Tensor, rate: float) -> tuple[Tensor, .
     if 2 * count < fan_in:
         overlaps = stacked @ stacked.mT
         crossed = rate * torch.cat([-overlaps[..., count:, :], overlaps[..., :count, :]], dim=-2)
-        change = torch.linalg.solve_ex(identity - crossed / 2, overlaps, left=False).result @ partner
+        change = (
+            torch.linalg.solve_ex(identity - crossed / 2, overlaps, left=False).result @ partner
+        )
     else:
         generator = stacked.mT @ partner
         change = stacked @ torch.linalg.solve_ex(identity - generator / 2, generator).result

@@ -198,7 +198,9 @@ def _check_options(
     if block_size is not None or train_neurons:
         raise ValueError("sample cannot be combined with block_size or train_neurons.")
     if not ((sample == 0 or sample >= 2) if isinstance(sample, int) else 0 < sample <= 1):
-        raise ValueError(f"sample must be a count (0, or 2 and up) or a share up to 1.0, not {sample}.")
+        raise ValueError(
+            f"sample must be a count (0, or 2 and up) or a share up to 1.0, not {sample}."
+        )
 
 
 def _refine(neurons: Tensor, energy_steps: int, unit_length: bool) -> Tensor:

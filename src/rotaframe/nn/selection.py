@@ -37,7 +37,9 @@ def select(
     for pattern in included + excluded:
         if not any(_matches(name, [pattern]) for name in [*(s.name for s in slots), *others]):
             examples = ", ".join(slot.name for slot in slots[:5])
-            raise ValueError(f"The pattern {pattern!r} matches no layer. Layers include: {examples}")
+            raise ValueError(
+                f"The pattern {pattern!r} matches no layer. Layers include: {examples}"
+            )
     classifier_modules = find_classifier(model)
 
     def reason_to_leave(name: str, layer: nn.Module) -> str | None:
@@ -67,7 +69,9 @@ def select(
         alike = {(s.layer, s.attribute) for s in sharers if s.transposed == sharers[0].transposed}
         if tied := [name for owner, name in owners[key].items() if owner not in alike]:
             for slot in sharers:
-                selection.refuse(slot.name, f"its weight is tied to {tied[0]}, which is not rotated")
+                selection.refuse(
+                    slot.name, f"its weight is tied to {tied[0]}, which is not rotated"
+                )
         else:
             selection.chosen.append(sharers)
 
@@ -84,7 +88,9 @@ def select(
 def _other_layers_with_matrices(model: nn.Module, slots: list[Slot]) -> dict[str, nn.Module]:
     known = {slot.layer for slot in slots}
     for module in model.modules():
-        if isinstance(module, RotatedHead | nn.LayerNorm | nn.utils.parametrize.ParametrizationList):
+        if isinstance(
+            module, RotatedHead | nn.LayerNorm | nn.utils.parametrize.ParametrizationList
+        ):
             known.update(module.modules())
     return {
         name or type(module).__name__: module

@@ -1,7 +1,7 @@
 """A backbone with its preprocessing: pictures in, features out."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from rotaframe.data.cache import Cache
 from rotaframe.data.loading import prefetch
 from rotaframe.data.manifest import Manifest
 from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.splits import rank_within_class
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import feature_width
@@ -50,6 +51,17 @@ class Encoder(nn.Module):
         pixels = _PIXELS_PER_BATCH.get(self.mean.device.type, _PIXELS_PER_BATCH["cpu"])
         return min(512, max(1, pixels // self.preprocessing.size**2))
 
+    @torch.no_grad()
+    def infer(self, pixels: Tensor, machine: Machine) -> Tensor:
+        """One batch's features, in single precision on the CPU."""
+        with machine.autocast():
+            features = self(pixels.to(machine.device)).float().cpu()
+        if not features.isfinite().all():
+            raise InputError(
+                "The backbone gave features that are not finite. If it was being tuned, lower --lr."
+            )
+        return features
+
     def encode(self, manifest: Manifest, machine: Machine) -> Tensor:
         """The (N, width) features of every image."""
         return self.encode_with(_PlainLoader(manifest, self.preprocessing), len(manifest), machine)
@@ -59,11 +71,22 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """The features of rows 0 to `count`, whose pixels `load` supplies."""
         features = torch.empty(count, self.width)
-        self._fill(features, np.arange(count), load, machine)
+        for _ in self._fill(features, np.arange(count), load, machine):
+            pass
         return features
 
-    def encode_cached(self, manifest: Manifest, machine: Machine, folder: Path | None) -> Tensor:
-        """As `encode`, through a cache keyed by each file's content, the weights and the settings."""
+    def encode_cached(
+        self,
+        manifest: Manifest,
+        machine: Machine,
+        folder: Path | None,
+        out_of_time: Callable[[], bool] = lambda: False,
+    ) -> tuple[Tensor, np.ndarray]:
+        """As `encode`, through a cache keyed by each file's content, the weights and the settings.
+
+        Also returns which rows were reached in time. Classes take turns, so stopping early costs
+        only the common ones, and every class gets at least one image.
+        """
         keys = [bytes(digest) for digest in np.asarray(manifest.digests)]
         features = torch.empty(len(manifest), self.width)
         known = np.zeros(len(manifest), dtype=bool)
@@ -72,43 +95,44 @@ class Encoder(nn.Module):
                 if (value := cache.get(key)) is not None:
                     features.numpy()[row], known[row] = np.frombuffer(value, np.float32), True
             # Machines may have different caches, but must share out the same work.
-            missing = np.flatnonzero(~np.logical_and.reduce(machine.gather(known)))
-            say(f"Features of {manifest.origin}: {len(keys) - len(missing):,} of {len(keys):,} cached")
-
-            def keep(rows: np.ndarray) -> None:
+            known = np.logical_and.reduce(machine.gather(known))
+            say(f"Features of {manifest.origin}: {known.sum():,} of {len(keys):,} cached")
+            turns = rank_within_class(manifest.labels, seed=0)
+            order = np.argsort(turns, kind="stable")
+            load = _PlainLoader(manifest, self.preprocessing)
+            for rows in self._fill(features, order[~known[order]], load, machine):
+                known[rows] = True
                 if machine.accelerator.is_local_main_process:
                     cache.put((keys[row], features[row].numpy().tobytes()) for row in rows)
+                if turns[rows[-1]] > 0 and machine.agree(out_of_time()):
+                    break
+        return features, known
 
-            self._fill(features, missing, _PlainLoader(manifest, self.preprocessing), machine, keep)
-        return features
-
-    @torch.no_grad()
     def _fill(
         self,
         features: Tensor,
         rows: np.ndarray,
         load: Callable[[np.ndarray], Tensor],
         machine: Machine,
-        on_filled: Callable[[np.ndarray], None] = lambda rows: None,
-    ) -> None:
-        """Encode `rows` into `features`, dealing batches to the processes in turn."""
-        self.eval()
+    ) -> Iterator[np.ndarray]:
+        """Encode `rows` into `features`, a batch for each process at a time, yielding those done."""
         batches = _chunks(rows, self.batch_size)
         rounds = _chunks(batches, machine.processes)
         loaded = prefetch(load, batches[machine.process :: machine.processes], machine.workers)
+        self.eval()
         for dealt in track(rounds, "Extracting features", len(rounds)):
-            mine = None
-            if machine.process < len(dealt):
-                with machine.autocast():
-                    mine = self(next(loaded).to(machine.device)).float().cpu()
+            mine = self.infer(next(loaded), machine) if machine.process < len(dealt) else None
             for batch, result in zip(dealt, machine.gather(mine), strict=False):
-                if not result.isfinite().all():
-                    raise InputError("The backbone gave features that are not finite numbers.")
                 features[batch] = result
-            on_filled(np.concatenate(dealt))
+            yield np.concatenate(dealt)
 
     def _fingerprint(self, machine: Machine) -> str:
-        settings = (_FEATURES_VERSION, self.preprocessing, machine.precision, self.backbone.describe())
+        settings = (
+            _FEATURES_VERSION,
+            self.preprocessing,
+            machine.precision,
+            self.backbone.describe(),
+        )
         digest = hashlib.sha256(repr(settings).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())

@@ -38,7 +38,9 @@ def choose_preprocessing(
     return Preprocessing(size, expects.mean, expects.std, expects.interpolation, crop_fraction)
 
 
-def _ideal_size(backbone: Backbone, side: float, count: int, *, frozen: bool, on_cpu: bool) -> float:
+def _ideal_size(
+    backbone: Backbone, side: float, count: int, *, frozen: bool, on_cpu: bool
+) -> float:
     native = backbone.expects.size
     if not backbone.pretrained:
         return min(max(side, 8), native)

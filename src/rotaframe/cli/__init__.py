@@ -1,0 +1,1 @@
+"""Thin commands over the Python API. Each imports torch only once it runs."""

@@ -1,0 +1,36 @@
+"""Results, as printed to standard output."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+SCORE_COLUMNS = {
+    "balanced_accuracy": "Balanced",
+    "accuracy": "Plain",
+    "many": "Many",
+    "medium": "Medium",
+    "few": "Few",
+}
+GROUPS_NOTE = "Many, medium, few: classes with over 100, 20 to 100, and under 20 training samples."
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never wrapped or cut, with the first to the left and others right."""
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+
+
+def print_scores(title: str, rows: dict[str, dict[str, Any]]) -> None:
+    print_table(
+        [title, *SCORE_COLUMNS.values(), "Samples"],
+        (
+            [name, *(percent(scores[key]) for key in SCORE_COLUMNS), f"{scores['samples']:,}"]
+            for name, scores in rows.items()
+        ),
+    )
+    print(GROUPS_NOTE)

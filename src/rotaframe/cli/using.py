@@ -1,0 +1,151 @@
+"""Commands that look at data, or use a trained model."""
+
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from rotaframe.cli.output import percent, print_scores, print_table
+from rotaframe.data.reading import Reading
+from rotaframe.errors import InputError
+
+Flags = Annotated[Reading, Parameter(name="*")]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+_DEFAULTS = Reading()
+_FINDINGS_SHOWN = 20
+
+
+def inspect(data: Path, /, *, json: bool = False, reading: Flags = _DEFAULTS) -> None:
+    """Show the class counts, and anything in the data that looks wrong.
+
+    Args:
+        data: Class folders, a table, a list file, an .npz file or CIFAR.
+        json: Print everything as JSON.
+    """
+    from rotaframe.data.inspection import inspect_data
+
+    found = inspect_data(data, reading)
+    if json:
+        print(dumps(found, indent=2))
+        return
+    counts = found["counts"]
+    names = dict.fromkeys(chain.from_iterable(counts.values()))
+    print_table(["Class", *counts], ([n, *(c.get(n, 0) for c in counts.values())] for n in names))
+    groups = ", ".join(f"{count} {name}" for name, count in found["groups"].items())
+    print(f"\n{found['samples']:,} samples in {len(names):,} classes ({groups})")
+    print(f"Imbalance, largest class to smallest: {found['imbalance']:.4g} to 1")
+    for title, lines in {
+        "Unreadable files": [f"{path}: {cause}" for path, cause in found["unreadable"].items()],
+        "Duplicates across classes or splits": [" = ".join(each) for each in found["duplicates"]],
+        "Names that differ only in case or spacing": [
+            repr(each) for each in found["similar_names"]
+        ],
+        "Classes missing from training": found["missing_from_training"],
+        "Groups in more than one split": found["groups_across_splits"],
+    }.items():
+        print(f"{title}: {len(lines) or 'none'}", *lines[:_FINDINGS_SHOWN], sep="\n  ")
+        if len(lines) > _FINDINGS_SHOWN:
+            print("  ... (--json lists them all)")
+
+
+def evaluate(
+    run: Path,
+    data: Path,
+    /,
+    *,
+    prior: str | None = None,
+    json: bool = False,
+    device: Device = "auto",
+    reading: Flags = _DEFAULTS,
+) -> None:
+    """Score a model on labelled data.
+
+    Args:
+        run: The run folder.
+        data: Labelled data. If it has splits, its test split is used.
+        prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
+            and focal.
+        json: Print the scores as JSON, in fractions.
+        device: Where the backbone runs.
+    """
+    from rotaframe import load
+
+    scores = load(run, device=device).evaluate(data, prior=prior, **dict(reading))
+    if json:
+        print(dumps(scores, indent=2))
+        return
+    print_scores("Accuracy (%) on", {scores["data"]: scores})
+    low, high = map(percent, scores["intervals"]["balanced_accuracy"])
+    error = percent(scores["calibration_error"])
+    print(f"Balanced accuracy lies within {low} to {high} (95%). Calibration error: {error}.")
+
+
+def predict(
+    run: Path,
+    /,
+    *paths: Path,
+    out: Path | None = None,
+    top_k: int = 1,
+    prior: str | None = None,
+    device: Device = "auto",
+    reading: Flags = _DEFAULTS,
+) -> None:
+    """Classify images or embeddings, and print CSV.
+
+    Args:
+        run: The run folder.
+        paths: Image files, folders of them, tables or .npz files.
+        out: Write the CSV to this file instead.
+        top_k: How many classes to give for each input.
+        prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
+            and focal.
+        device: Where the backbone runs.
+    """
+    from rotaframe import load
+    from rotaframe.console import say, warn
+    from rotaframe.files import write_csv, write_rows
+
+    if not paths:
+        raise InputError("Name the files or folders to predict, after the run folder.")
+    if out is not None and (out.is_dir() or out.resolve() in (path.resolve() for path in paths)):
+        raise InputError(f"--out {out} is a folder or one of the inputs. Name a new CSV file.")
+    loaded = load(run, device=device)
+    predictions = loaded.stream(paths, prior=prior, top_k=top_k, **dict(reading))
+    ranks = min(top_k, len(loaded.classes))
+
+    def rows() -> Iterator[list[object]]:
+        predicted = 0
+        for each in predictions:
+            if each.error is None:
+                predicted += 1
+            else:
+                warn(f"Cannot read {each.path}: {each.error}")
+            cells = [cell for label, share in each.top for cell in (label, round(share, 6))]
+            yield [each.path, *cells, *[None] * (2 * ranks - len(cells)), each.error]
+        if not predicted:
+            raise InputError("None of the inputs could be read.")
+        say(f"Predicted {predicted:,} inputs")
+
+    runners_up = [f"{name}_{n}" for n in range(2, ranks + 1) for name in ("label", "probability")]
+    header = ["path", "label", "probability", *runners_up, "error"]
+    if out is None:
+        write_rows(sys.stdout, header, rows())
+    else:
+        write_csv(out, header, rows())
+
+
+def export(run: Path, /, *, out: Path | None = None, prior: str | None = None) -> None:
+    """Write a model as one ONNX file, checked with onnxruntime.
+
+    Args:
+        run: The run folder.
+        out: The file to write. Default: RUN/model.onnx.
+        prior: uniform, train or a file of counts. Default: uniform, but train for ce and focal.
+    """
+    from rotaframe import load
+
+    print(load(run, device="cpu").export(out, prior=prior))

@@ -1,0 +1,56 @@
+"""What a data set holds, and what looks wrong in it."""
+
+import re
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from rotaframe.data.cifar import make_long_tailed
+from rotaframe.data.manifest import Manifest, shot_groups
+from rotaframe.data.reading import Reading
+from rotaframe.data.screening import find_duplicates, screen
+from rotaframe.data.sources import Source, read_source
+
+
+def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
+    """Findings that can be written as JSON. Counts are of the readable samples."""
+    splits = read_source(data, reading)
+    if reading.imbalance and "train" in splits:
+        splits["train"] = make_long_tailed(splits["train"], reading.imbalance)
+    unreadable = {}
+    order = [name for name in ("train", "val", "test") if name in splits]
+    for name in order:
+        splits[name], faults = screen(splits[name])
+        unreadable |= {str(fault.args[0]): fault.cause for fault in faults}
+    counts = {name: _counts_by_size(splits[name]) for name in order}
+    main = counts[order[0]]
+    sizes = np.array([count for count in main.values() if count], dtype=int)
+    names = sorted({name for split in counts.values() for name in split})
+    sides = Counter(
+        g for s in splits.values() if s.groups is not None for g in set(s.groups.tolist())
+    )
+    return {
+        "samples": sum(map(len, splits.values())),
+        "counts": counts,
+        "imbalance": float(sizes.max() / sizes.min()) if len(sizes) else 0.0,
+        "groups": {name: int(members.sum()) for name, members in shot_groups(sizes).items()},
+        "unreadable": unreadable,
+        "duplicates": find_duplicates(splits),
+        "similar_names": _similar_names(names),
+        "missing_from_training": [name for name in names if not main.get(name)],
+        "groups_across_splits": sorted(group for group, count in sides.items() if count > 1),
+    }
+
+
+def _counts_by_size(manifest: Manifest) -> dict[str, int]:
+    return dict(
+        Counter(dict(zip(manifest.classes, manifest.counts.tolist(), strict=True))).most_common()
+    )
+
+
+def _similar_names(names: list[str]) -> list[list[str]]:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[re.sub(r"[\s_]+|(?<=[^\W\d])-", "", name).casefold()].append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]

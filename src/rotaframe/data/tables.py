@@ -1,0 +1,193 @@
+"""Tables of path and label, or of numeric features and a label."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from rotaframe.console import say, warn
+from rotaframe.data.decode import IMAGE_SUFFIXES
+from rotaframe.data.folders import SPLIT_NAMES
+from rotaframe.data.grids import Cell, Grid, as_text, read_grids
+from rotaframe.data.locating import Locator
+from rotaframe.data.manifest import Inputs, Manifest, Splits
+from rotaframe.data.numbers import read_numbers
+from rotaframe.data.pictures import ImageFile
+from rotaframe.data.reading import Reading
+from rotaframe.errors import InputError, some
+
+_LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
+_PATH_NAMES = (
+    "path",
+    "file",
+    "filename",
+    "file name",
+    "filepath",
+    "file path",
+    "image",
+    "image path",
+)
+_ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
+_ROWS_TO_SEARCH = 50
+
+
+@dataclass(frozen=True)
+class _Table:
+    path: Path
+    header: list[str]
+    """Column names, folded by `_key`."""
+    rows: Grid
+
+    def find(self, flag: str, chosen: str | None, usual: Sequence[str]) -> int | None:
+        """The column named by a flag, or else the one with a usual name, the first for choice."""
+        wanted = [_key(chosen)] if chosen else [usual[0]] if usual[0] in self.header else usual
+        found = [column for column, name in enumerate(self.header) if name in wanted]
+        if len(found) > 1 or (chosen and not found):
+            problem = "more than one column" if found else "no column"
+            raise InputError(
+                f"{self.path} has {problem} named {' or '.join(wanted)}. Its columns are "
+                f"{some(self.header, 20)}. Name one in {flag}."
+            )
+        return found[0] if found else None
+
+    def texts(self, column: int) -> list[str]:
+        return [as_text(cells[column]) for _, cells in self.rows]
+
+
+def read_table(path: Path, reading: Reading) -> Splits:
+    table = _open(path, reading, [reading.label_column] if reading.label_column else _LABEL_NAMES)
+    label = table.find("--label-column", reading.label_column, _LABEL_NAMES)
+    assert label is not None
+    if unlabelled := [line for line, cells in table.rows if cells[label] == ""]:
+        warn(f"{path}: left out rows without a label, on lines {some(unlabelled)}.")
+        table = replace(table, rows=[row for row in table.rows if row[1][label] != ""])
+    if not table.rows:
+        raise InputError(f"{path} has no labelled rows.")
+    group = table.find("--group-column", reading.group_column, ["group"])
+    split = table.find("--ignore-columns", None, ["split"])
+
+    inputs, columns = _read_inputs(table, reading, used={label, group, split})
+    groups = None
+    if group is not None:
+        # A row without a group is related to no other.
+        groups = [name or f"\n{row}" for row, name in enumerate(table.texts(group))]
+    whole = Manifest.of(str(path), inputs, table.texts(label), groups=groups, columns=columns)
+    if split is None:
+        return {"train": whole}
+    sides = np.array([SPLIT_NAMES.get(name.lower(), "") for name in table.texts(split)])
+    if len(unknown := np.flatnonzero(sides == "")):
+        line, cells = table.rows[unknown[0]]
+        raise InputError(
+            f"{path}, line {line}: the split is {cells[split]!r}, not train, val or test."
+        )
+    return {
+        side: replace(whole.take(np.flatnonzero(sides == side)), origin=f"{path}:{side}")
+        for side in ("train", "val", "test")
+        if side in sides
+    }
+
+
+def read_table_inputs(path: Path, reading: Reading, columns: Sequence[str] | None) -> Inputs:
+    """The images of a table that may have no labels, or the named `columns` of its numbers."""
+    names = columns or ([reading.path_column] if reading.path_column else _PATH_NAMES)
+    table = _open(path, reading, names, least_cells=1)
+    if columns is None:
+        return _read_inputs(table, reading, used=set())[0]
+    if missing := [name for name in columns if name not in table.header]:
+        raise InputError(f"{path} lacks columns that the model needs: {some(missing)}.")
+    return _read_features(table, [table.header.index(name) for name in columns], reading)
+
+
+def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int = 2) -> _Table:
+    """Find the one grid with a header that holds one of `names`."""
+    keys = set(map(_key, names))
+    grids = read_grids(path, reading)
+    tables = {}
+    for sheet, grid in grids.items():
+        for position, (_, cells) in enumerate(grid[:_ROWS_TO_SEARCH]):
+            header = [_key(as_text(cell)) for cell in cells]
+            if keys & set(header) and sum(map(bool, header)) >= least_cells:
+                tables[sheet] = _squared_off(path, header, grid[position + 1 :])
+                break
+            if position == 0 and len(cells) == 2 and _names_an_image(cells[0]):
+                tables[sheet] = _squared_off(path, ["path", "label"], grid)
+                break
+    if len(tables) > 1:
+        raise InputError(f"{path} has several sheets of data: {some(tables)}. Name one in --sheet.")
+    if not tables:
+        rows = [cells for grid in grids.values() for _, cells in grid[:_ROWS_TO_SEARCH]]
+        if not rows:
+            raise InputError(f"{path} is empty.")
+        widest = max(rows, key=lambda cells: sum(cell != "" for cell in cells))
+        raise InputError(
+            f"{path} has no column named {some(sorted(keys), 8)}. Its columns seem to be "
+            f"{some(map(as_text, widest), 20)}. Name the class column in --label-column, or give "
+            "--separator if the columns are not split correctly."
+        )
+    return next(iter(tables.values()))
+
+
+def _squared_off(path: Path, header: list[str], rows: Grid) -> _Table:
+    width = len(header)
+    kept = []
+    for line, cells in rows:
+        if any(cell != "" for cell in cells[width:]):
+            raise InputError(
+                f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
+                "Put quotes around values that hold the separator, or give --separator."
+            )
+        cells = [*cells[:width], *[""] * (width - len(cells))]
+        # Files joined end to end repeat their header.
+        if [_key(as_text(cell)) for cell in cells] != header:
+            kept.append((line, cells))
+    return _Table(path, header, kept)
+
+
+def _read_inputs(
+    table: _Table, reading: Reading, used: set[int | None]
+) -> tuple[Inputs, tuple[str, ...] | None]:
+    if not table.rows:
+        raise InputError(f"{table.path} has no rows below its header.")
+    free = [column for column in range(len(table.header)) if column not in used]
+    sample = table.rows[:_ROWS_TO_SEARCH]
+    paths = [c for c in free if any(_names_an_image(cells[c]) for _, cells in sample)]
+    if reading.path_column or len(paths) != 1:
+        named = table.find("--path-column", reading.path_column, _PATH_NAMES)
+        if named is None and paths:
+            raise InputError(
+                f"{table.path} has several columns of images. Name one in --path-column."
+            )
+        paths = [] if named is None else [named]
+    if paths:
+        locate = Locator(reading.root or table.path.parent)
+        return [ImageFile(locate(written)) for written in table.texts(paths[0])], None
+
+    ignored = {*_ROW_NUMBER_NAMES, *map(_key, reading.ignore_columns)}
+    features = [column for column in free if table.header[column] not in ignored]
+    if not features:
+        raise InputError(f"{table.path} has neither a column of image paths nor one of numbers.")
+    names = tuple(table.header[column] for column in features)
+    if len(set(names)) < len(names):
+        raise InputError(f"{table.path} has two columns of the same name. Rename one.")
+    say(f"{table.path}: the features are {some(names, 8)}")
+    return _read_features(table, features, reading), names
+
+
+def _read_features(table: _Table, columns: list[int], reading: Reading) -> np.ndarray:
+    def locate(row: int, position: int) -> str:
+        return (
+            f"{table.path}, line {table.rows[row][0]}, column {table.header[columns[position]]!r}"
+        )
+
+    cells = [[cells[column] for column in columns] for _, cells in table.rows]
+    return read_numbers(cells, reading.decimal, locate).astype(np.float32)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def _names_an_image(cell: Cell) -> bool:
+    return isinstance(cell, str) and PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES

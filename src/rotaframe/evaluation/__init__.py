@@ -1,0 +1,1 @@
+"""Metrics, calibration, priors and the report."""

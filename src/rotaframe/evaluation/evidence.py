@@ -1,0 +1,24 @@
+"""Everything that one set of labelled samples says about a model."""
+
+from dataclasses import dataclass
+
+from rotaframe.data.manifest import Manifest
+from rotaframe.evaluation.metrics import Outcomes
+from rotaframe.geometry.collapse import Collapse
+
+MEASURED_ON = {
+    "training": "the training data itself (optimistic)",
+    "cross_validation": "the training data, cross-validated",
+    "validation": "held-out validation data",
+    "test": "test data",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    manifest: Manifest
+    outcomes: Outcomes
+    """Under the method's own rule, which is one of the next two."""
+    without_prior: Outcomes
+    with_prior: Outcomes
+    collapse: Collapse

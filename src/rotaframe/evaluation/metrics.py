@@ -1,0 +1,112 @@
+"""Scores for imbalanced classes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rotaframe.data.manifest import shot_groups
+
+Z_95 = 1.96
+
+_RANKS_KEPT = 5
+_CALIBRATION_BINS = 15
+
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What a model made of N labelled samples, in memory that does not grow with the classes."""
+
+    labels: np.ndarray
+    ranked: np.ndarray
+    """(N, up to 5) the likeliest classes, in order."""
+    confidence: np.ndarray
+    """The probability of the likeliest class."""
+    truth: np.ndarray
+    """The probability of the labelled class."""
+
+    @classmethod
+    def of(cls, logit_batches: Iterable[Tensor], labels: np.ndarray) -> Self:
+        ranked, confidence, truth, done = [], [], [], 0
+        for logits in logit_batches:
+            probabilities = logits.float().softmax(1)
+            top = logits.topk(min(_RANKS_KEPT, logits.shape[1])).indices
+            own = torch.from_numpy(labels[done : (done := done + len(logits))])
+            ranked.append(top)
+            confidence.append(probabilities.gather(1, top[:, :1])[:, 0])
+            truth.append(probabilities.gather(1, own[:, None])[:, 0])
+        return cls(labels, *(torch.cat(part).numpy() for part in (ranked, confidence, truth)))
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.ranked[:, 0]
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+
+def balanced_weights(labels: np.ndarray) -> np.ndarray:
+    """Sample weights that sum to one and give every class that is present an equal share."""
+    counts = np.bincount(labels)
+    return 1 / (counts[labels] * np.count_nonzero(counts))
+
+
+def balanced_accuracy(logits: Tensor, labels: np.ndarray) -> float:
+    return float(balanced_weights(labels) @ (logits.argmax(1).numpy() == labels))
+
+
+def class_accuracies(correct: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Each class's accuracy; NaN for a class with no sample."""
+    with np.errstate(invalid="ignore"):
+        return np.bincount(labels, correct, classes) / np.bincount(labels, minlength=classes)
+
+
+def calibration_curve(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mean confidence, accuracy and share of each confidence bin, with classes weighted equally."""
+    weights = balanced_weights(outcomes.labels)
+    bins = np.minimum((outcomes.confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    shares, confidence, accuracy = (
+        np.bincount(bins, weights * values) for values in (1, outcomes.confidence, outcomes.correct)
+    )
+    used = shares > 0
+    return confidence[used] / shares[used], accuracy[used] / shares[used], shares[used]
+
+
+def score(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
+    """Accuracies as fractions, with 95% intervals for the luck of the sample.
+
+    A group's score is the mean of its classes' accuracies, and None if it has no class.
+    """
+    labels, correct = outcomes.labels, outcomes.correct
+    sizes = np.bincount(labels, minlength=len(train_counts))
+    hits = np.bincount(labels, correct, len(train_counts))
+    figures: dict[str, Any] = {}
+    intervals: dict[str, Any] = {}
+    figures["accuracy"], intervals["accuracy"] = _mean_rate(hits.sum()[None], sizes.sum()[None])
+    for name, members in {"balanced_accuracy": sizes > 0, **shot_groups(train_counts)}.items():
+        present = members & (sizes > 0)
+        figures[name], intervals[name] = _mean_rate(hits[present], sizes[present])
+    confidence, accuracy, shares = calibration_curve(outcomes)
+    return figures | {
+        "top5": float((outcomes.ranked == labels[:, None]).any(1).mean()),
+        "calibration_error": float(shares @ np.abs(confidence - accuracy)),
+        "samples": len(labels),
+        "classes": int(np.count_nonzero(sizes)),
+        "intervals": intervals,
+    }
+
+
+def _mean_rate(hits: np.ndarray, sizes: np.ndarray) -> tuple[float | None, list[float] | None]:
+    if not len(sizes):
+        return None, None
+    mean = float((hits / sizes).mean())
+    # Half a hit and half a miss are added, or a class of three, all right, would have no variance.
+    smoothed = (hits + 0.5) / (sizes + 1)
+    margin = Z_95 * float(np.sqrt((smoothed * (1 - smoothed) / sizes).sum())) / len(sizes)
+    return mean, [max(0.0, mean - margin), min(1.0, mean + margin)]

@@ -1,0 +1,94 @@
+"""Writing files whole or not at all."""
+
+import csv
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from rotaframe.errors import InputError, first_line
+
+_STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a temporary path for a file or a folder, and move it to `path` once it is complete."""
+    partial = path.with_name(f".{path.name}.partial")
+    remove(partial)
+    try:
+        yield partial
+        for file in partial.rglob("*") if partial.is_dir() else [partial]:
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        if partial.is_dir():
+            remove(path)
+        partial.replace(path)
+    except Exception as error:
+        # safetensors reports a full disk as an error of its own.
+        if isinstance(error, OSError) or type(error).__name__ == "SafetensorError":
+            cause = getattr(error, "strerror", None) or first_line(error)
+            raise InputError(f"Cannot write {path}: {cause}.") from error
+        raise
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif path.is_symlink() or path.exists():
+        path.unlink()
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomically(path) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, *, newest_format: int | None = None) -> dict[str, Any]:
+    """Read one of our own JSON files, and check its format version if it carries one."""
+    try:
+        content = json.loads(path.read_bytes())
+        is_newer = newest_format is not None and content["format"] > newest_format
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}.") from error
+    if is_newer:
+        raise InputError(
+            f"{path} has format {content['format']}, and this version of rotaframe reads formats "
+            f"up to {newest_format}. Upgrade rotaframe to open it."
+        )
+    return content
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomically(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        write_rows(file, header, rows)
+
+
+def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV in which no text cell can be taken for a formula by a spreadsheet."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_as_text(cell) for cell in row] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    if (
+        isinstance(cell, str)
+        and _STARTS_A_FORMULA.match(cell)
+        and not _PLAIN_NUMBER.fullmatch(cell)
+    ):
+        return f"'{cell}"
+    return cell

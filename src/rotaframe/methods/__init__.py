@@ -1,0 +1,1 @@
+"""Long-tail methods. Each is a small record: a learner, a second stage and a decision rule."""

@@ -1,0 +1,48 @@
+"""Gradient descent on features that are already in memory."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from rotaframe.data.loading import Batch
+
+BATCH_SIZE = 256
+
+
+def descend(
+    loss: Callable[[Batch, float], Tensor],
+    parameters: Iterable[nn.Parameter],
+    features: Tensor,
+    labels: Tensor,
+    *,
+    steps: int,
+    rate: float,
+    decay: float = 0.0,
+    balanced: bool = False,
+) -> None:
+    """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam, with a cosine schedule.
+
+    Batches come from torch's generator: in shuffled epochs, or with all classes equally likely.
+    """
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": decay},
+        {"params": [p for p in trained if p.ndim <= 1]},
+    ]
+    optimizer = torch.optim.Adam(groups, lr=rate, betas=(0.9, 0.99), fused=True)
+    size = min(BATCH_SIZE, len(labels))
+    if balanced:
+        chances = 1 / torch.bincount(labels)[labels].double()
+        order = torch.searchsorted(chances.cumsum(0)[:-1], torch.rand(steps * size) * chances.sum())
+    else:
+        epochs = math.ceil(steps * size / len(labels))
+        order = torch.cat([torch.randperm(len(labels)) for _ in range(epochs)])
+    with torch.enable_grad():
+        for step, rows in enumerate(order[: steps * size].split(size)):
+            for group in optimizer.param_groups:
+                group["lr"] = rate * (1 + math.cos(math.pi * step / steps)) / 2
+            optimizer.zero_grad()
+            loss(Batch(features[rows], labels[rows]), step / steps).backward()
+            optimizer.step()

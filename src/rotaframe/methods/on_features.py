@@ -1,0 +1,106 @@
+"""Fitting a first stage to frozen features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rotaframe.data.loading import Batch
+from rotaframe.methods.classifier import Classifier
+from rotaframe.methods.descent import BATCH_SIZE, descend
+from rotaframe.methods.learner import Learner, Task
+from rotaframe.methods.whitening import Conditioner, Spread
+from rotaframe.nn.prior import log_prior
+from rotaframe.nn.rotations import ThinRotation
+
+Setting = Mapping[str, float]
+
+_SHRINKAGES = (0.3, 0.05, 0.7, 0.95)
+_MOST_SAMPLES = 100_000
+
+
+class TrainingSet:
+    """Rows of a feature matrix, conditioned with one shrinkage, and only as far as is needed."""
+
+    def __init__(
+        self, features: Tensor, labels: Tensor, rows: Tensor, spread: Spread, shrinkage: float
+    ) -> None:
+        self.conditioner = Conditioner(spread.whitening(shrinkage))
+        self.means = self.conditioner(spread.means)
+        self.counts = torch.bincount(labels[rows], minlength=len(self.means))
+        self._features, self._labels, self._rows = features, labels, rows
+
+    @cached_property
+    def samples(self) -> tuple[Tensor, Tensor]:
+        """Conditioned features and labels for gradient steps: a random 100,000 of a larger set."""
+        order = torch.randperm(len(self._rows), generator=torch.Generator().manual_seed(0))
+        rows = self._rows[order[:_MOST_SAMPLES]]
+        parts = [self.conditioner(self._features[part]) for part in rows.split(8192)]
+        return torch.cat(parts), self._labels[rows]
+
+
+class FeatureFitter(ABC):
+    space: ClassVar[Mapping[str, tuple[float, ...]]]
+    """The settings to choose among, in the order to try them. Each one's first is its default."""
+
+    @abstractmethod
+    def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
+        """A classifier of conditioned features. Randomness comes from torch's generator."""
+
+
+@dataclass(frozen=True)
+class RotatedFrameFitter(FeatureFitter):
+    """RBL in closed form, and then a few gradient steps on the rotation alone.
+
+    Let the unit class means be A Σ Bᵀ. Their polar factor A Bᵀ is the equiangular frame, turned onto
+    them. Frozen features cannot move to meet that frame, so the class vectors are A Σ^stretch Bᵀ:
+    the frame at 0, and the means' own angles at 1. That is the frame behind a linear projection, as
+    in the paper, with the projection in closed form too. The steps then turn Bᵀ.
+    """
+
+    space: ClassVar = {"shrinkage": _SHRINKAGES, "stretch": (0.5, 1, 0), "steps": (0, 100)}
+
+    def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
+        present = (data.counts > 0)[:, None]
+        left, values, right = torch.linalg.svd(
+            F.normalize(data.means) * present, full_matrices=False
+        )
+        vectors = left * values ** setting["stretch"]
+        vectors /= vectors.square().sum(1).mean().sqrt()
+        if setting["steps"]:
+            rotation, prior = ThinRotation(right), log_prior(data.counts)
+
+            def loss(batch: Batch, progress: float) -> Tensor:
+                logits = rotation.project(batch.inputs) @ vectors.T
+                return F.cross_entropy(logits + prior, batch.labels)
+
+            rate = 0.03 / right.shape[1] ** 0.5
+            descend(
+                loss, rotation.parameters(), *data.samples, steps=int(setting["steps"]), rate=rate
+            )
+            right = rotation.matrix()
+        return Classifier([(vectors @ right, torch.zeros(len(vectors)))])
+
+
+@dataclass(frozen=True)
+class DescentFitter(FeatureFitter):
+    """Any learner as a linear probe: at least 300 steps, or three epochs."""
+
+    learner: Callable[[Task], Learner]
+    space: ClassVar = {"shrinkage": _SHRINKAGES, "decay": (0.01, 0.1, 0.001), "rate": (0.1, 0.02)}
+
+    def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
+        features, labels = data.samples
+        width = features.shape[1]
+        learner = self.learner(Task(nn.Identity(), width, data.counts, pretrained=True))
+        steps = max(300, 3 * len(labels) // BATCH_SIZE)
+        rate, decay = setting["rate"] / width**0.5, setting["decay"]
+        descend(
+            learner, learner.parameters(), features, labels, steps=steps, rate=rate, decay=decay
+        )
+        return learner.classifier()

@@ -1,0 +1,23 @@
+"""The time that a run has used, and how much of its limit is left."""
+
+import math
+import time
+
+from rotaframe.training.settings import seconds_in
+
+
+class Clock:
+    def __init__(self, limit: str | None = None) -> None:
+        self.limit = math.inf if limit is None else seconds_in(limit)
+        self._started = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def add(self, seconds: float) -> None:
+        """Count work that was done earlier: before an interruption, or for another method."""
+        self._started -= seconds
+
+    def is_past(self, share_of_limit: float) -> bool:
+        return self.elapsed > share_of_limit * self.limit

@@ -1,0 +1,29 @@
+"""Training with the backbone frozen: features once, then a head chosen by cross-validation."""
+
+from rotaframe.console import say, warn
+from rotaframe.training.clock import Clock
+from rotaframe.training.fit import Fit, HeldOut
+from rotaframe.training.job import Job
+from rotaframe.training.selection import FOLDS, Folds, select_and_fit
+
+
+def make_folds(job: Job, clock: Clock) -> Folds:
+    train, features = job.frozen_features("train", clock)
+    return Folds(features, train.labels, len(train.classes), job.settings.split_seed, train.groups)
+
+
+def fit_frozen(job: Job, clock: Clock, folds: Folds | None = None) -> Fit:
+    folds = folds or make_folds(job, clock)
+    train, features = job.frozen_features("train")
+    say(f"Choosing the settings of {job.settings.method} by {FOLDS}-fold cross-validation")
+    selected = select_and_fit(job.method, folds, job.settings.seed, clock)
+    held_out = None
+    if len(rows := folds.held_out):
+        held_out = HeldOut("cross_validation", train.take(rows), selected.logits, features[rows])
+    else:
+        warn(
+            "No class has a sample to spare, so settings are defaults and probabilities uncalibrated."
+        )
+    return Fit(
+        job.encoder(), selected.classifier, train.counts, held_out, selected.tried, selected.chosen
+    )

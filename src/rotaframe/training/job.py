@@ -1,0 +1,190 @@
+"""Reading, checking and settling everything that a run needs, before it writes anything."""
+
+import copy
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rotaframe.console import say, warn
+from rotaframe.data.cifar import make_long_tailed
+from rotaframe.data.loading import seeded
+from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.screening import find_duplicates, keep_readable
+from rotaframe.data.sources import Source, read_held_out, read_source
+from rotaframe.errors import InputError, look_up, some
+from rotaframe.methods.method import Method
+from rotaframe.methods.registry import METHODS
+from rotaframe.models.backbone import Backbone
+from rotaframe.models.catalog import open_backbone
+from rotaframe.training.clock import Clock
+from rotaframe.training.encoder import Encoder
+from rotaframe.training.input_size import choose_preprocessing
+from rotaframe.training.machine import Machine
+from rotaframe.training.recipes import OVERRIDES, choose_recipe
+from rotaframe.training.settings import Settings
+
+_ONLY_FOR_TUNING = (*OVERRIDES, "recipe", "last_blocks", "penalty", "stop_after")
+# The rest is left for choosing and fitting the head.
+_SHARE_OF_TIME_FOR_FEATURES = 0.75
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    """With the tuning mode, recipe and image size filled in."""
+    splits: Splits
+    machine: Machine
+    backbone: Backbone | None = None
+    preprocessing: Preprocessing | None = None
+    _features: dict[str, tuple[Manifest, Tensor]] = field(default_factory=dict)
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.settings.method]
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.settings.tune == "frozen"
+
+    def encoder(self) -> Encoder | None:
+        """The frozen encoder, or a new one to tune. None if the data is embeddings already."""
+        if self.backbone is None or self.preprocessing is None:
+            return None
+        backbone = self.backbone
+        if not self.is_frozen:
+            with seeded(self.settings.seed):
+                drawn_anew = not backbone.pretrained
+                backbone = (
+                    open_backbone(self.settings.backbone) if drawn_anew else copy.deepcopy(backbone)
+                )
+        encoder = Encoder(backbone, self.preprocessing)
+        return encoder.to(self.machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def frozen_features(self, split: str, clock: Clock | None = None) -> tuple[Manifest, Tensor]:
+        """A split's features, and its samples: all of them, unless the time limit cut in."""
+        if split not in self._features:
+            self._features[split] = self._extract(self.splits[split], clock or Clock())
+        return self._features[split]
+
+    def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
+        """Changes if any sample of these splits does."""
+        digest = hashlib.sha256()
+        for split in (self.splits[name] for name in splits if name in self.splits):
+            digest.update(repr(split.classes).encode() + split.labels.tobytes())
+            content = split.digests if split.holds_images else split.inputs
+            digest.update(np.ascontiguousarray(content).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def _extract(self, manifest: Manifest, clock: Clock) -> tuple[Manifest, Tensor]:
+        if (encoder := self.encoder()) is None:
+            return manifest, torch.as_tensor(manifest.inputs)
+        features, reached = encoder.encode_cached(
+            manifest,
+            self.machine,
+            self.settings.cache,
+            out_of_time=lambda: clock.is_past(_SHARE_OF_TIME_FOR_FEATURES),
+        )
+        if reached.all():
+            return manifest, features
+        warn(f"The time limit allowed only {reached.sum():,} of {len(manifest):,} images.")
+        return manifest.take(np.flatnonzero(reached)), features[reached]
+
+
+def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
+    """Cheap checks come first, so that a mistake shows at once."""
+    look_up("method", settings.method, METHODS)
+    choose_recipe(settings)
+    splits = _read_splits(data, val, test, settings)
+    machine = Machine(settings.device, settings.precision)
+    backbone = open_backbone(settings.backbone) if splits["train"].holds_images else None
+    settings = _settle_tuning(settings, backbone)
+    splits = {name: keep_readable(split, settings.cache) for name, split in splits.items()}
+    _check_classes(splits["train"])
+    if duplicates := find_duplicates(splits):
+        pairs = some((" = ".join(names) for names in duplicates), 3)
+        warn(f"{len(duplicates):,} images are in more than one class or split: {pairs}.")
+    counts = splits["train"].counts
+    say(
+        f"{counts.sum():,} training samples in {len(counts):,} classes of {counts.max():,} down to {counts.min():,}"
+    )
+    if backbone is None:
+        return Job(settings, splits, machine)
+
+    preprocessing = choose_preprocessing(
+        backbone,
+        splits["train"],
+        size=settings.image_size,
+        frozen=settings.tune == "frozen",
+        on_cpu=machine.device.type == "cpu",
+    )
+    backbone.resize(preprocessing.size)
+    say(
+        f"Backbone {settings.backbone}, --tune {settings.tune}, input size {preprocessing.size} px, "
+        f"on {machine.device.type}"
+    )
+    settings = settings.model_copy(update={"image_size": preprocessing.size})
+    job = Job(settings, splits, machine, backbone, preprocessing)
+    job.encoder()
+    return job
+
+
+def check_method(name: str, *, frozen: bool) -> None:
+    if frozen and (reason := METHODS[name].needs_tuning):
+        raise InputError(
+            f"The method {name} cannot run on frozen features: {reason}. "
+            "Use images with --tune rotate or --tune full."
+        )
+
+
+def _read_splits(data: Source, val: Source, test: Source, settings: Settings) -> Splits:
+    splits = read_source(data, settings)
+    if "train" not in splits:
+        raise InputError(f"{data} has {' and '.join(splits)} data, but no train split.")
+    for name, source in (("val", val), ("test", test)):
+        if source is not None:
+            splits[name] = read_held_out(source, settings, prefer=name)
+    train = splits.pop("train")
+    if train.counts.min() == 0:
+        # A table's splits share their class names, so some may be the test's alone.
+        train = train.with_classes(
+            [c for c, n in zip(train.classes, train.counts, strict=True) if n]
+        )
+    if settings.imbalance:
+        train = make_long_tailed(train, settings.imbalance)
+    _check_classes(train)
+    width = train.inputs.shape[1] if isinstance(train.inputs, np.ndarray) else None
+    matched = {
+        name: split.like(train.classes, width, train.columns) for name, split in splits.items()
+    }
+    return {"train": train, **matched}
+
+
+def _check_classes(train: Manifest) -> None:
+    present = [name for name, count in zip(train.classes, train.counts, strict=True) if count]
+    if len(present) < 2:
+        raise InputError(
+            f"{train.origin} has only one class, {some(present)}; at least two are needed."
+        )
+
+
+def _settle_tuning(settings: Settings, backbone: Backbone | None) -> Settings:
+    from_scratch = backbone is not None and not backbone.pretrained
+    tune = settings.tune or ("full" if from_scratch else "frozen")
+    if tune != "rotate" and settings.rotation != type(settings.rotation)():
+        raise InputError("The --rotation options need --tune rotate.")
+    if tune != "frozen":
+        if backbone is None:
+            raise InputError(f"--tune {tune} needs images; embeddings have no backbone to tune.")
+        recipe = settings.recipe or ("standard" if from_scratch else "finetune")
+        return settings.model_copy(update={"tune": tune, "recipe": recipe})
+    check_method(settings.method, frozen=True)
+    if idle := [name for name in _ONLY_FOR_TUNING if getattr(settings, name) is not None]:
+        flags = some(f"--{name.replace('_', '-')}" for name in idle)
+        warn(f"{flags} will have no effect on frozen features. See --tune.")
+    if from_scratch:
+        warn(f"{settings.backbone} has no pretrained weights, so its frozen features are random.")
+    return settings.model_copy(update={"tune": tune})

@@ -1,0 +1,110 @@
+"""How a backbone is trained: the optimiser, its schedule and the augmentation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rotaframe.data.augmentation import AUGMENTATIONS
+from rotaframe.errors import look_up
+from rotaframe.training.settings import Settings
+
+Schedule = Callable[[float, int], float]
+"""From the progress, 0 to 1, and the number of epochs, to a share of the peak learning rate."""
+
+
+def _warm_then_linear(progress: float, epochs: int) -> float:
+    warm_up = 0.08
+    return min(0.02 + progress / warm_up, (1 - progress) / (1 - warm_up))
+
+
+def _cosine(progress: float, epochs: int) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def _rbl_paper(progress: float, epochs: int) -> float:
+    """Set once an epoch: from half the rate to all of it over 8 epochs of 600, then a cosine."""
+    epoch, warm_up = int(progress * epochs + 1e-9), round(epochs * 8 / 600)
+    if epoch < warm_up:
+        return 0.5 + 0.5 * epoch / max(warm_up - 1, 1)
+    return _cosine((epoch - warm_up) / (epochs - warm_up), epochs)
+
+
+def _opt_poster(progress: float, epochs: int) -> float:
+    """A tenth at 30, 50 and 65 thousand steps of 75."""
+    return 0.1 ** sum(progress >= step / 75 for step in (30, 50, 65))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    lr: float
+    schedule: Schedule
+    augment: str
+    optimizer: Literal["nesterov", "sgd", "adamw"] = "nesterov"
+    weight_decay: float = 5e-4
+    rotation_lr: float | None = None
+    """For a rotated backbone, with its biases and normalisation layers. None means `lr`."""
+    head_lr: float | None = None
+    decay_head_rotation: bool = False
+    head_map: Literal["thin", "exp"] = "thin"
+    projection: int = 0
+    class_cap: int = 0
+
+
+RECIPES = {
+    "standard": Recipe(
+        epochs=30, batch_size=64, lr=0.1, schedule=_warm_then_linear, augment="crop"
+    ),
+    "finetune": Recipe(
+        epochs=3,
+        batch_size=32,
+        lr=1e-4,
+        schedule=_warm_then_linear,
+        augment="flip",
+        optimizer="adamw",
+        weight_decay=0.01,
+        rotation_lr=1e-3,
+        head_lr=1e-3,
+        class_cap=200,
+    ),
+    "paper": Recipe(
+        epochs=600,
+        batch_size=256,
+        lr=0.1,
+        schedule=_rbl_paper,
+        augment="autoaugment",
+        decay_head_rotation=True,
+        head_map="exp",
+        projection=256,
+    ),
+    "paper-imagenet": Recipe(
+        epochs=200,
+        batch_size=64,
+        lr=0.25,
+        schedule=_cosine,
+        augment="jitter",
+        optimizer="sgd",
+        decay_head_rotation=True,
+        head_map="exp",
+        projection=512,
+    ),
+    # 75,000 steps on CIFAR-100.
+    "opt": Recipe(
+        epochs=192, batch_size=128, lr=0.1, schedule=_opt_poster, augment="crop", optimizer="sgd"
+    ),
+}
+
+OVERRIDES = ("epochs", "batch_size", "lr", "weight_decay", "augment", "class_cap", "projection")
+
+
+def choose_recipe(settings: Settings) -> Recipe:
+    """The named recipe, with whatever the settings override."""
+    recipe = look_up("recipe", settings.recipe or "standard", RECIPES)
+    given = {name: value for name in OVERRIDES if (value := getattr(settings, name)) is not None}
+    if settings.rotation.lr or settings.lr:
+        given["rotation_lr"] = settings.rotation.lr or settings.lr
+    recipe = replace(recipe, **given)
+    look_up("augmentation", recipe.augment, AUGMENTATIONS)
+    return recipe

@@ -1,0 +1,184 @@
+"""Training a backbone, from scratch or from pretrained weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rotaframe.console import say, warn
+from rotaframe.data.loading import BatchMaker, seeded
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.sampling import Draw, Sampler
+from rotaframe.data.splits import at_most_per_class, validation_mask
+from rotaframe.evaluation.metrics import balanced_accuracy, balanced_weights
+from rotaframe.methods.classifier import Classifier
+from rotaframe.methods.learner import Task
+from rotaframe.methods.whitening import Conditioner, Spread
+from rotaframe.nn.prior import bar_empty
+from rotaframe.nn.rotate import merge
+from rotaframe.training import tuning
+from rotaframe.training.clock import Clock
+from rotaframe.training.fit import Fit, HeldOut
+from rotaframe.training.job import Job
+from rotaframe.training.loop import Loop
+from rotaframe.training.recipes import choose_recipe
+
+_START_IMAGES_PER_CLASS = 12
+_START_SHRINKAGE = 0.7
+_BATCHES_TO_SETTLE_NORMS = 25
+
+
+class TunedTraining:
+    """One method's run on one job. Building it checks the settings; `fit` does the work."""
+
+    def __init__(self, job: Job) -> None:
+        settings, machine = job.settings, job.machine
+        encoder = job.encoder()
+        assert encoder is not None
+        self.job, self.encoder, self.recipe = job, encoder, choose_recipe(settings)
+        self.train, self.val = _split(job)
+        self.sampler = Sampler(
+            self.train.labels,
+            self.recipe.batch_size,
+            settings.seed,
+            self.recipe.class_cap or None,
+            machine.process,
+            machine.processes,
+        )
+        missing_classes = len(self.train.classes) - len(self.sampler.counts)
+        self.counts = torch.from_numpy(np.pad(self.sampler.counts, (0, missing_classes)))
+        self.make_batch = BatchMaker(self.train, encoder.preprocessing, self.recipe.augment)
+        self.conditioner: Conditioner | None = None
+        tuning.choose_trained_blocks(encoder.backbone, settings)
+        if settings.tune == "rotate":
+            tuning.rotate_backbone(encoder.backbone, settings)
+
+    def fit(
+        self, checkpoint: Path, clock: Clock, on_epoch: Callable[[list[Any]], None] = lambda _: None
+    ) -> Fit:
+        job, settings = self.job, self.job.settings
+        with seeded(settings.seed):
+            task = self._task(is_resuming=job.machine.agree(checkpoint.exists()))
+            self.learner = job.method.learner(task).to(job.machine.device)
+            tuning.rotate_classifier(self.learner, settings)
+            position = Loop(
+                tuning.Objective(self.learner, settings.penalty),
+                tuning.make_optimizer(self.learner, self.recipe, settings),
+                self.sampler,
+                replace(
+                    self.make_batch,
+                    second_view=self.learner.second_view,
+                    balanced_batch=self.learner.balanced_batch,
+                ),
+                self.recipe,
+                self._validate,
+                on_epoch,
+                checkpoint,
+                job.machine,
+                clock,
+                settings.stop_after,
+            ).run()
+        self.encoder.backbone = merge(self.encoder.backbone)
+        return self._finish(position.history)
+
+    def _task(self, *, is_resuming: bool) -> Task:
+        recipe, width = self.recipe, self.encoder.width
+        task = Task(self.encoder, width, self.counts, recipe.projection or None, recipe.head_map)
+        if not self.encoder.backbone.pretrained:
+            return task
+        if is_resuming:  # Only the shapes matter: the checkpoint holds the values.
+            self.conditioner = Conditioner.blank(width)
+            means = self.conditioner(torch.eye(len(self.counts), width))
+        else:
+            self.conditioner, means = self._closed_form_start()
+        conditioned = nn.Sequential(self.encoder, self.conditioner)
+        return replace(
+            task, encoder=conditioned, width=means.shape[1], pretrained=True, means=means
+        )
+
+    def _closed_form_start(self) -> tuple[Conditioner, Tensor]:
+        """Whiten the pretrained features and find the class means, from a few images a class."""
+        self._settle_batch_norms()
+        rows = at_most_per_class(self.train.labels, _START_IMAGES_PER_CLASS, self.job.settings.seed)
+        sample = self.train.take(rows)
+        features, labels = (
+            self.encoder.encode(sample, self.job.machine),
+            torch.tensor(sample.labels),
+        )
+        spread = Spread(features, labels, len(self.counts))
+        conditioner = Conditioner(spread.whitening(_START_SHRINKAGE))
+        return conditioner, conditioner(spread.means)
+
+    @torch.no_grad()
+    def _settle_batch_norms(self) -> None:
+        """Bring running statistics to this data, so that the start is fitted to what training sees."""
+        if any(isinstance(module, nn.BatchNorm2d) for module in self.encoder.modules()):
+            self.encoder.train()
+            draws = replace(self.sampler, process=0).epoch(0)
+            for step in range(_BATCHES_TO_SETTLE_NORMS):
+                self.encoder(
+                    self.make_batch(draws[step % len(draws)]).inputs.to(self.job.machine.device)
+                )
+
+    def _validate(self) -> dict[str, float]:
+        if self.val is None:
+            return {}
+        features = self.encoder.encode(self.val, self.job.machine)
+        logits = self._for_raw_features(self.learner.classifier())(features)
+        losses = F.cross_entropy(logits, torch.from_numpy(self.val.labels), reduction="none")
+        return {
+            "val_loss": float(balanced_weights(self.val.labels) @ losses.numpy()),
+            "val_balanced_accuracy": balanced_accuracy(logits, self.val.labels),
+        }
+
+    def _finish(self, history: list[Any]) -> Fit:
+        """Run any second stage, and choose the strength of the decision rule."""
+        method, classifier = self.job.method, self.learner.classifier()
+        if method.second_stage is not None:
+            features = self.encoder.encode_with(self._augmented, len(self.train), self.job.machine)
+            if self.conditioner is not None:
+                features = self.conditioner.cpu()(features)
+            labels = torch.from_numpy(self.train.labels)
+            classifier = method.second_stage(classifier, features, labels, self.job.settings.seed)
+        candidates = {
+            strength: self._for_raw_features(
+                method.decision.apply(classifier, self.counts, strength)
+            )
+            for strength in method.decision.strengths
+        }
+        strength, held_out = method.decision.strengths[0], None
+        if (val := self.val) is not None:
+            features = self.encoder.encode(val, self.job.machine)
+            strength = max(
+                candidates, key=lambda s: balanced_accuracy(candidates[s](features), val.labels)
+            )
+            held_out = HeldOut("validation", val, candidates[strength](features), features)
+        chosen = {"strength": strength} if len(candidates) > 1 else {}
+        return Fit(
+            self.encoder, candidates[strength], self.counts.numpy(), held_out, history, chosen
+        )
+
+    def _augmented(self, rows: np.ndarray) -> Tensor:
+        return self.make_batch(Draw(rows, rows, seed=self.job.settings.seed + int(rows[0]))).inputs
+
+    def _for_raw_features(self, classifier: Classifier) -> Classifier:
+        if self.conditioner is not None:
+            classifier = self.conditioner.before(classifier)
+        return classifier.adjusted(plus=bar_empty(self.counts))
+
+
+def _split(job: Job) -> tuple[Manifest, Manifest | None]:
+    train, settings = job.splits["train"], job.settings
+    if "val" in job.splits:
+        return train, job.splits["val"]
+    mask = validation_mask(train.labels, settings.val_fraction, settings.split_seed, train.groups)
+    if not mask.any():
+        warn("No images are held out, so probabilities will not be calibrated.")
+        return train, None
+    say(f"Holding out {mask.sum():,} images for validation")
+    return train.take(np.flatnonzero(~mask)), train.take(np.flatnonzero(mask))

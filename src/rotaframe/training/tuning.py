@@ -1,0 +1,133 @@
+"""What `--tune` does to a backbone, and the optimiser and penalties that go with it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rotaframe.console import say
+from rotaframe.data.loading import Batch
+from rotaframe.errors import InputError
+from rotaframe.methods.learner import Learner
+from rotaframe.models.backbone import Backbone
+from rotaframe.nn import penalties
+from rotaframe.nn.layers import find_slots, obstacle
+from rotaframe.nn.optimizers import OGD, parameter_groups
+from rotaframe.nn.rotate import rotate
+from rotaframe.training.recipes import Recipe
+from rotaframe.training.settings import Settings
+
+_LIGHT_BLOCK_SIZE = 32
+_OGD_RATE = 0.02
+
+_PENALTIES: dict[str | None, Callable[[nn.Module, float], Tensor]] = {
+    "energy": lambda model, progress: penalties.energy_penalty(model),
+    "orthogonal": lambda model, progress: penalties.orthogonality_penalty(model),
+    "srip": lambda model, progress: (1 - progress) * penalties.srip_penalty(model),
+}
+
+
+def choose_trained_blocks(backbone: Backbone, settings: Settings) -> None:
+    """Freeze everything before the last blocks, so that the backward pass stops there."""
+    backbone.requires_grad_(True)
+    blocks = backbone.blocks()
+    count = settings.last_blocks
+    if count is None:
+        count = (len(blocks) + 1) // 2 if settings.tune == "rotate" and backbone.pretrained else 0
+    if count > len(blocks):
+        raise InputError(f"--last-blocks {count}: this backbone has {len(blocks)} blocks.")
+    for name, parameter in backbone.network.named_parameters() if count else ():
+        if name.startswith(f"{blocks[-count]}."):
+            say(f"Tuning the last {count} of {len(blocks)} blocks")
+            break
+        parameter.requires_grad_(False)
+
+
+def rotate_backbone(backbone: Backbone, settings: Settings) -> None:
+    if settings.rotation.classifier == "only":
+        return
+    trained = [
+        slot.name
+        for slot in find_slots(backbone.network)
+        if slot.weight.requires_grad and obstacle(slot) is None
+    ]
+    options = _rotation_options(settings, light=backbone.pretrained)
+    report = _rotate(backbone.network, include=trained, classifier="rotate", **options)
+    say(f"Rotating {len(report.turned)} layers by the {options['method']} map")
+
+
+def rotate_classifier(learner: Learner, settings: Settings) -> None:
+    choice = settings.rotation.classifier
+    if choice == "leave":
+        return
+    head = getattr(learner, "head", None)
+    if not isinstance(head, nn.Linear):
+        raise InputError(
+            f"--rotation.classifier {choice} needs a linear classifier, which --method "
+            f"{settings.method} does not have. Try --method ce or balanced-softmax."
+        )
+    _rotate(head, classifier=choice, **_rotation_options(settings, light=False))
+
+
+class Objective(nn.Module):
+    """A learner's loss plus the penalties on its network."""
+
+    def __init__(self, learner: Learner, penalty: str | None) -> None:
+        super().__init__()
+        self.learner, self.penalty = learner, _PENALTIES.get(penalty)
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        loss = self.learner(batch, progress) + penalties.rotation_penalty(self.learner)
+        if self.penalty is None:
+            return loss
+        # The last linear layer is what the penalties take for the classifier.
+        head = getattr(self.learner, "head", None)
+        network = nn.ModuleList(
+            [self.learner.encoder, head if isinstance(head, nn.Linear) else None]
+        )  # type: ignore[list-item]
+        return loss + self.penalty(network, progress)
+
+
+def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Optimizer:
+    rotating = settings.tune == "rotate"
+    uses_ogd = rotating and settings.rotation.method == "ogd"
+    backbone_rate = (recipe.rotation_lr if rotating else None) or recipe.lr
+    if uses_ogd:
+        backbone_rate = settings.rotation.lr or _OGD_RATE
+    groups = parameter_groups(learner.encoder, rotation_lr=backbone_rate)
+    if recipe.optimizer == "adamw":
+        for group in groups:
+            group.setdefault("lr", (recipe.rotation_lr if rotating else None) or recipe.lr)
+    head = nn.ModuleList(child for child in learner.children() if child is not learner.encoder)
+    for group in parameter_groups(head):
+        if recipe.decay_head_rotation:
+            group.pop("weight_decay", None)
+        groups.append(group | {"lr": recipe.head_lr or recipe.lr})
+
+    common: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+    if uses_ogd:
+        return OGD(groups, **common)
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True, **common)
+    nesterov = recipe.optimizer == "nesterov"
+    return torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov, foreach=True, **common)
+
+
+def _rotation_options(settings: Settings, *, light: bool) -> dict[str, Any]:
+    chosen = settings.rotation
+    options = chosen.model_dump(exclude={"lr", "classifier"}) | {"seed": settings.seed}
+    options["method"] = chosen.method or ("cayley" if light else "thin")
+    if chosen.sample is not None and not 0 < chosen.sample <= 1:
+        options["sample"] = int(chosen.sample)
+    if light and chosen.block_size is None and chosen.sample is None:
+        options["block_size"] = _LIGHT_BLOCK_SIZE
+    return options | {"block_size": options["block_size"] or None}
+
+
+def _rotate(module: nn.Module, **options: Any) -> Any:
+    try:
+        return rotate(module, **options)
+    except ValueError as error:
+        raise InputError(f"--tune rotate: {error}") from error

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
@@ -21,19 +21,18 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for position, command in enumerate(
-    (
-        demo.demo,
-        using.inspect,
-        training.train,
-        training.resume,
-        training.compare,
-        training.methods,
-        using.evaluate,
-        using.predict,
-        using.export,
-    )
-):
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    demo.demo,
+    using.inspect,
+    training.train,
+    training.resume,
+    training.compare,
+    training.methods,
+    using.evaluate,
+    using.predict,
+    using.export,
+)
+for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 
 

@@ -21,10 +21,10 @@ _SEPARATORS = [",", ";", "\t", "|"]
 _LINES_TO_SNIFF = 50
 
 
-def read_grids(path: Path, reading: Reading) -> dict[str, Grid]:
-    """A workbook's sheets by name, or a text file's one grid."""
+def read_grids(path: Path, reading: Reading) -> tuple[dict[str, Grid], str | None]:
+    """A workbook's sheets by name, or a text file's one grid and its separator."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return _read_workbook(path, reading.sheet)
+        return _read_workbook(path, reading.sheet), None
     text = read_text(path, reading.encoding)
     separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
     if declared := re.match(r"sep=(.)\n", text, re.IGNORECASE):
@@ -32,9 +32,8 @@ def read_grids(path: Path, reading: Reading) -> dict[str, Grid]:
     try:
         delimiter = separator or _sniff(path, text)
         rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        return {
-            "": _without_empty_rows([(rows.line_num, [c.strip() for c in row]) for row in rows])
-        }
+        numbered: Grid = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
+        return {"": _without_empty_rows(numbered)}, delimiter
     except (csv.Error, TypeError) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error
 

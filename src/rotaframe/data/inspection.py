@@ -18,7 +18,7 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     splits = read_source(data, reading)
     if reading.imbalance and "train" in splits:
         splits["train"] = make_long_tailed(splits["train"], reading.imbalance)
-    unreadable = {}
+    unreadable: dict[str, str] = {}
     order = [name for name in ("train", "val", "test") if name in splits]
     for name in order:
         splits[name], faults = screen(splits[name])

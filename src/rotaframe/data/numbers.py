@@ -30,11 +30,16 @@ _READERS = {"point": _reader(".", ","), "comma": _reader(",", ".")}
 
 
 def read_numbers(
-    rows: Sequence[Sequence[Cell]], decimal: str | None, locate: Callable[[int, int], str]
+    rows: Sequence[Sequence[Cell]],
+    decimal: str | None,
+    separator: str | None,
+    locate: Callable[[int, int], str],
 ) -> np.ndarray:
     """Read all cells by the one convention that fits them all. `locate` words a cell's place."""
     has_commas = any(isinstance(cell, str) and "," in cell for row in rows for cell in row)
-    marks = [decimal] if decimal else ["point", "comma"] if has_commas else ["point"]
+    # Semicolons are what spreadsheets write where 1.234 means a thousand and more.
+    could_be_comma = has_commas or separator == ";"
+    marks = [decimal] if decimal else ["point", "comma"] if could_be_comma else ["point"]
     readings = [np.array([list(map(_READERS[mark], row)) for row in rows]) for mark in marks]
     readings.sort(key=lambda numbers: (~np.isfinite(numbers)).sum())
     best = readings[0]
@@ -48,7 +53,8 @@ def read_numbers(
     if len(readings) > 1 and np.isfinite(readings[1]).all() and (best != readings[1]).any():
         row, column = np.argwhere(best != readings[1])[0]
         raise InputError(
-            f"{locate(row, column)} holds {rows[row][column]!r}, which could be {best[row, column]:g} "
-            f"or {readings[1][row, column]:g}. Give --decimal point or --decimal comma."
+            f"{locate(row, column)} holds {rows[row][column]!r}, which could be "
+            f"{best[row, column]:g} or {readings[1][row, column]:g}. "
+            "Give --decimal point or --decimal comma."
         )
     return best

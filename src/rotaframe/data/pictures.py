@@ -40,7 +40,7 @@ class ImageFile:
 
 @dataclass(frozen=True, slots=True)
 class ImageInMemory:
-    """Item `index` of an array, list or torch `Dataset`: an image, or a tuple that starts with one."""
+    """Item `index` of an array, list or torch `Dataset`: an image, or a pair led by one."""
 
     collection: Any
     index: int

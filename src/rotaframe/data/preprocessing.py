@@ -17,7 +17,7 @@ class Preprocessing:
     std: tuple[float, ...]
     interpolation: str
     crop_fraction: float | None
-    """A centred square of this share of the shorter side is kept. None stretches the whole image."""
+    """The share of the shorter side that a centre crop keeps. None stretches the whole image."""
 
     def open(self, picture: Picture) -> Image.Image:
         # JPEG's reduced decoding is a box filter; twice the size leaves the real filter work to do.

@@ -27,5 +27,5 @@ class Reading(Options):
     """A text file's encoding. Default: detected."""
     sheet: str | None = None
     """The sheet of a workbook to read."""
-    imbalance: float | None = Field(None, ge=1)
+    imbalance: float | None = Field(default=None, ge=1)
     """Make the training set long-tailed at this ratio, by the standard CIFAR-LT protocol."""

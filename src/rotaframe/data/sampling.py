@@ -35,7 +35,7 @@ class Sampler:
     @property
     def counts(self) -> np.ndarray:
         """Samples per class in one epoch: the prior that the model is trained under."""
-        return np.bincount(self.labels).clip(max=self.class_cap)
+        return np.bincount(self.labels).clip(max=self.class_cap or len(self.labels))
 
     @property
     def steps(self) -> int:

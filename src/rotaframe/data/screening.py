@@ -56,7 +56,7 @@ def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
 
 
 def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
-    """The names of identical files that lie in different classes or splits, one list per content."""
+    """The names of identical files in different classes or splits, one list per content."""
     screened = {name: split for name, split in splits.items() if split.digests is not None}
     if not screened:
         return []

@@ -13,7 +13,7 @@ from rotaframe.data.folders import find_images, read_folders
 from rotaframe.data.grids import WORKBOOK_SUFFIXES
 from rotaframe.data.lists import read_list
 from rotaframe.data.manifest import Inputs, Manifest, Splits
-from rotaframe.data.pictures import ImageFile, ImageInMemory, Picture
+from rotaframe.data.pictures import ImageFile, ImageInMemory
 from rotaframe.data.reading import Reading
 from rotaframe.data.tables import read_table, read_table_inputs
 from rotaframe.errors import InputError
@@ -94,14 +94,14 @@ def _read_unlabelled_path(
     if path.is_dir():
         if not any(find_images(path)):
             raise InputError(f"{path} holds no images.")
-        yield from ((file, [ImageFile(file)]) for file in find_images(path))
+        for file in find_images(path):
+            yield file, [ImageFile(file)]
     elif path.is_file() and suffix in (".npz", ".npy"):
         yield str(path), arrays.read_npz_inputs(path)
     elif path.is_file() and suffix in _TABLE_SUFFIXES:
         yield str(path), read_table_inputs(path, reading, columns)
     else:
-        picture: Picture = ImageFile(str(path))
-        yield str(path), [picture]
+        yield str(path), [ImageFile(str(path))]
 
 
 def _holds_text(values: Any) -> bool:

@@ -36,6 +36,7 @@ _ROWS_TO_SEARCH = 50
 @dataclass(frozen=True)
 class _Table:
     path: Path
+    separator: str | None
     header: list[str]
     """Column names, folded by `_key`."""
     rows: Grid
@@ -103,16 +104,16 @@ def read_table_inputs(path: Path, reading: Reading, columns: Sequence[str] | Non
 def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int = 2) -> _Table:
     """Find the one grid with a header that holds one of `names`."""
     keys = set(map(_key, names))
-    grids = read_grids(path, reading)
+    grids, separator = read_grids(path, reading)
     tables = {}
     for sheet, grid in grids.items():
         for position, (_, cells) in enumerate(grid[:_ROWS_TO_SEARCH]):
             header = [_key(as_text(cell)) for cell in cells]
             if keys & set(header) and sum(map(bool, header)) >= least_cells:
-                tables[sheet] = _squared_off(path, header, grid[position + 1 :])
+                tables[sheet] = _squared_off(path, separator, header, grid[position + 1 :])
                 break
             if position == 0 and len(cells) == 2 and _names_an_image(cells[0]):
-                tables[sheet] = _squared_off(path, ["path", "label"], grid)
+                tables[sheet] = _squared_off(path, separator, ["path", "label"], grid)
                 break
     if len(tables) > 1:
         raise InputError(f"{path} has several sheets of data: {some(tables)}. Name one in --sheet.")
@@ -129,7 +130,7 @@ def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int =
     return next(iter(tables.values()))
 
 
-def _squared_off(path: Path, header: list[str], rows: Grid) -> _Table:
+def _squared_off(path: Path, separator: str | None, header: list[str], rows: Grid) -> _Table:
     width = len(header)
     kept = []
     for line, cells in rows:
@@ -142,7 +143,7 @@ def _squared_off(path: Path, header: list[str], rows: Grid) -> _Table:
         # Files joined end to end repeat their header.
         if [_key(as_text(cell)) for cell in cells] != header:
             kept.append((line, cells))
-    return _Table(path, header, kept)
+    return _Table(path, separator, header, kept)
 
 
 def _read_inputs(
@@ -182,7 +183,7 @@ def _read_features(table: _Table, columns: list[int], reading: Reading) -> np.nd
         )
 
     cells = [[cells[column] for column in columns] for _, cells in table.rows]
-    return read_numbers(cells, reading.decimal, locate).astype(np.float32)
+    return read_numbers(cells, reading.decimal, table.separator, locate).astype(np.float32)
 
 
 def _key(name: str) -> str:

@@ -1,5 +1,6 @@
 """Ranking methods that were run on the same samples, and telling real gaps from noise."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,7 @@ def rank(trials: Mapping[str, Sequence[Trial]]) -> list[dict[str, Any]]:
 
     Each `_margin` is half a 95% interval that covers both the seeds and the luck of the sample.
     """
-    rows = []
+    rows: list[dict[str, Any]] = []
     for method, runs in trials.items():
         row: dict[str, Any] = {"method": method}
         row |= _summarise([run.validation for run in runs], prefix="")
@@ -71,7 +72,7 @@ def _gap_margin(first: Sequence[Trial], second: Sequence[Trial]) -> float:
     # A class of one has no spread of its own to show, so its difference counts in full.
     centres = np.where(sizes > 1, np.bincount(labels, differences)[labels] / sizes, 0)
     variance = (weights**2 * (differences - centres) ** 2 * sizes / np.maximum(sizes - 1, 1)).sum()
-    seeds = np.hypot(*(_seed_margin(each @ weights) for each in hits))
+    seeds = math.hypot(*(_seed_margin(each @ weights) for each in hits))
     return float(np.hypot(Z_95 * np.sqrt(variance), seeds))
 
 

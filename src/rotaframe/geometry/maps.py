@@ -74,7 +74,7 @@ def skew(entries: Tensor, size: int) -> Tensor:
     """B − Bᵀ, where B is strictly lower triangular and holds (..., size (size − 1) / 2) entries."""
     rows, columns = torch.tril_indices(size, size, -1, device=entries.device)
     lower = entries.new_zeros(*entries.shape[:-1], size * size)
-    lower = lower.index_copy(-1, rows * size + columns, entries).unflatten(-1, (size, size))
+    lower = torch.index_copy(lower, -1, rows * size + columns, entries).unflatten(-1, (size, size))
     return lower - lower.mT
 
 

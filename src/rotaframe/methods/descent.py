@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 from rotaframe.data.loading import Batch
 
 BATCH_SIZE = 256
+
+# The rate falls only at the end, so that a loss which changes late still has an effect.
+_COOLING_SHARE = 0.3
 
 
 def descend(
@@ -22,12 +26,12 @@ def descend(
     decay: float = 0.0,
     balanced: bool = False,
 ) -> None:
-    """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam, with a cosine schedule.
+    """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam.
 
     Batches come from torch's generator: in shuffled epochs, or with all classes equally likely.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in trained if p.ndim <= 1]},
     ]
@@ -42,7 +46,7 @@ def descend(
     with torch.enable_grad():
         for step, rows in enumerate(order[: steps * size].split(size)):
             for group in optimizer.param_groups:
-                group["lr"] = rate * (1 + math.cos(math.pi * step / steps)) / 2
+                group["lr"] = rate * min(1, (1 - step / steps) / _COOLING_SHARE)
             optimizer.zero_grad()
             loss(Batch(features[rows], labels[rows]), step / steps).backward()
             optimizer.step()

@@ -10,7 +10,7 @@ from rotaframe.methods.learner import Learner, Task
 from rotaframe.methods.on_features import FeatureFitter
 
 SecondStage = Callable[[Classifier, Tensor, Tensor, int], Classifier]
-"""From the first stage's classifier, (N, d) features, (N,) labels and a seed, to a new classifier."""
+"""Makes a classifier from the first stage's, (N, d) features, (N,) labels and a seed."""
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,10 @@ class FeatureFitter(ABC):
 class RotatedFrameFitter(FeatureFitter):
     """RBL in closed form, and then a few gradient steps on the rotation alone.
 
-    Let the unit class means be A Σ Bᵀ. Their polar factor A Bᵀ is the equiangular frame, turned onto
-    them. Frozen features cannot move to meet that frame, so the class vectors are A Σ^stretch Bᵀ:
-    the frame at 0, and the means' own angles at 1. That is the frame behind a linear projection, as
-    in the paper, with the projection in closed form too. The steps then turn Bᵀ.
+    Let the unit class means be A Σ Bᵀ. Their polar factor A Bᵀ is the equiangular frame, turned
+    onto them. Frozen features cannot move to meet that frame, so the class vectors are
+    A Σ^stretch Bᵀ: the frame at 0, and the means' own angles at 1. That is the frame behind a
+    linear projection, as in the paper, with the projection in closed form too. The steps turn Bᵀ.
     """
 
     space: ClassVar = {"shrinkage": _SHRINKAGES, "stretch": (0.5, 1, 0), "steps": (0, 100)}
@@ -79,7 +79,7 @@ class RotatedFrameFitter(FeatureFitter):
                 logits = rotation.project(batch.inputs) @ vectors.T
                 return F.cross_entropy(logits + prior, batch.labels)
 
-            rate = 0.03 / right.shape[1] ** 0.5
+            rate = 0.02 / right.shape[1] ** 0.5
             descend(
                 loss, rotation.parameters(), *data.samples, steps=int(setting["steps"]), rate=rate
             )

@@ -45,7 +45,7 @@ def retrain(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
 
 
 def rescale(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> Classifier:
-    """LWS: one multiplier a class on the old logits, trained for 5 epochs with balanced sampling."""
+    """LWS: a multiplier for each class's logit, trained for 5 epochs with balanced sampling."""
     times = nn.Parameter(torch.ones(len(first.biases[-1])))
 
     def loss(batch: Batch, progress: float) -> Tensor:
@@ -58,7 +58,9 @@ def rescale(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
 
 def calibrate_margins(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> Classifier:
     """MARC: a_c z_c + b_c ‖w_c‖ from a = 1 and b = 0, under cross-entropy weighted by π^−1.2."""
+    # Dividing by the mean norm only changes b's unit, to one that suits any scale of features.
     norms = first.weights[-1].norm(dim=1)
+    norms = norms / norms.mean().clamp(min=1e-12)
     times, shift = nn.Parameter(torch.ones_like(norms)), nn.Parameter(torch.zeros_like(norms))
     weights = (-1.2 * log_prior(torch.bincount(labels, minlength=len(norms)))).exp()
 

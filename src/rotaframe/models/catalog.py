@@ -18,7 +18,7 @@ _OFFLINE_CHOICES = (
 
 
 def open_backbone(name: str | Path) -> Backbone:
-    """Open one of the papers' networks, a model folder, a timm name or a Hugging Face repository."""
+    """Open a paper's network, a model folder, a timm name or a Hugging Face repository."""
     if isinstance(name, str) and name in SCRATCH_NETWORKS:
         return ScratchBackbone(name)
     try:
@@ -89,8 +89,8 @@ def _timm_repository(name: str) -> str:
         repository = None
     if not repository:
         raise InputError(
-            f"Unknown backbone {name!r}. Give a pretrained timm model (resnet18.a1_in1k), a Hugging "
-            f"Face repository (facebook/dinov2-small), a model folder, or one of: "
+            f"Unknown backbone {name!r}. Give a pretrained timm model (resnet18.a1_in1k), a "
+            "Hugging Face repository (facebook/dinov2-small), a model folder, or one of: "
             f"{', '.join(SCRATCH_NETWORKS)}."
         )
     return repository

@@ -60,7 +60,7 @@ class TransformersBackbone(Backbone):
 
     def save(self, folder: Path) -> None:
         """Write the hub's layout, whose tensor names outlast the renaming of modules."""
-        model: Any = self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model: Any = self.network.to(memory_format=torch.contiguous_format)
         with _quietly():
             model.save_pretrained(folder)
             self._processor.save_pretrained(folder)

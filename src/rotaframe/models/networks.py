@@ -34,7 +34,7 @@ def plain_cnn(classes: int = 100, *, depth: int, widths: Sequence[int]) -> nn.Se
 
 
 def cifar_resnet(classes: int = 100, *, depth: int) -> nn.Sequential:
-    """He et al.'s ResNet for small images: 16, 32 and 64 channels, and shortcuts without weights."""
+    """He et al.'s ResNet for small images: 16, 32 and 64 channels, and weightless shortcuts."""
     layers: list[nn.Module] = [_convolution(3, 16), nn.BatchNorm2d(16), nn.ReLU(inplace=True)]
     channels = 16
     for width in (16, 32, 64):

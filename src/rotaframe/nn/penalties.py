@@ -34,7 +34,7 @@ def orthogonality_penalty(model: nn.Module, weight: float = 1e-4) -> Tensor:
 
 
 def srip_penalty(model: nn.Module, weight: float = 1e-2, iterations: int = 2) -> Tensor:
-    """SRIP: `weight` · Σ σ(W Wᵀ − I)², the spectral norm found by power iteration from a random start.
+    """SRIP: `weight` · Σ σ(W Wᵀ − I)², with the spectral norm σ found by power iteration.
 
     Its authors lower `weight` to zero as training goes on.
     """

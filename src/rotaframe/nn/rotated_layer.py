@@ -61,7 +61,7 @@ class RotatedLayer(nn.Module):
 def install(slot: Slot, weight: RotatedWeight) -> None:
     layer: Any = slot.layer
     if not isinstance(layer, RotatedLayer):
-        layer.__class__ = _rotated_class(type(layer))
+        layer.__class__ = _rotated_class(layer.__class__)
         layer.rotated = nn.ModuleDict().train(layer.training)
     delattr(layer, slot.attribute)
     layer.rotated[slot.attribute] = weight
@@ -82,5 +82,5 @@ def _rotated_class(plain_class: type[nn.Module]) -> type:
     return type(f"Rotated{plain_class.__name__}", bases, {"plain_class": plain_class})
 
 
-def _new_rotated_layer(plain_class: type[nn.Module]) -> object:
+def _new_rotated_layer(plain_class: type) -> object:
     return object.__new__(_rotated_class(plain_class))

@@ -48,7 +48,8 @@ class SampledNeurons(Neurons):
 
     def forward(self) -> Tensor:
         vectors = precise(self.vectors)
-        return vectors.index_copy(1, self.coordinates, self.rotation(vectors[:, self.coordinates]))
+        turned = self.rotation(vectors[:, self.coordinates])
+        return torch.index_copy(vectors, 1, self.coordinates, turned)
 
     def rotation_sizes(self) -> list[int]:
         return [len(self.coordinates)]

@@ -61,7 +61,7 @@ def select(
         else:
             wanted[id(slot.weight)].append(slot)
 
-    owners = defaultdict(dict[tuple[nn.Module, str], str])
+    owners: dict[int, dict[tuple[nn.Module, str], str]] = defaultdict(dict)
     for name, module in model.named_modules():
         for attribute, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
             owners[id(parameter)][module, attribute] = name

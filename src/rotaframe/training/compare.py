@@ -148,7 +148,8 @@ class _Contest:
                 key for key in terms | earlier if terms.get(key) != earlier.get(key)
             ):
                 raise InputError(
-                    f"{self.folder} holds a comparison with other {some(changed)}. Use another --out."
+                    f"{self.folder} holds a comparison with other {some(changed)}. "
+                    "Use another --out."
                 )
         write_json(path, {"format": RUN_FORMAT, "terms": terms})
         (self.folder / "trials").mkdir(exist_ok=True)

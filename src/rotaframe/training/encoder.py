@@ -115,7 +115,7 @@ class Encoder(nn.Module):
         load: Callable[[np.ndarray], Tensor],
         machine: Machine,
     ) -> Iterator[np.ndarray]:
-        """Encode `rows` into `features`, a batch for each process at a time, yielding those done."""
+        """Encode `rows` into `features`, a batch a process at a time, yielding those done."""
         batches = _chunks(rows, self.batch_size)
         rounds = _chunks(batches, machine.processes)
         loaded = prefetch(load, batches[machine.process :: machine.processes], machine.workers)

@@ -50,7 +50,8 @@ class RunFolder:
             if not overwrite:
                 unfinished = "" if self.results.exists() else f", `rotaframe resume {self.path}`"
                 raise InputError(
-                    f"{self.path} already holds a run. Use another --out{unfinished} or --overwrite."
+                    f"{self.path} already holds a run. "
+                    f"Use another --out{unfinished} or --overwrite."
                 )
         else:
             check_empty(self.path)

@@ -21,9 +21,7 @@ def fit_frozen(job: Job, clock: Clock, folds: Folds | None = None) -> Fit:
     if len(rows := folds.held_out):
         held_out = HeldOut("cross_validation", train.take(rows), selected.logits, features[rows])
     else:
-        warn(
-            "No class has a sample to spare, so settings are defaults and probabilities uncalibrated."
-        )
+        warn("Nothing can be held out, so settings are defaults and probabilities uncalibrated.")
     return Fit(
         job.encoder(), selected.classifier, train.counts, held_out, selected.tried, selected.chosen
     )

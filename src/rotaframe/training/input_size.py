@@ -12,7 +12,7 @@ from rotaframe.models.backbone import Backbone
 # What two CPU cores can put through a small vision transformer in about ten minutes.
 _CPU_PIXEL_BUDGET = 5300 * 224**2
 _LEAST_FROZEN_SIZE = 112
-_LEAST_TUNED_SIZE = 64
+_LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
 
 

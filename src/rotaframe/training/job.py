@@ -109,7 +109,8 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
         warn(f"{len(duplicates):,} images are in more than one class or split: {pairs}.")
     counts = splits["train"].counts
     say(
-        f"{counts.sum():,} training samples in {len(counts):,} classes of {counts.max():,} down to {counts.min():,}"
+        f"{counts.sum():,} training samples in {len(counts):,} classes, "
+        f"from {counts.max():,} down to {counts.min():,}"
     )
     if backbone is None:
         return Job(settings, splits, machine)
@@ -123,8 +124,8 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
     )
     backbone.resize(preprocessing.size)
     say(
-        f"Backbone {settings.backbone}, --tune {settings.tune}, input size {preprocessing.size} px, "
-        f"on {machine.device.type}"
+        f"Backbone {settings.backbone}, --tune {settings.tune}, "
+        f"input size {preprocessing.size} px, on {machine.device.type}"
     )
     settings = settings.model_copy(update={"image_size": preprocessing.size})
     job = Job(settings, splits, machine, backbone, preprocessing)

@@ -99,4 +99,4 @@ def _open_encoder(folder: Path, preprocessing: dict | None) -> Encoder | None:
     # Building a network draws random weights, which should not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         encoder = Encoder(open_backbone(folder), Preprocessing(**preprocessing))
-    return encoder.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return encoder.to(memory_format=torch.channels_last).eval()

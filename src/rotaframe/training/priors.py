@@ -70,14 +70,18 @@ def _read_counts(path: Path, classes: tuple[str, ...]) -> Mapping[str, float]:
     def name_in(cells: list[Cell]) -> str:
         return unicodedata.normalize("NFC", as_text(cells[0]))
 
-    grid = next(iter(read_grids(path, Reading()).values()))
+    grids, separator = read_grids(path, Reading())
+    grid = next(iter(grids.values()))
     rows = [(line, [cell for cell in cells if cell != ""]) for line, cells in grid]
     first = next((i for i, (_, cells) in enumerate(rows) if name_in(cells) in classes), None)
     if first is None or any(len(cells) < 2 for _, cells in rows[first:]):
         raise InputError(f"{path} must have a class name and then its count on each line.")
     rows = rows[first:]
     numbers = read_numbers(
-        [cells[1:2] for _, cells in rows], None, lambda row, _: f"{path}, line {rows[row][0]}"
+        [cells[1:2] for _, cells in rows],
+        None,
+        separator,
+        lambda row, _: f"{path}, line {rows[row][0]}",
     )
     counts = dict(zip((name_in(cells) for _, cells in rows), numbers[:, 0].tolist(), strict=True))
     if len(counts) < len(rows):

@@ -76,7 +76,7 @@ class Run:
         return score(outcomes, model.counts) | {"data": manifest.origin}
 
     def export(self, path: str | os.PathLike[str] | None = None, *, prior: Prior = None) -> Path:
-        """Write one ONNX file, by default `model.onnx` in the run, and check it with onnxruntime."""
+        """Write one ONNX file, by default the run's `model.onnx`, checked with onnxruntime."""
         target = self.folder / "model.onnx" if path is None else Path(path)
         export_onnx(self._model, target, prior)
         return target

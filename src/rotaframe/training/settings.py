@@ -29,25 +29,25 @@ class RotationSettings(Options):
     method: str | None = None
     """thin, gram-schmidt, householder, lowdin, cayley, exp, ogd, relaxed or unconstrained.
     Default: thin from scratch, cayley for a pretrained backbone."""
-    block_size: int | None = Field(None, ge=0)
+    block_size: int | None = Field(default=None, ge=0)
     """Make rotations block-diagonal; 0 for whole ones. Default: 32 for a pretrained backbone."""
-    sample: float | None = Field(None, ge=0)
+    sample: float | None = Field(default=None, ge=0)
     """S-OPT: turn this many coordinates at a time, or this share of them if up to 1."""
-    round_steps: int = Field(750, ge=1)
+    round_steps: int = Field(default=750, ge=1)
     """Steps between S-OPT's draws."""
     classifier: Literal["leave", "rotate", "only"] = "leave"
     """Whether a linear classifier is rotated; "only" is CLS-OPT."""
-    lr: float | None = Field(None, gt=0)
+    lr: float | None = Field(default=None, gt=0)
     """The rotations' learning rate. Default: the recipe's."""
     gain: bool = False
     """Learn one multiplier a layer."""
-    passes: int = Field(1, ge=1)
+    passes: int = Field(default=1, ge=1)
     """Repeats of each Gram-Schmidt projection."""
-    beta: float = Field(0.1, ge=0)
+    beta: float = Field(default=0.1, ge=0)
     """The weight of the relaxed penalty."""
     train_neurons: bool = False
     """Train the neurons too (an ablation)."""
-    energy_steps: int = Field(0, ge=0)
+    energy_steps: int = Field(default=0, ge=0)
     """First lower the neurons' energy for this many steps."""
     unit_neurons: bool = False
     """First scale the neurons to unit length."""
@@ -64,37 +64,37 @@ class Settings(Reading):
     recipe: str | None = None
     """How to tune: standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the OPT
     poster). Default: standard from scratch, finetune otherwise."""
-    image_size: int | None = Field(None, ge=4, le=4096)
+    image_size: int | None = Field(default=None, ge=4, le=4096)
     """The side of the backbone's input. Default: chosen for the images and the device."""
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
     """Default: the recipe's."""
-    batch_size: int | None = Field(None, ge=2)
+    batch_size: int | None = Field(default=None, ge=2)
     """Images a step on each process. Default: the recipe's."""
-    lr: float | None = Field(None, gt=0)
+    lr: float | None = Field(default=None, gt=0)
     """The peak learning rate. Default: the recipe's."""
-    weight_decay: float | None = Field(None, ge=0)
+    weight_decay: float | None = Field(default=None, ge=0)
     """Default: the recipe's."""
     augment: str | None = None
     """none, flip, shift, crop, jitter or autoaugment. Default: the recipe's."""
-    class_cap: int | None = Field(None, ge=0)
+    class_cap: int | None = Field(default=None, ge=0)
     """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
-    projection: int | None = Field(None, ge=0)
+    projection: int | None = Field(default=None, ge=0)
     """The width of a linear layer before the head; 0 for none. Default: the recipe's."""
-    last_blocks: int | None = Field(None, ge=0)
+    last_blocks: int | None = Field(default=None, ge=0)
     """Tune only this many of the backbone's last blocks; 0 for everything.
     Default: half of them when rotating a pretrained backbone."""
     penalty: Literal["energy", "orthogonal", "srip"] | None = None
     """A regulariser of the backbone's neurons."""
     rotation: RotationSettings = RotationSettings()
-    val_fraction: float = Field(0.1, ge=0, lt=1)
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
     """The share held out when tuning without validation data."""
-    stop_after: int | None = Field(None, ge=1)
+    stop_after: int | None = Field(default=None, ge=1)
     """Stop after this many epochs, leaving the schedule as it is."""
     time_limit: Annotated[str | None, BeforeValidator(_checked_duration)] = None
     """Shorten training to end with a model in about this long: 90s, 30m, 2h."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides starts, batches and augmentation."""
-    split_seed: int = Field(0, ge=0)
+    split_seed: int = Field(default=0, ge=0)
     """Decides the validation split and the folds."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where the backbone runs."""

@@ -54,9 +54,14 @@ class TunedTraining:
         self.counts = torch.from_numpy(np.pad(self.sampler.counts, (0, missing_classes)))
         self.make_batch = BatchMaker(self.train, encoder.preprocessing, self.recipe.augment)
         self.conditioner: Conditioner | None = None
+        self._val_features: Tensor | None = None
         tuning.choose_trained_blocks(encoder.backbone, settings)
         if settings.tune == "rotate":
             tuning.rotate_backbone(encoder.backbone, settings)
+            with seeded(0):  # A stand-in, so that a head that cannot be rotated is refused now.
+                tuning.rotate_classifier(
+                    job.method.learner(Task(nn.Identity(), 2, self.counts)), settings
+                )
 
     def fit(
         self, checkpoint: Path, clock: Clock, on_epoch: Callable[[list[Any]], None] = lambda _: None
@@ -116,7 +121,7 @@ class TunedTraining:
 
     @torch.no_grad()
     def _settle_batch_norms(self) -> None:
-        """Bring running statistics to this data, so that the start is fitted to what training sees."""
+        """Bring running statistics to this data, so that the start fits what training sees."""
         if any(isinstance(module, nn.BatchNorm2d) for module in self.encoder.modules()):
             self.encoder.train()
             draws = replace(self.sampler, process=0).epoch(0)
@@ -128,7 +133,7 @@ class TunedTraining:
     def _validate(self) -> dict[str, float]:
         if self.val is None:
             return {}
-        features = self.encoder.encode(self.val, self.job.machine)
+        self._val_features = features = self.encoder.encode(self.val, self.job.machine)
         logits = self._for_raw_features(self.learner.classifier())(features)
         losses = F.cross_entropy(logits, torch.from_numpy(self.val.labels), reduction="none")
         return {
@@ -153,7 +158,9 @@ class TunedTraining:
         }
         strength, held_out = method.decision.strengths[0], None
         if (val := self.val) is not None:
-            features = self.encoder.encode(val, self.job.machine)
+            if self._val_features is None:  # The last epoch ended before an interruption.
+                self._val_features = self.encoder.encode(val, self.job.machine)
+            features = self._val_features
             strength = max(
                 candidates, key=lambda s: balanced_accuracy(candidates[s](features), val.labels)
             )

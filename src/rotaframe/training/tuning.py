@@ -84,9 +84,8 @@ class Objective(nn.Module):
             return loss
         # The last linear layer is what the penalties take for the classifier.
         head = getattr(self.learner, "head", None)
-        network = nn.ModuleList(
-            [self.learner.encoder, head if isinstance(head, nn.Linear) else None]
-        )  # type: ignore[list-item]
+        last = [head] if isinstance(head, nn.Linear) else []
+        network = nn.ModuleList([self.learner.encoder, *last])
         return loss + self.penalty(network, progress)
 
 

@@ -1,0 +1,61 @@
+"""Rotation tuning beside full tuning and peft's LoRA: one backbone, head, split and time limit."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import peft
+
+from rotaframe.evaluation.metrics import score
+from rotaframe.nn.layers import find_slots
+from rotaframe.training.assessment import assess
+from rotaframe.training.clock import Clock
+from rotaframe.training.job import prepare
+from rotaframe.training.settings import Settings
+from rotaframe.training.tuned import TunedTraining
+
+# Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.
+MODES = {
+    "rotate": {"tune": "rotate"},
+    "full": {"tune": "full"},
+    "lora": {"tune": "full", "last_blocks": 6, "lr": 1e-3},
+}
+
+
+def add_lora(network):
+    """Rank 8 on every layer that would be rotated. Biases and norms train, as they do there."""
+    vectors = [p for p in network.parameters() if p.requires_grad and p.ndim == 1]
+    layers = [slot.name for slot in find_slots(network) if slot.weight.requires_grad]
+    peft.inject_adapter_in_model(peft.LoraConfig(r=8, lora_alpha=8, target_modules=layers), network)
+    for parameter in vectors:
+        parameter.requires_grad_(True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="class folders under train/ and test/")
+    parser.add_argument("--time-limit", default="30m")
+    parser.add_argument("--modes", nargs="+", default=list(MODES), choices=MODES)
+    arguments = parser.parse_args()
+    for mode in arguments.modes:
+        clock = Clock(arguments.time_limit)
+        job = prepare(
+            arguments.data, None, None, Settings(time_limit=arguments.time_limit, **MODES[mode])
+        )
+        training = TunedTraining(job)
+        if mode == "lora":
+            add_lora(training.encoder.backbone.network)
+        with tempfile.TemporaryDirectory() as scratch:
+            fit = training.fit(Path(scratch, "checkpoint.safetensors"), clock)
+        minutes = clock.elapsed / 60
+        model, evidence = assess(job, fit)
+        for name, each in evidence.items():
+            scores = score(each.outcomes, model.counts)
+            figures = (
+                f"{key} {scores[key]:.1%}" for key in ("balanced_accuracy", "many", "medium", "few")
+            )
+            print(f"{mode}, {minutes:.1f} min, {name}:", *figures, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rotaframe.data.arrays import from_arrays
+from rotaframe.data.augmentation import AUGMENTATIONS
+from rotaframe.data.loading import BatchMaker, prefetch
+from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.sampling import Draw, Sampler
+from rotaframe.data.splits import assign_folds, validation_mask
+
+COUNTS = st.lists(st.integers(1, 60), min_size=2, max_size=8)
+
+
+@given(counts=COUNTS, group_count=st.none() | st.integers(1, 30), seed=st.integers(0, 9))
+def test_no_split_takes_a_whole_class_or_cuts_a_group(counts, group_count, seed):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    groups = group_count and np.random.default_rng(seed).integers(group_count, size=len(labels))
+    folds = assign_folds(labels, 4, seed, groups)
+    for held_out in (validation_mask(labels, 0.5, seed, groups), *(folds == n for n in range(4))):
+        assert set(labels[~held_out]) == set(labels)
+        assert groups is None or not set(groups[held_out]) & set(groups[~held_out])
+
+
+def test_the_split_reaches_every_class_that_can_spare_an_image():
+    labels = np.repeat(np.arange(5), [900, 50, 3, 2, 1])
+    assert np.bincount(labels[validation_mask(labels, 0.1, 0)], minlength=5).tolist() == [
+        50,
+        5,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_two_processes_take_half_the_steps_with_different_balanced_draws():
+    labels = np.repeat([0, 1], [1900, 100])
+    alone, first, second = (
+        Sampler(labels, 10, seed=0, process=process, processes=processes).epoch(3)
+        for process, processes in ((0, 1), (0, 2), (1, 2))
+    )
+    assert len(alone) == 2 * len(first) == 2 * len(second)
+    assert sorted(np.concatenate([draw.rows for draw in first + second])) == list(range(2000))
+    balanced = [np.concatenate([draw.balanced_rows for draw in draws]) for draws in (first, second)]
+    assert (balanced[0] == balanced[1]).mean() < 0.05
+    assert [labels[rows].mean() for rows in balanced] == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def test_a_cap_draws_other_samples_each_epoch():
+    labels = np.repeat([0, 1], [100, 4])
+    sampler = Sampler(labels, 7, seed=0, class_cap=10)
+    first, second = (np.concatenate([draw.rows for draw in sampler.epoch(n)]) for n in (0, 1))
+    assert np.bincount(labels[first]).tolist() == sampler.counts.tolist() == [10, 4]
+    assert set(first) != set(second)
+
+
+@pytest.mark.parametrize("size", [32, 96])
+@pytest.mark.parametrize("name", [name for name in AUGMENTATIONS if name != "none"])
+def test_each_image_gets_its_own_repeatable_augmentation(name, size):
+    image = np.random.default_rng(0).integers(256, size=(1, 40, 40, 3), dtype=np.uint8)
+    preprocessing = Preprocessing(size, (0,) * 3, (1,) * 3, "bilinear", None)
+    make = BatchMaker(from_arrays("images", image, [0]), preprocessing, name, second_view=True)
+    draw = Draw(np.zeros(16, int), np.zeros(16, int), seed=5)
+    batch = make(draw)
+    assert len(batch.inputs.unique(dim=0)) > 1
+    assert not torch.equal(batch.inputs, batch.second_view)
+    assert torch.equal(batch.inputs, make(draw).inputs)
+
+
+def test_worker_processes_make_the_same_batches():
+    images = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
+    manifest = from_arrays("images", images, [0, 1] * 4)
+    make = BatchMaker(manifest, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), "crop")
+    draws = Sampler(manifest.labels, 2, seed=0).epoch(0)
+    torch.testing.assert_close(list(prefetch(make, draws, 1)), list(prefetch(make, draws, 0)))

@@ -1,0 +1,122 @@
+import numpy as np
+import openpyxl
+import pytest
+from support import write_images
+
+from rotaframe import InputError
+from rotaframe.data import grids, manifest
+from rotaframe.data.reading import Reading
+from rotaframe.data.sources import read_source
+
+CLEAN = "length,mass,label\n1.5,1200.25,Müller\n-2,0.5,007\n3.25,4,NA\n"
+EXPECTED = ([[1.5, 1200.25], [-2, 0.5], [3.25, 4]], ["Müller", "007", "NA"])
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def read(path, content=None, **options):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    found = read_source(path, Reading(**options))["train"]
+    inputs = [p.name for p in found.inputs] if found.holds_images else found.inputs.tolist()
+    return inputs, [found.classes[label] for label in found.labels]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        EUROPEAN,
+        EUROPEAN.replace("1200", "1.200"),
+        "sep=;\n" + EUROPEAN,
+        CLEAN.replace("1200.25", '"1,200.25"'),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " | "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n,,,,\n\n"),
+        CLEAN.replace("length,mass,label", "Length, MASS ,Class"),
+        "Survey of 2024, spring\n\n" + CLEAN,
+        "Label;;\n" + EUROPEAN,
+        "id,length,mass,label\n0,1.5,1200.25,Müller\n1,-2,0.5,007\n2,3.25,4,NA",
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(content, tmp_path):
+    assert read(tmp_path / "TABLE.CSV", content) == EXPECTED
+
+
+def test_a_workbook_with_a_title_and_notes(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Notes on the survey"])
+    sheet = workbook.create_sheet("data")
+    for row in (["Survey"], [], [None, "Size", "Label"], [None, 1.5, 7], [None, "2,5", "007"]):
+        sheet.append(row)
+    workbook.save(path := tmp_path / "table.xlsx")
+    assert read(path) == ([[1.5], [2.5]], ["7", "007"])
+    workbook.copy_worksheet(sheet)
+    workbook.save(path)
+    with pytest.raises(InputError, match="--sheet"):
+        read(path)
+    assert read(path, sheet="data")[1] == ["7", "007"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option", "first_row"),
+    [
+        ("a;label\n1,234;x\n5,678;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1.234]),
+        ("a;label\n1.234;x\n5;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1234]),
+        ("a,kind\n1,x\n2,y\n", "a, kind.*--label-column", {"label_column": "Kind"}, [1]),
+        ("a,note,label\n1,hi,x\n", "line 2.*'note'.*--ignore", {"ignore_columns": ["note"]}, [1]),
+        ("class,species,a\n1,x,2\n", "--label-column", {"label_column": "species"}, [1, 2]),
+    ],
+)
+def test_ambiguity_names_the_flag_that_settles_it(content, message, option, first_row, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "table.csv", content)
+    assert read(tmp_path / "table.csv", **option)[0][0] == pytest.approx(first_row)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,b,label\n1,,x\n", bytes(99)]
+)
+def test_a_broken_table_is_named(content, tmp_path):
+    with pytest.raises(InputError, match=r"table\.csv"):
+        read(tmp_path / "table.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "path,label\nmy pics/0.png,1.0\nmy pics/1.png,None\n"),
+        ("t.csv", "my pics/0.png,1.0\nmy pics/1.png,None\n"),
+        ("t.txt", "Label\tPhoto\tWho\n1.0\tMy Pics\\0.PNG\tme\nNone\t.\\my pics\\1.png\tyou\n"),
+        ("t.csv", "file;class\nC:\\Users\\x\\my pics\\0.png;1.0\n/mnt/x/my pics/1.png;None\n"),
+    ],
+)
+def test_paths_are_found_and_labels_stay_as_typed(name, content, tmp_path):
+    write_images(tmp_path, {"my pics": 2})
+    expected = [str(tmp_path / "my pics" / f"{number}.png") for number in (0, 1)]
+    assert read(tmp_path / name, content) == (expected, ["1.0", "None"])
+
+
+def test_a_list_file_with_spaces_and_gaps_in_its_labels(tmp_path):
+    paths, labels = read(tmp_path / "list.txt", "a b/1.JPEG 0\n\nc/2 x.jpg 17\n", root="/images")
+    assert (paths, labels) == (["/images/a b/1.JPEG", "/images/c/2 x.jpg"], ["0", "17"])
+
+
+def test_split_and_group_columns(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "a,label,Patient,split\n1,x,p,train\n2,y,p,Train\n3,x,q,test"
+    )
+    splits = read_source(path, Reading(group_column="patient"))
+    assert splits["train"].groups.tolist() == ["p", "p"]
+    assert np.array_equal(splits["test"].inputs, [[3]])
+
+
+@pytest.mark.parametrize(("module", "limit"), [(grids, "MAX_ROWS"), (manifest, "MAX_CLASSES")])
+def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, limit, 2)
+    with pytest.raises(InputError, match="limit"):
+        read(tmp_path / "table.csv", CLEAN)

@@ -1,0 +1,63 @@
+"""Small data and models that the tests make for themselves."""
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch.nn import functional as F
+
+COLOURS = [(210, 40, 40), (40, 190, 60), (40, 60, 210), (220, 210, 40), (30, 30, 30)]
+
+# The quickest real training: a few steps of ResNet-20 on 8 px images.
+QUICK = {"backbone": "resnet20", "image_size": 8, "epochs": 2, "batch_size": 8, "augment": "flip"}
+
+
+def noisy_image(label, generator, side=16):
+    pixels = COLOURS[label] + generator.normal(0, 25, (side, side, 3)) + generator.normal(0, 8, 3)
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+def write_images(root, counts, seed=0, order=None):
+    """One folder a class. A class's colour comes from its place in `order`."""
+    generator = np.random.default_rng(seed)
+    for name, count in counts.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            pixels = noisy_image(list(order or counts).index(name), generator)
+            Image.fromarray(pixels).save(root / name / f"{number}.png")
+    return root
+
+
+def blobs(counts, width=16, noise=0.6, seed=0):
+    """Gaussian classes, whose centres do not depend on `seed`."""
+    centres = np.random.default_rng(99).normal(size=(len(counts), width))
+    labels = np.repeat(np.arange(len(counts)), counts)
+    scatter = np.random.default_rng(seed).normal(0, noise, (len(labels), width))
+    return (centres[labels] + scatter).astype(np.float32), labels
+
+
+def cosines(rows):
+    unit = F.normalize(rows.detach().flatten(1).double())
+    return unit @ unit.T
+
+
+def take_steps(model, optimizer, inputs, steps, penalty=lambda model: 0):
+    """Regress the model onto fixed random targets, and return the losses."""
+    targets = torch.randn(model(inputs).shape, generator=torch.Generator().manual_seed(1))
+    losses = []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(inputs), targets)
+        (loss + penalty(model)).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def assert_same_model(first, second):
+    files = sorted(p.relative_to(first) for p in (first / "model").rglob("*.safetensors"))
+    assert files
+    for file in files:
+        torch.testing.assert_close(
+            load_file(first / file), load_file(second / file), rtol=0, atol=0
+        )

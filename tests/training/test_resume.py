@@ -1,0 +1,169 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import QUICK, assert_same_model, write_images
+
+from rotaframe import InputError, load, resume, train
+from rotaframe.methods.registry import METHODS
+from rotaframe.training import checkpoint, loop
+from rotaframe.training.encoder import Encoder
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture(autouse=True)
+def _frequent_checkpoints(monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "_STEPS_BETWEEN_LOOKS", 4)
+
+
+def fail_on_call(patch, owner, name, number, error=KeyboardInterrupt):
+    original, calls = getattr(owner, name), iter(range(1, 10**6))
+
+    def failing(*arguments):
+        if next(calls) == number:
+            raise error
+        return original(*arguments)
+
+    patch.setattr(owner, name, failing)
+
+
+def assert_resumes_exactly(data, scratch, options, *failure):
+    train(data, scratch / "whole", cache=scratch / "one", **options)
+    with pytest.MonkeyPatch.context() as patch:
+        fail_on_call(patch, *failure)
+        with pytest.raises((KeyboardInterrupt, InputError)):
+            train(data, scratch / "broken", cache=scratch / "other", **options)
+    with pytest.raises(InputError, match="rotaframe resume"):
+        load(scratch / "broken")
+    resume(scratch / "broken")
+    assert_same_model(scratch / "whole", scratch / "broken")
+    assert (scratch / "whole/metrics.csv").read_text() == (
+        scratch / "broken/metrics.csv"
+    ).read_text()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_in_mid_epoch(method, photos, tiny_dino, tmp_path, capsys):
+    options = {
+        "backbone": tiny_dino,
+        "tune": "full",
+        "epochs": 2,
+        "batch_size": 7,
+        "method": method,
+    }
+    assert_resumes_exactly(photos, tmp_path, options, loop.Loop, "_step", 10)
+    assert "Continuing from step 8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "rotation", [{"sample": 0.25, "round_steps": 3}, {"method": "ogd"}, {}], ids=str
+)
+def test_opt_resumes_in_mid_round(rotation, photos, tmp_path):
+    options = QUICK | {"tune": "rotate", "rotation": rotation, "batch_size": 7}
+    assert_resumes_exactly(photos, tmp_path, options, loop.Loop, "_step", 10)
+
+
+def test_a_second_stage_resumes(photos, tmp_path):
+    assert_resumes_exactly(photos, tmp_path, QUICK | {"method": "crt"}, Encoder, "encode_with", 3)
+
+
+def test_extraction_resumes(photos, tiny_dino, tmp_path, capsys):
+    assert_resumes_exactly(
+        photos, tmp_path, {"backbone": tiny_dino, "image_size": 192}, Encoder, "infer", 3
+    )
+    assert "28 of 44 cached" in capsys.readouterr().err
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(photos, tmp_path, capsys):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    assert_resumes_exactly(photos, tmp_path, QUICK, checkpoint, "save_file", 2, full)
+    assert "Continuing from step 4" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_sigkill_loses_nothing_and_frees_the_folder(photos, tmp_path):
+    options = QUICK | {"epochs": 12}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "rotaframe",
+        "train",
+        photos,
+        "--out",
+        tmp_path / "killed",
+        *flags,
+    ]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not (tmp_path / "killed/checkpoint.safetensors").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    resume(tmp_path / "killed")
+    train(photos, tmp_path / "whole", **options)
+    assert_same_model(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_changed_data_is_not_resumed_on(tmp_path, monkeypatch):
+    data = write_images(tmp_path / "data", {"a": 9, "b": 9})
+    fail_on_call(monkeypatch, loop.Loop, "_step", 1)
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path / "run", **QUICK)
+    (data / "a" / "0.png").unlink()
+    with pytest.raises(InputError, match="data has changed"):
+        resume(tmp_path / "run")
+
+
+def test_a_loss_that_is_not_finite_stops_with_advice_and_a_good_checkpoint(
+    photos, tmp_path, monkeypatch
+):
+    step = loop.Loop._step
+
+    def exploding(self, batch, seed, progress):
+        return step(self, batch._replace(inputs=batch.inputs / (progress < 0.6)), seed, progress)
+
+    monkeypatch.setattr(loop.Loop, "_step", exploding)
+    with pytest.raises(InputError, match=r"lower --lr.*last good checkpoint"):
+        train(photos, tmp_path, **QUICK)
+    assert checkpoint.Checkpoint.read(tmp_path / "checkpoint.safetensors").is_finite()
+
+
+def test_a_run_in_format_1_still_loads_whole():
+    run = load(FORMAT_1 / "run")
+    (prediction,) = run.predict(FORMAT_1 / "bee.png", top_k=3)
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    assert dict(prediction.top) == pytest.approx(expected, abs=1e-4)
+    assert run.scores["test"]["samples"] == 15
+
+
+@pytest.mark.parametrize(
+    "file", ["model.json", "classifier.safetensors", "backbone/model.safetensors"]
+)
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])]
+)
+def test_a_damaged_model_is_named(file, damage, tmp_path):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    damage(run / "model" / file)
+    with pytest.raises(InputError, match=r"run.model.*(damaged|No such file)"):
+        load(run)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    for file in ("run.json", "model/model.json"):
+        (run / file).write_text('{"format": 99}')
+    for opener in (load, resume):
+        with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+            opener(run)

@@ -45,7 +45,7 @@ def _short_searches(monkeypatch):
 
     monkeypatch.setattr(selection, "FOLDS", 2)
     monkeypatch.setattr(
-        on_features.DescentFitter, "space", {"shrinkage": (0.3,), "decay": (0.01,), "rate": (0.1,)}
+        on_features.DescentFitter, "space", {"shrinkage": (0.3,), "rate": (0.2,), "decay": (2e-3,)}
     )
     monkeypatch.setattr(rebalancing, "_LEAST_STEPS", 100)
 

@@ -115,6 +115,7 @@ def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
             cards.append(
                 {
                     "name": manifest.name(row),
+                    "file": Path(manifest.name(row)).name,
                     "image": _thumbnail(manifest, row),
                     "label": manifest.classes[label],
                     "predicted": manifest.classes[outcomes.predicted[row]],

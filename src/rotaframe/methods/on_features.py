@@ -20,7 +20,7 @@ from rotaframe.nn.rotations import ThinRotation
 
 Setting = Mapping[str, float]
 
-_SHRINKAGES = (0.3, 0.05, 0.7, 0.95)
+_SHRINKAGES = (0.3, 0.05, 0.8)
 _MOST_SAMPLES = 100_000
 
 
@@ -92,7 +92,7 @@ class DescentFitter(FeatureFitter):
     """Any learner as a linear probe: at least 300 steps, or three epochs."""
 
     learner: Callable[[Task], Learner]
-    space: ClassVar = {"shrinkage": _SHRINKAGES, "decay": (0.01, 0.1, 0.001), "rate": (0.1, 0.02)}
+    space: ClassVar = {"shrinkage": _SHRINKAGES, "rate": (0.06, 0.2), "decay": (2e-3, 2e-4, 1e-2)}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
         features, labels = data.samples

@@ -39,6 +39,7 @@ def read(path, content=None, **options):
         "Label;;\n" + EUROPEAN,
         "id,length,mass,label\n0,1.5,1200.25,Müller\n1,-2,0.5,007\n2,3.25,4,NA",
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", ",remark\n"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
     ],
@@ -68,7 +69,12 @@ def test_a_workbook_with_a_title_and_notes(tmp_path):
         ("a;label\n1,234;x\n5,678;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1.234]),
         ("a;label\n1.234;x\n5;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1234]),
         ("a,kind\n1,x\n2,y\n", "a, kind.*--label-column", {"label_column": "Kind"}, [1]),
-        ("a,note,label\n1,hi,x\n", "line 2.*'note'.*--ignore", {"ignore_columns": ["note"]}, [1]),
+        (
+            "a,note,label\n1,3 legs,x\n",
+            "line 2.*'note'.*--ignore",
+            {"ignore_columns": ["note"]},
+            [1],
+        ),
         ("class,species,a\n1,x,2\n", "--label-column", {"label_column": "species"}, [1, 2]),
     ],
 )

@@ -49,7 +49,10 @@ def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
     """Screen the images, naming each one that is skipped."""
     readable, faults = screen(manifest, cache)
     if not len(readable):
-        raise InputError(f"No image in {manifest.origin} can be read. {some(faults, 3)}")
+        raise InputError(
+            f"No image in {manifest.origin} can be read: {some(faults, 2)}. "
+            "If its paths start from another folder, give --root."
+        )
     for fault in faults:
         warn(f"Skipped {fault}")
     return readable

@@ -31,6 +31,7 @@ _PATH_NAMES = (
 )
 _ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 _ROWS_TO_SEARCH = 50
+_STARTS_A_NUMBER = re.compile(r"\W*\d")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def read_table(path: Path, reading: Reading) -> Splits:
     if group is not None:
         # A row without a group is related to no other.
         groups = [name or f"\n{row}" for row, name in enumerate(table.texts(group))]
-    whole = Manifest.of(str(path), inputs, table.texts(label), groups=groups, columns=columns)
+    labels = [name.replace("\N{NO-BREAK SPACE}", " ") for name in table.texts(label)]
+    whole = Manifest.of(str(path), inputs, labels, groups=groups, columns=columns)
     if split is None:
         return {"train": whole}
     sides = np.array([SPLIT_NAMES.get(name.lower(), "") for name in table.texts(split)])
@@ -167,6 +169,11 @@ def _read_inputs(
 
     ignored = {*_ROW_NUMBER_NAMES, *map(_key, reading.ignore_columns)}
     features = [column for column in free if table.header[column] not in ignored]
+    if prose := [c for c in features if not any(map(_STARTS_A_NUMBER.match, table.texts(c)))]:
+        warn(
+            f"{table.path}: left out columns without numbers: {some(table.header[c] for c in prose)}."
+        )
+        features = [column for column in features if column not in prose]
     if not features:
         raise InputError(f"{table.path} has neither a column of image paths nor one of numbers.")
     names = tuple(table.header[column] for column in features)

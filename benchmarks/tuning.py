@@ -8,7 +8,7 @@ import peft
 
 from rotaframe.evaluation.metrics import score
 from rotaframe.nn.layers import find_slots
-from rotaframe.training.assessment import assess
+from rotaframe.training.assessment import assess, calibrate
 from rotaframe.training.clock import Clock
 from rotaframe.training.job import prepare
 from rotaframe.training.settings import Settings
@@ -48,8 +48,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             fit = training.fit(Path(scratch, "checkpoint.safetensors"), clock)
         minutes = clock.elapsed / 60
-        model, evidence = assess(job, fit)
-        for name, each in evidence.items():
+        model, sharpness = calibrate(job, fit)
+        for name, each in assess(job, fit, model, sharpness).items():
             scores = score(each.outcomes, model.counts)
             figures = (
                 f"{key} {scores[key]:.1%}" for key in ("balanced_accuracy", "many", "medium", "few")

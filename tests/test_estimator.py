@@ -39,7 +39,12 @@ def test_more_classes_than_features():
 def test_columns_may_have_any_units_or_none():
     features, labels = load_iris(return_X_y=True)
     features = np.column_stack([features * [1e-4, 1, 1e5, 1], np.full(150, 0.1), features[:, 0]])
-    assert cross_val_score(RotatedFrameClassifier(), features, labels, cv=3).mean() > 0.93
+    assert (
+        cross_val_score(
+            RotatedFrameClassifier(), features, labels, cv=3, params={"groups": list(range(150))}
+        ).mean()
+        > 0.93
+    )
 
 
 def test_probabilities_are_calibrated_for_balanced_data():

@@ -123,7 +123,7 @@ SETTINGS = (
     [
         ("train", f"{SETTINGS} overwrite"),
         ("compare", f"{SETTINGS} methods seeds"),
-        ("evaluate", f"{READING} prior json device"),
+        ("evaluate", f"{READING} prior json cache device"),
         ("predict", f"{READING} out top-k prior device"),
         ("inspect", f"{READING} json"),
         ("export", "out prior"),

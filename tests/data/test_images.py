@@ -123,3 +123,20 @@ def test_inspection_finds_each_kind_of_fault(tmp_path):
     assert (found["imbalance"], len(found["duplicates"]), len(found["unreadable"])) == (10, 2, 1)
     assert found["similar_names"] == [["Red fox", "red_fox"]]
     assert found["missing_from_training"] == ["owl"]
+
+
+@pytest.mark.parametrize(
+    ("inner", "splits"),
+    [("Testing/a", ["test", "train"]), ("test", ["train"])],
+    ids=["named", "flat"],
+)
+def test_other_split_layouts_are_not_taken_for_classes(inner, splits, tmp_path):
+    write_images(tmp_path, {"Training/a": 1, "Training/b": 1, inner: 1})
+    found = read_folders(tmp_path)
+    assert (sorted(found), found["train"].classes) == (splits, ("a", "b"))
+
+
+def test_floats_may_overshoot_a_little_but_not_be_normalised():
+    assert decoding.to_8_bits(np.array([-0.02, 0.2, 1.0000002])).tolist() == [0, 51, 255]
+    with pytest.raises(ValueError, match=r"from -2\.1 to 2\.6"):
+        decoding.to_8_bits(np.array([-2.1, 2.6]))

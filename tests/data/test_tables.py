@@ -85,7 +85,7 @@ def test_ambiguity_names_the_flag_that_settles_it(content, message, option, firs
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,b,label\n1,,x\n", bytes(99)]
+    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,b,label\n1,,x\n1,2,x", bytes(99)]
 )
 def test_a_broken_table_is_named(content, tmp_path):
     with pytest.raises(InputError, match=r"table\.csv"):
@@ -126,3 +126,21 @@ def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match="limit"):
         read(tmp_path / "table.csv", CLEAN)
+
+
+def test_an_open_quote_does_not_swallow_the_rest(tmp_path):
+    with pytest.raises(InputError, match="line 3: a quote"):
+        read(tmp_path / "table.csv", 'a,label,note\n1,x,\n2,y,"blurry\n3,x,\n4,y,\n')
+
+
+def test_flags_override_the_columns_that_are_found_by_name(tmp_path):
+    content = "filename,split,a,group\n1.jpg,0,5,x\n2.jpg,1,6,y\n"
+    options = {"ignore_columns": ["filename", "split"], "label_column": "group"}
+    assert read(tmp_path / "table.csv", content, **options) == ([[5], [6]], ["x", "y"])
+    assert read_source(tmp_path / "table.csv", Reading(**options))["train"].groups is None
+
+
+def test_two_foreign_paths_never_become_one_file(tmp_path):
+    write_images(tmp_path, {"a": 1})
+    with pytest.raises(InputError, match="would both be"):
+        read(tmp_path / "a" / "t.csv", "path,label\nC:\\cats\\0.png,x\nC:\\dogs\\0.png,y\n")

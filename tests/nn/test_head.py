@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+from collections import Counter
 
 import geotorch
 import pytest
@@ -43,12 +44,12 @@ def test_logits_come_from_the_weight_and_fold_into_a_linear_layer(width, classes
     assert_close(head.train().to_linear()(inputs), head.eval()(inputs))
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("method", ["thin", "exp"])
+@pytest.mark.parametrize(
+    ("method", "optimizer"),
+    [*(("thin", name) for name in OPTIMIZERS), ("exp", "sgd"), ("exp", "adam")],
+)
 @pytest.mark.parametrize(("width", "classes", "frame"), SHAPES)
 def test_the_frame_keeps_its_shape_under_any_optimiser(width, classes, frame, method, optimizer):
-    if (method, optimizer) == ("exp", "huge-steps"):
-        pytest.skip("angles of thousands of radians are beyond single precision")
     head = RotatedHead(width, [5] * classes, method=method, frame=frame)
     take_steps(head, OPTIMIZERS[optimizer](head.parameters()), torch.randn(16, width), 60)
     assert_orthonormal(head)
@@ -195,7 +196,11 @@ def test_align_recovers_a_planted_rotation(width, classes, frame):
     assert_close(head.weight - head.weight.mean(0), planted - planted.mean(0), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("counts", [[5], [3, -1], [0, 0], [0.5, 0.5], [[1, 2]]])
+@pytest.mark.parametrize("counts", [[5], [3, -1], [0, 0], [0.5, 0.5], [[1, 2]], {"a": 1, "b": 2}])
 def test_bad_counts_are_refused(counts):
     with pytest.raises(ValueError, match="class_counts"):
         RotatedHead(4, counts)
+
+
+def test_counts_may_be_a_counter_of_labels():
+    assert RotatedHead(4, Counter([2, 0, 0])).class_counts.tolist() == [2, 0, 1]

@@ -328,3 +328,9 @@ def test_a_new_round_keeps_the_outputs_and_clears_the_momentum():
     assert_close(models[1](inputs), models[0](inputs))
     assert not torch.equal(renewed.coordinates, waiting.coordinates)
     assert renewed.rotation.free not in optimizer.state
+
+
+def test_a_convolutional_classifier_and_a_frozen_layer_are_left():
+    model = nn.ModuleDict({name: nn.Conv2d(2, 2, 1) for name in ("stem", "body", "classifier")})
+    model["stem"].requires_grad_(False)
+    assert rotate(model).left == {"stem": "frozen", "classifier": "the classifier"}

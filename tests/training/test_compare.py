@@ -4,6 +4,7 @@ import pytest
 from support import QUICK, assert_same_model, blobs
 
 from rotaframe import InputError, compare, load, train
+from rotaframe.nn.losses import FocalLoss
 from rotaframe.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -39,3 +40,10 @@ def test_first_stages_and_finished_trials_are_never_trained_twice(photos, tmp_pa
     assert (result.ranked_on, len(result.rows)) == ("validation", 3)
     with pytest.raises(InputError, match="other epochs"):
         compare(photos, tmp_path, methods=["ce"], **QUICK | {"epochs": 3})
+
+
+def test_a_diverging_method_is_left_out(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(FocalLoss, "forward", lambda self, logits, labels: logits.sum() / 0)
+    result = compare(photos, tmp_path, methods=["focal", "ce"], seeds=1, **QUICK)
+    assert [row["method"] for row in result.rows] == ["ce"]
+    assert "focal is left out" in capsys.readouterr().err

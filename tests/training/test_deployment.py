@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from PIL import Image
 from support import blobs
@@ -24,7 +25,12 @@ def test_a_prior_multiplies_the_balanced_probabilities_once(overlapping, tmp_pat
     (table := tmp_path / "counts.csv").write_text("Class;Count\n2;0\n1;2,5\n0;7,5\n")
     (document := tmp_path / "counts.json").write_text('{"0": 3, "1": 1, "2": 0}')
     balanced = probabilities(overlapping, features)
-    for prior, counts in (("train", [900, 90, 10]), (table, [3, 1, 0]), (document, [3, 1, 0])):
+    for prior, counts in (
+        ("train", [900, 90, 10]),
+        (table, [3, 1, 0]),
+        (document, [3, 1, 0]),
+        (dict(enumerate(np.arange(3))), [0, 1, 2]),
+    ):
         expected = balanced * counts / (balanced @ counts)[:, None]
         assert probabilities(overlapping, features, prior=prior) == pytest.approx(
             expected, abs=1e-5
@@ -113,3 +119,19 @@ def test_a_model_of_embeddings_exports_too(overlapping):
         None, {"embeddings": features}
     )
     assert found == pytest.approx(probabilities(overlapping, features), abs=1e-5)
+
+
+def test_data_frames_are_matched_by_name_too(tmp_path):
+    features, labels = blobs([9, 9, 9], width=3, noise=0.1)
+    frame = pd.DataFrame(features, columns=list("abc"))
+    predictions = train((frame, labels), tmp_path).predict(frame[list("cab")])
+    assert [int(each.label) for each in predictions] == labels.tolist()
+
+
+def test_predict_takes_what_train_takes(photo_run, photos, tmp_path):
+    image = Image.open(path := photos / "test/bee/0.png")
+    (listed := tmp_path / "list.txt").write_text(f"{path} 0\n")
+    (table := tmp_path / "table.csv").write_text(f"photo,note,label\n{path},hi,x\n")
+    (empty := tmp_path / "empty").mkdir()
+    for inputs in (np.asarray(image), [(image, 0)], listed, table, [empty, path]):
+        assert [each.label for each in photo_run.predict(inputs)] == ["bee"]

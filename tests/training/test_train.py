@@ -47,6 +47,8 @@ def test_the_cache_serves_only_the_same_file_under_the_same_settings(tiny_dino, 
         return int(capsys.readouterr().err.split(" of 8 cached")[0][-1])
 
     assert [cached(), cached(), cached(image_size=16)] == [0, 8, 0]
+    load(tmp_path / "run").evaluate(data, cache=tmp_path / "cache")
+    assert "8 of 8 cached" in capsys.readouterr().err
     before = (file := data / "a" / "0.png").stat()
     Image.new("RGB", (16, 16)).save(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -103,6 +103,7 @@ def compare(
             for row in result.rows
         ),
     )
+    print("Settings that a method chooses for itself were chosen on the same data.")
     print(f"Winner: {result.winner.folder}")
     print(f"Table and plot: {result.folder / 'comparison.csv'}, {result.folder / 'comparison.png'}")
 

@@ -59,6 +59,7 @@ def evaluate(
     *,
     prior: str | None = None,
     json: bool = False,
+    cache: Path | None = None,
     device: Device = "auto",
     reading: Flags = _DEFAULTS,
 ) -> None:
@@ -70,11 +71,12 @@ def evaluate(
         prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
             and focal.
         json: Print the scores as JSON, in fractions.
+        cache: Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe.
         device: Where the backbone runs.
     """
     from rotaframe import load
 
-    scores = load(run, device=device).evaluate(data, prior=prior, **dict(reading))
+    scores = load(run, device=device).evaluate(data, prior=prior, cache=cache, **dict(reading))
     if json:
         print(dumps(scores, indent=2))
         return

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from rotaframe.data.decode import to_8_bits
-from rotaframe.data.manifest import Inputs, Manifest, Splits
+from rotaframe.data.folders import SPLIT_NAMES
+from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys
 from rotaframe.data.pictures import ImageInMemory
 from rotaframe.errors import InputError, first_line, some
 
@@ -22,7 +23,7 @@ def read_npz(path: Path) -> Splits:
     arrays = _load(path)
     names = _find(arrays, ("class_names", "classes"))
     splits = {}
-    for split, part in (("train", ""), ("train", "train"), ("val", "val"), ("test", "test")):
+    for part, split in {"": "train", **SPLIT_NAMES}.items():
         inputs, labels = _find(arrays, _INPUT_KEYS, part), _find(arrays, _LABEL_KEYS, part)
         if inputs is not None and labels is not None:
             origin = f"{path}:{part}" if part else str(path)
@@ -53,13 +54,15 @@ def from_arrays(
     if groups is not None and len(groups) != len(inputs):
         raise InputError(f"{origin} has {len(inputs):,} samples but {len(groups):,} groups.")
     names = _label_names(origin, labels, class_names)
-    return Manifest.of(origin, as_inputs(origin, inputs), names, groups=groups)
+    return Manifest.of(
+        origin, as_inputs(origin, inputs), names, groups=groups, columns=column_keys(inputs)
+    )
 
 
 def from_dataset(dataset: Any) -> Manifest:
     """Any torch `Dataset` of (image or vector, label) pairs, without random transforms."""
     origin = type(dataset).__name__
-    if not hasattr(dataset, "__len__") or type(dataset).__name__ == "IterableDataset":
+    if not hasattr(dataset, "__len__"):
         return from_dataset(list(dataset))
     try:
         pairs = (dataset[index][:2] for index in range(len(dataset)))
@@ -75,6 +78,8 @@ def from_dataset(dataset: Any) -> Manifest:
 
 def as_inputs(origin: str, values: Any) -> Inputs:
     """An (N, d) array is embeddings, and one with more dimensions is images."""
+    if isinstance(values, list) and values and np.ndim(values[0]) > 1:  # Sizes may differ.
+        return [ImageInMemory(values, index, origin) for index in range(len(values))]
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or 0 in array.shape:
         raise InputError(

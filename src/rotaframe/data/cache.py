@@ -24,7 +24,7 @@ class Cache:
     """
 
     def __init__(self, folder: Path | None, name: str) -> None:
-        self._path = (folder or default_cache_folder()) / f"{name}.sqlite"
+        self._path = Path(folder or default_cache_folder()).expanduser() / f"{name}.sqlite"
         self._database: sqlite3.Connection | None = None
         with self._giving_up_on_failure():
             self._path.parent.mkdir(parents=True, exist_ok=True)

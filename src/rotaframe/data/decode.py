@@ -90,24 +90,24 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     """Scale by the full range of the type. Floats and wide integers go by the range they fit in."""
     if samples.dtype == np.uint8:
         return samples
-    low, high = samples.min(), samples.max()
-    if not 0 <= low <= high <= 65535:
+    low, high = float(samples.min()), float(samples.max())
+    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
+        whites: tuple[int, ...] = (65535,)
+    else:
+        whites = (1, 255, 65535) if samples.dtype.kind in "fb" else (255, 65535)
+    # Resizing a float image overshoots its range at sharp edges.
+    slack = 0.25 if samples.dtype.kind == "f" else 0
+    white = next((white for white in whites if high <= (1 + slack) * white), None)
+    if white is None or low < -slack * high:
         raise ValueError(
             f"pixel values run from {low:g} to {high:g}; expected 0 to 1, 255 or 65535"
         )
-    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
-        white = 65535
-    else:
-        whites = (1, 255, 65535) if samples.dtype.kind in "fb" else (255, 65535)
-        white = next(white for white in whites if high <= white)
-    return np.rint(samples.astype(np.float32) * (255 / white)).astype(np.uint8)
+    return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
     # Pillow's own conversion clips at 255, which turns most 16-bit images white.
     samples = np.asarray(image)
-    if image.mode == "I" and samples.min() >= 0 and samples.max() <= 65535:
-        samples = samples.astype(np.uint16)
     grey = Image.fromarray(to_8_bits(samples))
     if (clear := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(samples != clear))

@@ -10,19 +10,24 @@ from rotaframe.data.manifest import Manifest, Splits
 from rotaframe.data.pictures import ImageFile, Picture
 from rotaframe.errors import InputError, some
 
-SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
 def read_folders(root: Path) -> Splits:
     folders = _folders_with_images(root)
-    splits = {SPLIT_NAMES[f.name.lower()]: f for f in folders if f.name.lower() in SPLIT_NAMES}
+    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     # "train" and "test" are also fine names for classes, but those hold images, not folders.
-    splits = {name: folder for name, folder in splits.items() if _folders_with_images(folder)}
-    others = [folder.name for folder in folders if folder not in splits.values()]
-    if not splits or (others and len(splits) < 2):
+    splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if _folders_with_images(f)}
+    if not splits or (len(named) < 2 and len(named) < len(folders)):
+        _warn_if_one_level_too_high(root, folders)
         return {"train": _read_classes(root)}
+    others = [folder.name for folder in folders if folder not in splits.values()]
     if others:
         warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
     return {name: _read_classes(folder) for name, folder in splits.items()}
@@ -54,6 +59,15 @@ def _read_classes(root: Path) -> Manifest:
     if loose:
         warn(f"{root}: left out images that are in no class folder: {some(loose)}.")
     return Manifest.of(str(root), pictures, names)
+
+
+def _warn_if_one_level_too_high(root: Path, folders: list[Path]) -> None:
+    inner = [{child.name for child in _folders_with_images(folder)} for folder in folders[:3]]
+    if inner and len(shared := set.intersection(*inner)) > 1:
+        warn(
+            f"{root}: the classes are taken to be {some(folder.name for folder in folders)}. "
+            f"If they are really {some(sorted(shared))}, name the folder that holds those."
+        )
 
 
 def _folders_with_images(root: Path) -> list[Path]:

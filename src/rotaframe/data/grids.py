@@ -31,8 +31,13 @@ def read_grids(path: Path, reading: Reading) -> tuple[dict[str, Grid], str | Non
         separator, text = separator or declared[1], text[declared.end() - 1 :]
     try:
         delimiter = separator or _sniff(path, text)
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        # The closing line stays a row of its own unless an open quote has swallowed it.
+        lines = io.StringIO(f"{text}\nend")
+        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         numbered: Grid = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
+        if numbered.pop()[1] != ["end"]:
+            line = numbered[-1][0] + 1 if numbered else 1
+            raise InputError(f"{path}, line {line}: a quote is opened and never closed.")
         return {"": _without_empty_rows(numbered)}, delimiter
     except (csv.Error, TypeError) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error

@@ -3,12 +3,15 @@
 import unicodedata
 from pathlib import Path, PureWindowsPath
 
+from rotaframe.errors import InputError
+
 
 class Locator:
     """Resolves paths against `root`, allowing for backslashes, letter case and Unicode forms."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._meanings: dict[Path, str] = {}
         self._listings: dict[Path, dict[str, str]] = {}
 
     def __call__(self, written: str) -> str:
@@ -21,6 +24,12 @@ class Locator:
         # Another machine's absolute path is matched by its longest ending that exists here.
         for start in range(len(parts) if foreign.anchor else 1):
             if found := self._follow(parts[start:]):
+                meant = _folded("/".join(parts))
+                if self._meanings.setdefault(found, meant) != meant:
+                    raise InputError(
+                        f"{written} and {self._meanings[found]} would both be {found}. "
+                        "Give --root the folder that holds them all."
+                    )
                 return str(found)
         return str(literal)
 

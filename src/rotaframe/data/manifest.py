@@ -1,9 +1,10 @@
 """The one description of a labelled data set, whatever it was read from."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -130,9 +131,7 @@ class Manifest:
         """Match a model's classes, and check its kind of input: `width` numbers, or else images."""
         inputs = self.inputs
         if columns and self.columns and isinstance(inputs, np.ndarray):
-            if missing := [name for name in columns if name not in self.columns]:
-                raise InputError(f"{self.origin} lacks the columns {some(missing)}.")
-            inputs = inputs[:, [self.columns.index(name) for name in columns]]
+            inputs = inputs[:, find_columns(self.origin, self.columns, columns)]
         check_kind(self.origin, inputs, width)
         return replace(self, inputs=inputs).with_classes(classes)
 
@@ -141,6 +140,26 @@ def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
     """Which classes have many (over 100), medium or few (under 20) training samples."""
     many, few = train_counts > MANY_ABOVE, train_counts < FEW_BELOW
     return {"many": many, "medium": ~many & ~few, "few": few}
+
+
+def column_key(name: str) -> str:
+    """A column's name, free of letter case and spacing."""
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def column_keys(frame: Any) -> tuple[str, ...] | None:
+    """The keys of a data frame's columns, if it is one and they have distinct names."""
+    names = getattr(frame, "columns", None)
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    keys = tuple(map(column_key, names))
+    return keys if len(set(keys)) == len(keys) else None
+
+
+def find_columns(origin: str, present: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    if missing := [name for name in wanted if name not in present]:
+        raise InputError(f"{origin} lacks columns that training used: {some(missing)}.")
+    return [present.index(name) for name in wanted]
 
 
 def check_kind(origin: str, inputs: Inputs, width: int | None) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from rotaframe.console import warn
 from rotaframe.data import arrays, cifar
 from rotaframe.data.folders import find_images, read_folders
 from rotaframe.data.grids import WORKBOOK_SUFFIXES
 from rotaframe.data.lists import read_list
-from rotaframe.data.manifest import Inputs, Manifest, Splits
+from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys, find_columns
 from rotaframe.data.pictures import ImageFile, ImageInMemory
 from rotaframe.data.reading import Reading
 from rotaframe.data.tables import read_table, read_table_inputs
@@ -69,40 +70,49 @@ def read_unlabelled(
     sources: Any, reading: Reading, columns: Sequence[str] | None
 ) -> Iterator[tuple[str, Inputs]]:
     """Name and yield what there is to predict, a piece at a time, without listing it all first."""
-    if (
-        hasattr(sources, "__array__")
-        and not isinstance(sources, Image.Image)
-        and not _holds_text(sources)
-    ):
+    if columns is not None and (names := column_keys(sources)) is not None:
+        yield (
+            "input",
+            arrays.as_inputs("input", sources.iloc[:, find_columns("input", names, columns)]),
+        )
+    elif is_path(sources) or _is_one_image(sources):
+        yield from read_unlabelled([sources], reading, columns)
+    elif hasattr(sources, "__array__") and np.asarray(sources).dtype.kind in "biuf":
         yield "input", arrays.as_inputs("input", sources)
-        return
-    for position, source in enumerate(
-        [sources] if is_path(sources) or isinstance(sources, Image.Image) else sources
-    ):
-        if is_path(source):
-            yield from _read_unlabelled_path(Path(source).expanduser(), reading, columns)
-        elif np.ndim(source) == 1:
-            yield f"input {position}", arrays.as_inputs("input", [source])
-        else:
-            yield "input", [ImageInMemory({position: source}, position, "input")]
+    else:
+        for position, source in enumerate(sources):
+            item = source[0] if isinstance(source, tuple) and not np.isscalar(source[0]) else source
+            if is_path(item):
+                yield from _read_unlabelled_path(Path(item).expanduser(), reading, columns)
+            elif np.ndim(item) == 1:
+                yield f"input {position}", arrays.as_inputs("input", [item])
+            else:
+                yield "input", [ImageInMemory({position: item}, position, "input")]
 
 
 def _read_unlabelled_path(
     path: Path, reading: Reading, columns: Sequence[str] | None
 ) -> Iterator[tuple[str, Inputs]]:
-    suffix = path.suffix.lower()
+    suffix = path.suffix.lower() if path.is_file() else None
     if path.is_dir():
-        if not any(find_images(path)):
-            raise InputError(f"{path} holds no images.")
-        for file in find_images(path):
-            yield file, [ImageFile(file)]
-    elif path.is_file() and suffix in (".npz", ".npy"):
+        try:
+            if not any(find_images(path)):
+                warn(f"{path} holds no images.")
+            for file in find_images(path):
+                yield file, [ImageFile(file)]
+        except InputError as error:
+            warn(f"{error} The rest of {path} was left out.")
+    elif suffix in (".npz", ".npy"):
         yield str(path), arrays.read_npz_inputs(path)
-    elif path.is_file() and suffix in _TABLE_SUFFIXES:
+    elif suffix == ".txt" and (listed := read_list(path, reading)):
+        yield str(path), listed["train"].inputs
+    elif suffix in (*_TABLE_SUFFIXES, ".txt"):
         yield str(path), read_table_inputs(path, reading, columns)
     else:
         yield str(path), [ImageFile(str(path))]
 
 
-def _holds_text(values: Any) -> bool:
-    return getattr(getattr(values, "dtype", None), "kind", "") in ("O", "U")
+def _is_one_image(source: Any) -> bool:
+    """A PIL image, or an array whose last axis can only be colour channels."""
+    shape = getattr(source, "shape", ())
+    return isinstance(source, Image.Image) or (len(shape) == 3 and shape[2] <= 4)

@@ -51,7 +51,7 @@ def assign_folds(
     present[fold, labels] = True
     pinned = (present.sum(0) == 1)[labels]
     if groups is not None:
-        pinned = np.isin(groups, groups[pinned])
+        pinned = np.isin(groups, np.asarray(groups)[pinned])
     return np.where(pinned, -1, fold)
 
 

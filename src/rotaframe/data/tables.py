@@ -12,7 +12,7 @@ from rotaframe.data.decode import IMAGE_SUFFIXES
 from rotaframe.data.folders import SPLIT_NAMES
 from rotaframe.data.grids import Cell, Grid, as_text, read_grids
 from rotaframe.data.locating import Locator
-from rotaframe.data.manifest import Inputs, Manifest, Splits
+from rotaframe.data.manifest import Inputs, Manifest, Splits, column_key, find_columns
 from rotaframe.data.numbers import read_numbers
 from rotaframe.data.pictures import ImageFile
 from rotaframe.data.reading import Reading
@@ -29,7 +29,7 @@ _PATH_NAMES = (
     "image",
     "image path",
 )
-_ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
+_ROW_NUMBER_NAMES = ("id", "index", "unnamed: 0")
 _ROWS_TO_SEARCH = 50
 _STARTS_A_NUMBER = re.compile(r"\W*\d")
 
@@ -39,12 +39,14 @@ class _Table:
     path: Path
     separator: str | None
     header: list[str]
-    """Column names, folded by `_key`."""
+    """Column names, folded by `column_key`."""
     rows: Grid
 
     def find(self, flag: str, chosen: str | None, usual: Sequence[str]) -> int | None:
         """The column named by a flag, or else the one with a usual name, the first for choice."""
-        wanted = [_key(chosen)] if chosen else [usual[0]] if usual[0] in self.header else usual
+        wanted = (
+            [column_key(chosen)] if chosen else [usual[0]] if usual[0] in self.header else usual
+        )
         found = [column for column, name in enumerate(self.header) if name in wanted]
         if len(found) > 1 or (chosen and not found):
             problem = "more than one column" if found else "no column"
@@ -53,6 +55,16 @@ class _Table:
                 f"{some(self.header, 20)}. Name one in {flag}."
             )
         return found[0] if found else None
+
+    def without(self, names: Iterable[str], column: int) -> "_Table":
+        """The table with these columns' names blanked, so that nothing finds them."""
+        keys = set(map(column_key, names))
+        return replace(
+            self,
+            header=[
+                "" if i == column or name in keys else name for i, name in enumerate(self.header)
+            ],
+        )
 
     def texts(self, column: int) -> list[str]:
         return [as_text(cells[column]) for _, cells in self.rows]
@@ -67,10 +79,12 @@ def read_table(path: Path, reading: Reading) -> Splits:
         table = replace(table, rows=[row for row in table.rows if row[1][label] != ""])
     if not table.rows:
         raise InputError(f"{path} has no labelled rows.")
+    # A column has one role at most, and none if it is ignored.
+    table = table.without(reading.ignore_columns, label)
     group = table.find("--group-column", reading.group_column, ["group"])
     split = table.find("--ignore-columns", None, ["split"])
 
-    inputs, columns = _read_inputs(table, reading, used={label, group, split})
+    inputs, columns = _read_inputs(table, reading, used={group, split})
     groups = None
     if group is not None:
         # A row without a group is related to no other.
@@ -94,27 +108,25 @@ def read_table(path: Path, reading: Reading) -> Splits:
 
 def read_table_inputs(path: Path, reading: Reading, columns: Sequence[str] | None) -> Inputs:
     """The images of a table that may have no labels, or the named `columns` of its numbers."""
-    names = columns or ([reading.path_column] if reading.path_column else _PATH_NAMES)
-    table = _open(path, reading, names, least_cells=1)
+    usual = [reading.path_column] if reading.path_column else [*_PATH_NAMES, *_LABEL_NAMES]
+    table = _open(path, reading, columns or usual, least_cells=1)
     if columns is None:
         return _read_inputs(table, reading, used=set())[0]
-    if missing := [name for name in columns if name not in table.header]:
-        raise InputError(f"{path} lacks columns that the model needs: {some(missing)}.")
-    return _read_features(table, [table.header.index(name) for name in columns], reading)
+    return _read_features(table, find_columns(str(path), table.header, columns), reading)
 
 
 def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int = 2) -> _Table:
     """Find the one grid with a header that holds one of `names`."""
-    keys = set(map(_key, names))
+    keys = set(map(column_key, names))
     grids, separator = read_grids(path, reading)
     tables = {}
     for sheet, grid in grids.items():
         for position, (_, cells) in enumerate(grid[:_ROWS_TO_SEARCH]):
-            header = [_key(as_text(cell)) for cell in cells]
+            header = [column_key(as_text(cell)) for cell in cells]
             if keys & set(header) and sum(map(bool, header)) >= least_cells:
                 tables[sheet] = _squared_off(path, separator, header, grid[position + 1 :])
                 break
-            if position == 0 and len(cells) == 2 and _names_an_image(cells[0]):
+            if position == 0 and least_cells <= len(cells) <= 2 and _names_an_image(cells[0]):
                 tables[sheet] = _squared_off(path, separator, ["path", "label"], grid)
                 break
     if len(tables) > 1:
@@ -126,8 +138,8 @@ def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int =
         widest = max(rows, key=lambda cells: sum(cell != "" for cell in cells))
         raise InputError(
             f"{path} has no column named {some(sorted(keys), 8)}. Its columns seem to be "
-            f"{some(map(as_text, widest), 20)}. Name the class column in --label-column, or give "
-            "--separator if the columns are not split correctly."
+            f"{some(map(as_text, widest), 20)}. Name yours in --label-column or "
+            "--path-column, or give --separator if the columns are not split correctly."
         )
     return next(iter(tables.values()))
 
@@ -143,7 +155,7 @@ def _squared_off(path: Path, separator: str | None, header: list[str], rows: Gri
             )
         cells = [*cells[:width], *[""] * (width - len(cells))]
         # Files joined end to end repeat their header.
-        if [_key(as_text(cell)) for cell in cells] != header:
+        if [column_key(as_text(cell)) for cell in cells] != header:
             kept.append((line, cells))
     return _Table(path, separator, header, kept)
 
@@ -153,7 +165,7 @@ def _read_inputs(
 ) -> tuple[Inputs, tuple[str, ...] | None]:
     if not table.rows:
         raise InputError(f"{table.path} has no rows below its header.")
-    free = [column for column in range(len(table.header)) if column not in used]
+    free = [column for column, name in enumerate(table.header) if name and column not in used]
     sample = table.rows[:_ROWS_TO_SEARCH]
     paths = [c for c in free if any(_names_an_image(cells[c]) for _, cells in sample)]
     if reading.path_column or len(paths) != 1:
@@ -167,12 +179,9 @@ def _read_inputs(
         locate = Locator(reading.root or table.path.parent)
         return [ImageFile(locate(written)) for written in table.texts(paths[0])], None
 
-    ignored = {*_ROW_NUMBER_NAMES, *map(_key, reading.ignore_columns)}
-    features = [column for column in free if table.header[column] not in ignored]
+    features = [column for column in free if table.header[column] not in _ROW_NUMBER_NAMES]
     if prose := [c for c in features if not any(map(_STARTS_A_NUMBER.match, table.texts(c)))]:
-        warn(
-            f"{table.path}: left out columns without numbers: {some(table.header[c] for c in prose)}."
-        )
+        warn(f"{table.path}: left out columns of text: {some(table.header[c] for c in prose)}.")
         features = [column for column in features if column not in prose]
     if not features:
         raise InputError(f"{table.path} has neither a column of image paths nor one of numbers.")
@@ -191,10 +200,6 @@ def _read_features(table: _Table, columns: list[int], reading: Reading) -> np.nd
 
     cells = [[cells[column] for column in columns] for _, cells in table.rows]
     return read_numbers(cells, reading.decimal, table.separator, locate).astype(np.float32)
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
 def _names_an_image(cell: Cell) -> bool:

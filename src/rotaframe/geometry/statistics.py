@@ -9,9 +9,14 @@ _ROWS_AT_ONCE = 8192
 def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:
     """The (C, d) class means. A class with no sample gets the mean of the other means."""
     counts = torch.bincount(labels, minlength=classes)[:, None]
-    sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
+    # Summing differences keeps the digits of a column such as 52.520, 52.521...
+    origin, sums = features[0], features.new_zeros(classes, features.shape[1])
+    for rows, targets in zip(
+        features.split(_ROWS_AT_ONCE), labels.split(_ROWS_AT_ONCE), strict=True
+    ):
+        sums.index_add_(0, targets, rows - origin)
     means = sums / counts.clamp(min=1)
-    return torch.where(counts > 0, means, means.sum(0) / (counts > 0).sum())
+    return origin + torch.where(counts > 0, means, means.sum(0) / (counts > 0).sum())
 
 
 def within_class_covariance(features: Tensor, labels: Tensor, means: Tensor) -> Tensor:

@@ -66,9 +66,11 @@ def find_classifier(model: nn.Module) -> set[nn.Module]:
     if getattr(model, "base_model", None) is model:  # a transformers model without a head
         return set()
     slots = list(find_slots(model))
-    if not slots or slots[-1].is_convolution or any(s.attribute != "weight" for s in slots[-2:-1]):
+    if not slots or any(slot.attribute != "weight" for slot in slots[-2:]):  # attention's output
         return set()
-    return {slots[-1].layer}
+    last = slots[-1]
+    is_named_so = not {"classifier", "head", "fc"}.isdisjoint(last.layer_name.split("."))
+    return {last.layer} if is_named_so or not last.is_convolution else set()
 
 
 def obstacle(slot: Slot) -> str | None:

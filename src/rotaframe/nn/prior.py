@@ -1,12 +1,13 @@
 """Class counts, and the prior that they imply."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Counts = Sequence[int] | Tensor | Any  # or any array of whole numbers
+Counts = Sequence[int] | Mapping[int, int] | Tensor | Any  # or any array of whole numbers
 
 # Low enough to lose every softmax, and still finite in half precision.
 NEVER = -3e4
@@ -14,6 +15,10 @@ NEVER = -3e4
 
 def as_counts(class_counts: Counts) -> Tensor:
     """Check training counts per class and return them as a (C,) integer tensor."""
+    if isinstance(class_counts, Mapping):
+        if not all(isinstance(index, Integral) and int(index) >= 0 for index in class_counts):
+            raise ValueError("The keys of class_counts must be class indices, from 0.")
+        class_counts = [class_counts.get(i, 0) for i in range(max(class_counts, default=0) + 1)]
     given = class_counts if isinstance(class_counts, Tensor) else list(class_counts)
     counts = torch.as_tensor(given)
     if counts.ndim != 1 or len(counts) < 2:

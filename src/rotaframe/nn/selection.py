@@ -61,6 +61,11 @@ def select(
         else:
             wanted[id(slot.weight)].append(slot)
 
+    # Freezing a whole model is how people prepare to adapt it; freezing a part is a choice.
+    if not included and any(sharers[0].weight.requires_grad for sharers in wanted.values()):
+        for key in [key for key, sharers in wanted.items() if not sharers[0].weight.requires_grad]:
+            selection.left |= {slot.name: "frozen" for slot in wanted.pop(key)}
+
     owners: dict[int, dict[tuple[nn.Module, str], str]] = defaultdict(dict)
     for name, module in model.named_modules():
         for attribute, parameter in module.named_parameters(recurse=False, remove_duplicate=False):

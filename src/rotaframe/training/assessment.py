@@ -20,18 +20,17 @@ from rotaframe.training.priors import logit_shift
 _SAMPLES_TO_MEASURE_COLLAPSE = 20_000
 
 
-def assess(job: Job, fit: Fit) -> tuple[Model, dict[str, Evidence]]:
-    """The model, and its outcomes on whatever was held out, the most independent data last."""
+def calibrate(job: Job, fit: Fit) -> tuple[Model, float]:
+    """The finished model, and the multiplier that its logits were given."""
     train, held_out, keeps_prior = job.splits["train"], fit.held_out, job.method.keeps_prior
     sharpness = 1.0
     if held_out is not None:
         sharpness = fit_sharpness(
             held_out.logits, held_out.manifest.labels, balanced=not keeps_prior
         )
-    barred = bar_empty(torch.from_numpy(fit.trained_counts))
     model = Model(
         fit.encoder,
-        fit.classifier.adjusted(times=sharpness, plus=barred),
+        fit.classifier.adjusted(times=sharpness, plus=bar_empty(torch.tensor(fit.trained_counts))),
         job.settings.method,
         train.classes,
         train.counts,
@@ -39,9 +38,14 @@ def assess(job: Job, fit: Fit) -> tuple[Model, dict[str, Evidence]]:
         train.columns,
         job.is_frozen,
     )
+    return model, sharpness
+
+
+def assess(job: Job, fit: Fit, model: Model, sharpness: float) -> dict[str, Evidence]:
+    """The model's outcomes on whatever was held out, the most independent data last."""
     evidence = {}
-    if held_out is not None:
-        logits = sharpness * held_out.logits + barred
+    if (held_out := fit.held_out) is not None:
+        logits = sharpness * held_out.logits + bar_empty(torch.tensor(fit.trained_counts))
         evidence[held_out.name] = _weigh(
             model, held_out.manifest, held_out.features, lambda: [logits]
         )
@@ -56,7 +60,7 @@ def assess(job: Job, fit: Fit) -> tuple[Model, dict[str, Evidence]]:
         evidence["training"] = _weigh(
             model, manifest, features, partial(model.logit_batches, features)
         )
-    return model, evidence
+    return evidence
 
 
 def _features(job: Job, fit: Fit, split: str) -> tuple[Manifest, Tensor]:

@@ -23,6 +23,7 @@ class Position:
     epoch_loss: float = 0.0
     """The sum over the current epoch's steps."""
     history: list[dict[str, float | None]] = field(default_factory=list)
+    processes: int = 1
     finished: bool = False
 
 

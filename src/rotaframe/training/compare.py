@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.console import say
+from rotaframe.console import say, warn
 from rotaframe.data.sources import Source
 from rotaframe.errors import InputError, look_up, some
 from rotaframe.evaluation import plots
@@ -18,12 +18,13 @@ from rotaframe.evaluation.metrics import score
 from rotaframe.evaluation.ranking import Trial, rank
 from rotaframe.files import atomically, read_json, write_csv, write_json
 from rotaframe.methods.registry import METHODS
-from rotaframe.training.assessment import assess
+from rotaframe.training.assessment import assess, calibrate
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RUN_FORMAT, RunFolder, check_empty, locked
 from rotaframe.training.frozen import fit_frozen, make_folds
 from rotaframe.training.job import Job, check_method, prepare
+from rotaframe.training.loop import Diverged
 from rotaframe.training.run import Run
 from rotaframe.training.settings import Settings
 from rotaframe.training.train import make_record, name_of, save_run
@@ -72,7 +73,7 @@ def compare(
     with locked(folder) if job.machine.is_main else nullcontext():
         contest = _Contest(job, folder)
         every_seed = range(job.settings.seed, job.settings.seed + seeds)
-        rows = rank({name: [contest.trial(name, seed) for seed in every_seed] for name in names})
+        rows = rank(contest.trials(names, every_seed))
         # The first seed is kept, because picking the luckiest would overstate the winner's score.
         winning, winner = (
             contest.job_for(rows[0]["method"], every_seed[0]),
@@ -110,7 +111,18 @@ class _Contest:
         checkpoint = self.folder / "trials" / f"{owner}-{job.settings.seed}.safetensors"
         return TunedTraining(job).fit(checkpoint, clock)
 
-    def trial(self, method: str, seed: int) -> Trial:
+    def trials(self, methods: Sequence[str], seeds: range) -> dict[str, list[Trial]]:
+        finished = {}
+        for method in methods:
+            try:
+                finished[method] = [self._trial(method, seed) for seed in seeds]
+            except Diverged as error:
+                warn(f"{method} is left out of the ranking. {error}")
+        if not finished:
+            raise InputError("No method could be trained. Lower --lr.")
+        return finished
+
+    def _trial(self, method: str, seed: int) -> Trial:
         machine, path = self.job.machine, self.folder / "trials" / f"{method}-{seed}.json"
         kept = machine.agree(read_json(path) if machine.is_main and path.exists() else None)
         if kept is None:
@@ -124,7 +136,8 @@ class _Contest:
         clock = Clock(job.settings.time_limit)
         fit = self.fit(job, clock)
         seconds = clock.elapsed
-        model, evidence = assess(job, fit)
+        model, sharpness = calibrate(job, fit)
+        evidence = assess(job, fit, model, sharpness)
         if self.ranked_on not in evidence:
             raise InputError("Nothing can be held out to rank the methods on. Give --val.")
         outcomes = evidence[self.ranked_on].outcomes
@@ -142,7 +155,7 @@ class _Contest:
             mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
         )
         terms["data"] = self.job.fingerprint(("train", "val", "test"))
-        if path.exists():
+        if path.exists() and any(self.folder.glob("trials/*")):
             earlier = read_json(path, newest_format=RUN_FORMAT)["terms"]
             if changed := sorted(
                 key for key in terms | earlier if terms.get(key) != earlier.get(key)

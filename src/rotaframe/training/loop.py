@@ -23,8 +23,10 @@ SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 # Reading the loss makes a GPU wait, so it is looked at only now and then.
 _STEPS_BETWEEN_LOOKS = 20
-# The rest is left for validation, second stages and saving.
-_SHARE_OF_TIME_LIMIT = 0.93
+
+
+class Diverged(InputError):
+    """The loss or the weights stopped being finite."""
 
 
 @dataclass
@@ -41,7 +43,9 @@ class Loop:
     checkpoint_path: Path
     machine: Machine
     clock: Clock
-    stop_after: int | None = None
+    stop_after: int | None
+    share_of_time: float
+    """How much of the time limit may have passed when the schedule ends."""
 
     def run(self) -> Position:
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -63,7 +67,14 @@ class Loop:
         path, machine = self.checkpoint_path, self.machine
         saved = machine.agree(Checkpoint.read(path) if machine.is_main and path.exists() else None)
         if saved is None:
-            return Position()
+            return Position(processes=machine.processes)
+        if (
+            processes := saved.position.processes
+        ) != machine.processes and not saved.position.finished:
+            raise InputError(
+                f"This run began on {processes} processes, and must resume on as many: "
+                f"torchrun --nproc-per-node {processes} -m rotaframe resume RUN"
+            )
         saved.restore(self.objective, self.optimizer)
         self.clock.add(saved.position.seconds)
         say(f"Continuing from step {saved.position.step:,}")
@@ -108,7 +119,7 @@ class Loop:
         by_steps = position.step / (self.recipe.epochs * self.sampler.steps)
         if math.isinf(self.clock.limit):
             return by_steps
-        allowed = max(_SHARE_OF_TIME_LIMIT * self.clock.limit - self._started, 1e-9)
+        allowed = max(self.share_of_time * self.clock.limit - self._started, 1e-9)
         return self.machine.agree(max(by_steps, (self.clock.elapsed - self._started) / allowed))
 
     def _add_up(self, losses: list[Tensor], position: Position) -> None:
@@ -142,10 +153,10 @@ class Loop:
             checkpoint.write(self.checkpoint_path)
         self._saved_at = self.clock.elapsed
 
-    def _diverged(self, position: Position) -> InputError:
+    def _diverged(self, position: Position) -> Diverged:
         path = self.checkpoint_path
         kept = f" The last good checkpoint is kept in {path}." if path.exists() else ""
-        return InputError(
+        return Diverged(
             f"The loss stopped being a finite number by step {position.step:,}. Train again with a "
             f"lower --lr (it was {self.recipe.lr:g}), or with --precision fp32.{kept}"
         )

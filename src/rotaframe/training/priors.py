@@ -5,6 +5,7 @@ import math
 import os
 import unicodedata
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 
 import torch
@@ -50,7 +51,7 @@ def _log_shares(model: Model, counts: Mapping[str, float], origin: str) -> Tenso
     if missing := [name for name in model.classes if name not in counts]:
         raise InputError(f"{origin} has no count for {some(missing)}. Give 0 to rule a class out.")
     values = [counts[name] for name in model.classes]
-    if not all(isinstance(v, int | float) and 0 <= v < math.inf for v in values) or not any(values):
+    if not all(isinstance(v, Real) and 0 <= float(v) < math.inf for v in values) or not any(values):
         raise InputError(f"{origin}: counts must be numbers, none negative and not all zero.")
     return (torch.tensor(values, dtype=torch.float64) / sum(values)).log().clamp(min=NEVER).float()
 

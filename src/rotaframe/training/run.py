@@ -58,16 +58,20 @@ class Run:
         pieces = read_unlabelled(inputs, Reading.parse(reading), self._model.columns)
         return stream_predictions(self._model, pieces, prior, top_k, Machine(self._device))
 
-    def evaluate(self, data: Source, *, prior: Prior = None, **reading: Any) -> Scores:
+    def evaluate(
+        self, data: Source, *, prior: Prior = None, cache: Path | None = None, **reading: Any
+    ) -> Scores:
         """Score labelled data: its test split, if it has splits. Classes are matched by name."""
         model, machine = self._model, Machine(self._device)
         shift = None if prior == "estimate" else logit_shift(model, prior)
         manifest = read_held_out(data, Reading.parse(reading))
-        manifest = keep_readable(manifest.like(model.classes, model.embedding_width, model.columns))
+        manifest = keep_readable(
+            manifest.like(model.classes, model.embedding_width, model.columns), cache
+        )
         if model.encoder is None:
             features = torch.tensor(manifest.inputs)
         elif model.is_frozen:
-            features, _ = model.encoder.to(machine.device).encode_cached(manifest, machine, None)
+            features, _ = model.encoder.to(machine.device).encode_cached(manifest, machine, cache)
         else:
             features = model.encoder.to(machine.device).encode(manifest, machine)
         if shift is None:

@@ -11,7 +11,7 @@ from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import score
 from rotaframe.evaluation.report import write_report
 from rotaframe.files import remove, write_json
-from rotaframe.training.assessment import assess
+from rotaframe.training.assessment import assess, calibrate
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RunFolder, locked, unused_path
@@ -92,13 +92,15 @@ def resume(
 def save_run(job: Job, fit: Fit, folder: RunFolder, clock: Clock) -> Run:
     """Calibrate and score a fit, and write its model, report and results."""
     seconds = clock.elapsed
-    model, evidence = assess(job, fit)
+    model, sharpness = calibrate(job, fit)
+    if job.machine.is_main:  # Before scoring, which can take long on a large test set.
+        model.save(folder.model)
+    evidence = assess(job, fit, model, sharpness)
     scores = {
         name: score(each.outcomes, model.counts) | {"data": each.manifest.origin}
         for name, each in evidence.items()
     }
     if job.machine.is_main:
-        model.save(folder.model)
         folder.write_metrics(fit.history)
         shown = job.settings.model_dump(mode="json", exclude_defaults=True) | fit.chosen
         shown = (

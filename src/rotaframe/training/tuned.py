@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,8 @@ class TunedTraining:
                 job.machine,
                 clock,
                 settings.stop_after,
+                # The rest is for the last validation, and any second stage's pass over the data.
+                share_of_time=0.93 if job.method.second_stage is None else 0.7,
             ).run()
         self.encoder.backbone = merge(self.encoder.backbone)
         return self._finish(position.history)
@@ -145,10 +148,7 @@ class TunedTraining:
         """Run any second stage, and choose the strength of the decision rule."""
         method, classifier = self.job.method, self.learner.classifier()
         if method.second_stage is not None:
-            features = self.encoder.encode_with(self._augmented, len(self.train), self.job.machine)
-            if self.conditioner is not None:
-                features = self.conditioner.cpu()(features)
-            labels = torch.from_numpy(self.train.labels)
+            features, labels = self._one_epoch_of_features()
             classifier = method.second_stage(classifier, features, labels, self.job.settings.seed)
         candidates = {
             strength: self._for_raw_features(
@@ -170,13 +170,24 @@ class TunedTraining:
             self.encoder, candidates[strength], self.counts.numpy(), held_out, history, chosen
         )
 
-    def _augmented(self, rows: np.ndarray) -> Tensor:
-        return self.make_batch(Draw(rows, rows, seed=self.job.settings.seed + int(rows[0]))).inputs
+    def _one_epoch_of_features(self) -> tuple[Tensor, Tensor]:
+        """What the head sees of one augmented view of each image, under any class cap."""
+        cap, seed = self.recipe.class_cap or len(self.train), self.job.settings.seed
+        sample = self.train.take(at_most_per_class(self.train.labels, cap, seed))
+        load = partial(_augmented, replace(self.make_batch, manifest=sample), seed)
+        features = self.encoder.encode_with(load, len(sample), self.job.machine)
+        if self.conditioner is not None:
+            features = self.conditioner.cpu()(features)
+        return features, torch.from_numpy(sample.labels)
 
     def _for_raw_features(self, classifier: Classifier) -> Classifier:
         if self.conditioner is not None:
             classifier = self.conditioner.before(classifier)
         return classifier.adjusted(plus=bar_empty(self.counts))
+
+
+def _augmented(make_batch: BatchMaker, seed: int, rows: np.ndarray) -> Tensor:
+    return make_batch(Draw(rows, rows, seed + int(rows[0]))).inputs
 
 
 def _split(job: Job) -> tuple[Manifest, Manifest | None]:

@@ -60,7 +60,7 @@ RECIPES = {
     "finetune": Recipe(
         epochs=3,
         batch_size=32,
-        lr=1e-4,
+        lr=5e-5,
         schedule=_warm_then_linear,
         augment="flip",
         optimizer="adamw",

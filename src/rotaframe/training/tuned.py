@@ -28,10 +28,14 @@ from rotaframe.training.fit import Fit, HeldOut
 from rotaframe.training.job import Job
 from rotaframe.training.loop import Loop
 from rotaframe.training.recipes import choose_recipe
+from rotaframe.training.selection import Folds, select_and_fit
 
 _START_IMAGES_PER_CLASS = 12
 _START_SHRINKAGE = 0.7
 _BATCHES_TO_SETTLE_NORMS = 25
+_REFIT_IMAGES_PER_CLASS = 64
+# As a share of the time limit.
+_LATEST_REFIT = 0.85
 
 
 class TunedTraining:
@@ -92,7 +96,7 @@ class TunedTraining:
                 share_of_time=0.93 if job.method.second_stage is None else 0.7,
             ).run()
         self.encoder.backbone = merge(self.encoder.backbone)
-        return self._finish(position.history)
+        return self._finish(position.history, clock)
 
     def _task(self, *, is_resuming: bool) -> Task:
         recipe, width = self.recipe, self.encoder.width
@@ -144,31 +148,44 @@ class TunedTraining:
             "val_balanced_accuracy": balanced_accuracy(logits, self.val.labels),
         }
 
-    def _finish(self, history: list[Any]) -> Fit:
-        """Run any second stage, and choose the strength of the decision rule."""
+    def _finish(self, history: list[Any], clock: Clock) -> Fit:
+        """Run any second stage, and keep the final classifier that validates best."""
         method, classifier = self.job.method, self.learner.classifier()
         if method.second_stage is not None:
             features, labels = self._one_epoch_of_features()
             classifier = method.second_stage(classifier, features, labels, self.job.settings.seed)
-        candidates = {
-            strength: self._for_raw_features(
-                method.decision.apply(classifier, self.counts, strength)
+        strengths = method.decision.strengths
+        candidates = [
+            (
+                self._for_raw_features(method.decision.apply(classifier, self.counts, strength)),
+                {"strength": strength} if len(strengths) > 1 else {},
             )
-            for strength in method.decision.strengths
-        }
-        strength, held_out = method.decision.strengths[0], None
+            for strength in strengths
+        ]
+        (classifier, chosen), held_out = candidates[0], None
         if (val := self.val) is not None:
             if self._val_features is None:  # The last epoch ended before an interruption.
                 self._val_features = self.encoder.encode(val, self.job.machine)
             features = self._val_features
-            strength = max(
-                candidates, key=lambda s: balanced_accuracy(candidates[s](features), val.labels)
+            has_time = self.job.machine.agree(not clock.is_past(_LATEST_REFIT))
+            if method.on_frozen and self.conditioner is not None and has_time:
+                candidates.append(self._refit(clock))
+            classifier, chosen = max(
+                candidates, key=lambda each: balanced_accuracy(each[0](features), val.labels)
             )
-            held_out = HeldOut("validation", val, candidates[strength](features), features)
-        chosen = {"strength": strength} if len(candidates) > 1 else {}
-        return Fit(
-            self.encoder, candidates[strength], self.counts.numpy(), held_out, history, chosen
+            held_out = HeldOut("validation", val, classifier(features), features)
+        return Fit(self.encoder, classifier, self.counts.numpy(), held_out, history, chosen)
+
+    def _refit(self, clock: Clock) -> tuple[Classifier, dict[str, float]]:
+        """The head that the frozen path would fit to the tuned features."""
+        settings = self.job.settings
+        sample = self.train.take(
+            at_most_per_class(self.train.labels, _REFIT_IMAGES_PER_CLASS, settings.seed)
         )
+        features = self.encoder.encode(sample, self.job.machine)
+        folds = Folds(features, sample.labels, len(self.counts), settings.split_seed, sample.groups)
+        selected = select_and_fit(self.job.method, folds, settings.seed, clock)
+        return selected.classifier, selected.chosen
 
     def _one_epoch_of_features(self) -> tuple[Tensor, Tensor]:
         """What the head sees of one augmented view of each image, under any class cap."""

@@ -8,14 +8,16 @@ import numpy as np
 from rotaframe.cli.app import run
 from rotaframe.data.splits import rank_within_class
 
-FLAGS = "--backbone=resnet20 --image-size=14 --augment=shift --epochs=12 --batch-size=32"
+FLAGS = "--backbone=resnet20 --image-size=14 --augment=shift --batch-size=32"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mnist", type=Path, help="an .npz with x_train, y_train, x_test, y_test")
     parser.add_argument("out", type=Path)
+    parser.add_argument("--epochs", default=12)
     arguments, more_flags = parser.parse_known_args()
+    more_flags.append(f"--epochs={arguments.epochs}")
     mnist = dict(np.load(arguments.mnist))
     counts = (200 * 50 ** (-np.arange(10) / 9)).round()
     ranks = rank_within_class(mnist["y_train"], seed=0)

@@ -38,6 +38,17 @@ def track(items: Iterable[Item], label: str, total: int, done: int = 0) -> Itera
     return show(items, label, total, done)
 
 
+def tally(items: Iterable[Item], label: str) -> Iterator[Item]:
+    """Yield `items`, whose number is not known, saying now and then how many there have been."""
+    last_line, count = time.monotonic(), 0
+    for count, item in enumerate(items, start=1):
+        yield item
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            say(f"{label}: {count:,} so far")
+            last_line = time.monotonic()
+    say(f"{label}: {count:,}")
+
+
 def _track_with_bar(items: Iterable[Item], label: str, total: int, done: int) -> Iterator[Item]:
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

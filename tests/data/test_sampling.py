@@ -75,3 +75,8 @@ def test_worker_processes_make_the_same_batches():
     make = BatchMaker(manifest, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), "crop")
     draws = Sampler(manifest.labels, 2, seed=0).epoch(0)
     torch.testing.assert_close(list(prefetch(make, draws, 1)), list(prefetch(make, draws, 0)))
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(9, [4, 4]), (3, [3])])
+def test_no_batch_is_a_lone_last_image(count, sizes):
+    assert [len(draw.rows) for draw in Sampler(np.arange(count) % 2, 4, seed=0).epoch(0)] == sizes

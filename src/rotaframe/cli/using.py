@@ -108,7 +108,7 @@ def predict(
         device: Where the backbone runs.
     """
     from rotaframe import load
-    from rotaframe.console import say, warn
+    from rotaframe.console import tally, warn
     from rotaframe.files import write_csv, write_rows
 
     if not paths:
@@ -120,17 +120,15 @@ def predict(
     ranks = min(top_k, len(loaded.classes))
 
     def rows() -> Iterator[list[object]]:
-        predicted = 0
-        for each in predictions:
-            if each.error is None:
-                predicted += 1
-            else:
+        any_read = False
+        for each in tally(predictions, "Inputs"):
+            any_read |= each.error is None
+            if each.error is not None:
                 warn(f"Cannot read {each.path}: {each.error}")
             cells = [cell for label, share in each.top for cell in (label, round(share, 6))]
             yield [each.path, *cells, *[None] * (2 * ranks - len(cells)), each.error]
-        if not predicted:
+        if not any_read:
             raise InputError("None of the inputs could be read.")
-        say(f"Predicted {predicted:,} inputs")
 
     runners_up = [f"{name}_{n}" for n in range(2, ranks + 1) for name in ("label", "probability")]
     header = ["path", "label", "probability", *runners_up, "error"]

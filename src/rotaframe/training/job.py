@@ -129,7 +129,7 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
     )
     settings = settings.model_copy(update={"image_size": preprocessing.size})
     job = Job(settings, splits, machine, backbone, preprocessing)
-    job.encoder()
+    job.encoder()  # Fails now if the backbone cannot take this size.
     return job
 
 

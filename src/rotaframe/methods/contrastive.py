@@ -65,10 +65,7 @@ class KPositiveLearner(Learner):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        # Without the normalisation, embeddings start in a narrow cone and take long to leave it.
-        self.embedder = nn.Sequential(
-            _embedder(task.width), nn.BatchNorm1d(_EMBEDDING_WIDTH, affine=False)
-        )
+        self.embedder = _embedder(task.width)
         self.key_network = merge(nn.Sequential(self.encoder, self.embedder)).requires_grad_(False)
         self.probe = nn.Linear(task.width, len(task.counts))
         length = min(int(task.counts.sum()), _LONGEST_QUEUE)

@@ -1,9 +1,9 @@
 """Choosing a head's settings by cross-validation, and then fitting it to every sample."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +39,12 @@ class Selected:
     tried: list[dict[str, Any]]
 
 
+class _Validated(NamedTuple):
+    strength: float
+    accuracy: float
+    logits: Tensor
+
+
 class Folds:
     """One set of features, split for cross-validation. Methods that use it share their work."""
 
@@ -61,6 +67,7 @@ class Folds:
         """Classifiers of conditioned features, with the seconds that each took."""
         self._spreads: dict[int, Spread] = {}
         self._sets: dict[tuple[int, float], TrainingSet] = {}
+        self._held_out: dict[tuple[int, float], Tensor] = {}
 
     def training_set(self, fold: int, shrinkage: float) -> TrainingSet:
         if (fold, shrinkage) not in self._sets:
@@ -73,12 +80,18 @@ class Folds:
                 self._spreads[fold] = Spread(features, labels[rows], self.classes)
             if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
                 self._sets.clear()
+                self._held_out.clear()
             data = TrainingSet(self.features, labels, rows, self._spreads[fold], shrinkage)
             self._sets[fold, shrinkage] = data
         return self._sets[fold, shrinkage]
 
-    def held_out_features(self, fold: int) -> Tensor:
-        return self.features[self.held_out[self._fold_of[self.held_out] == fold]]
+    def held_out_features(self, fold: int, shrinkage: float) -> Tensor:
+        """The fold's held-out features, conditioned as its training set is."""
+        if (fold, shrinkage) not in self._held_out:
+            conditioner = self.training_set(fold, shrinkage).conditioner
+            rows = self.held_out[self._fold_of[self.held_out] == fold]
+            self._held_out[fold, shrinkage] = conditioner(self.features[rows])
+        return self._held_out[fold, shrinkage]
 
 
 @torch.no_grad()
@@ -89,23 +102,23 @@ def select_and_fit(method: Method, folds: Folds, seed: int, clock: Clock) -> Sel
     """
     fits = _Fits(method, folds, clock)
     best = {name: values[0] for name, values in fits.fitter.space.items()}
-    best_accuracy, tried = -1.0, list[dict[str, Any]]()
+    kept = _Validated(fits.decision.strengths[0], -1.0, torch.empty(0, folds.classes))
+    tried: list[dict[str, Any]] = []
     for name, values in fits.fitter.space.items() if folds.used else ():
-        for setting in [
-            best | {name: value} for value in values if not tried or value != best[name]
-        ]:
+        for setting in [best | {name: v} for v in values if not tried or v != best[name]]:
             if tried and clock.is_past(_SHARE_OF_TIME_FOR_SEARCH):
                 break
-            strength, accuracy, _ = fits.cross_validate(setting, _SEARCH_SEED)
-            tried.append(setting | fits.named(strength) | {"val_balanced_accuracy": accuracy})
-            if accuracy > best_accuracy:
-                best, best_accuracy = setting, accuracy
-    strength, logits = fits.decision.strengths[0], torch.empty(0, folds.classes)
-    if folds.used:
-        strength, _, logits = fits.cross_validate(best, seed)
+            found = fits.cross_validate(setting, _SEARCH_SEED)
+            tried.append(
+                setting | fits.named(found.strength) | {"val_balanced_accuracy": found.accuracy}
+            )
+            if found.accuracy > kept.accuracy:
+                best, kept = setting, found
+    if folds.used and seed != _SEARCH_SEED:
+        kept = fits.cross_validate(best, seed)
     data = folds.training_set(_EVERYTHING, best["shrinkage"])
-    classifier = data.conditioner.before(fits.decide(_EVERYTHING, best, seed, strength))
-    return Selected(classifier, logits, best | fits.named(strength), tried)
+    classifier = data.conditioner.before(fits.decide(_EVERYTHING, best, seed, kept.strength))
+    return Selected(classifier, kept.logits, best | fits.named(kept.strength), tried)
 
 
 class _Fits:
@@ -122,23 +135,20 @@ class _Fits:
     def named(self, strength: float) -> dict[str, float]:
         return {"strength": strength} if len(self.decision.strengths) > 1 else {}
 
-    def cross_validate(self, setting: Setting, seed: int) -> tuple[float, float, Tensor]:
-        """The decision rule's best strength, with its balanced accuracy and its logits."""
+    def cross_validate(self, setting: Setting, seed: int) -> _Validated:
+        """The held-out result under the decision rule's best strength."""
         folds = self.folds
-        conditioned = {
-            fold: folds.training_set(fold, setting["shrinkage"]).conditioner(
-                folds.held_out_features(fold)
-            )
-            for fold in folds.used
-        }
+        conditioned = {f: folds.held_out_features(f, setting["shrinkage"]) for f in folds.used}
 
-        def under(strength: float) -> tuple[float, float, Tensor]:
+        def under(strength: float) -> _Validated:
             logits = torch.cat(
                 [self.decide(f, setting, seed, strength)(x) for f, x in conditioned.items()]
             )
-            return strength, balanced_accuracy(logits, folds.labels[folds.held_out]), logits
+            return _Validated(
+                strength, balanced_accuracy(logits, folds.labels[folds.held_out]), logits
+            )
 
-        return max(map(under, self.decision.strengths), key=lambda result: result[1])
+        return max(map(under, self.decision.strengths), key=lambda each: each.accuracy)
 
     def decide(self, fold: int, setting: Setting, seed: int, strength: float) -> Classifier:
         data = self.folds.training_set(fold, setting["shrinkage"])
@@ -149,7 +159,7 @@ class _Fits:
         decided = self.decision.apply(classifier, data.counts, strength)
         return decided.adjusted(plus=bar_empty(data.counts))
 
-    def _once(self, key: Hashable, seed: int, fit: Any) -> Classifier:
+    def _once(self, key: Hashable, seed: int, fit: Callable[[], Classifier]) -> Classifier:
         """Fit, or take another method's result and put its time on this method's clock."""
         fitted = self.folds.fitted
         if key not in fitted:

@@ -114,5 +114,5 @@ def _read_unlabelled_path(
 
 def _is_one_image(source: Any) -> bool:
     """A PIL image, or an array whose last axis can only be colour channels."""
-    shape = getattr(source, "shape", ())
+    shape = list(getattr(source, "shape", ()))
     return isinstance(source, Image.Image) or (len(shape) == 3 and shape[2] <= 4)

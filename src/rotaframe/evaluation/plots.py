@@ -14,8 +14,6 @@ from rotaframe.geometry.collapse import Collapse
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9711c", "#8a8f98"
 
-_MOST_BANDS = 10
-
 
 def accuracy_by_size(evidence: Evidence, counts: np.ndarray) -> Figure:
     figure, (axes,) = _figure(1, width=9)
@@ -25,9 +23,9 @@ def accuracy_by_size(evidence: Evidence, counts: np.ndarray) -> Figure:
     ):
         accuracies = class_accuracies(outcomes.correct, outcomes.labels, len(counts))
         shown = np.flatnonzero(~np.isnan(accuracies) & (counts > 0))
-        shown = shown[np.argsort(counts[shown], kind="stable")]
         axes.scatter(counts[shown], accuracies[shown], color=colour, **_dots(len(shown)))
-        bands = np.array_split(shown, max(1, min(_MOST_BANDS, len(shown))))
+        octaves = np.log2(counts[shown]).astype(int)
+        bands = [shown[octaves == octave] for octave in np.unique(octaves)]
         middles = [np.exp(np.log(counts[band]).mean()) for band in bands]
         axes.plot(
             middles, [accuracies[band].mean() for band in bands], color=colour, lw=2, label=label
@@ -70,7 +68,7 @@ def training_curves(history: Sequence[dict[str, Any]]) -> Figure:
         if has_accuracy:
             draw(panels[0], "val_loss", color=BLUE, label="validation, classes weighted equally")
         panels[0].set(ylabel="Loss")
-        panels[0].legend(frameon=False)
+        figure.legend(loc="outside upper left", ncols=2, frameon=False)
     if has_accuracy:
         draw(panels[-1], "val_balanced_accuracy", color=BLUE, ls="-" if has_loss else "")
         panels[-1].set(ylabel="Balanced accuracy, held out")
@@ -88,7 +86,11 @@ def frame_fit(collapse: Collapse, counts: np.ndarray) -> Figure:
     )
     pairs.hist(collapse.pair_cosines.clamp(-1, 1), bins=np.linspace(-1, 1, 61).tolist(), color=BLUE)
     pairs.axvline(-1 / max(len(sizes) - 1, 1), color=ORANGE, label="a perfect simplex")
-    pairs.set(xlabel="Cosine between two class means", ylabel="Pairs of classes")
+    pairs.set(
+        xlabel="Cosine between two class means",
+        ylabel="Pairs of classes",
+        xticks=[-1, -0.5, 0, 0.5, 1],
+    )
     pairs.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     pairs.legend(frameon=False)
     return figure

@@ -54,6 +54,7 @@ def write_report(
         mistakes=_cards(last, np.argsort(last.outcomes.truth, kind="stable")),
         suspects=_cards(first, _suspects(first)),
         collapse=last.collapse,
+        headline_is_fitted=headline_from in ("training", "cross_validation"),
         is_tuned=bool(history) and "epoch" in history[0],
         figures={
             "by_size": _embed(plots.accuracy_by_size(last, counts)),

@@ -96,7 +96,7 @@ def _open_encoder(folder: Path, preprocessing: dict | None) -> Encoder | None:
         return None
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is missing")
-    tuples = {name: tuple(preprocessing[name]) for name in ("mean", "std")}
+    tuples: dict = {name: tuple(preprocessing[name]) for name in ("mean", "std")}
     # Building a network draws random weights, which should not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         encoder = Encoder(open_backbone(folder), Preprocessing(**preprocessing | tuples))

@@ -93,12 +93,11 @@ def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Opti
     rotating = settings.tune == "rotate"
     uses_ogd = rotating and settings.rotation.method == "ogd"
     backbone_rate = (recipe.rotation_lr if rotating else None) or recipe.lr
-    if uses_ogd:
-        backbone_rate = settings.rotation.lr or _OGD_RATE
-    groups = parameter_groups(learner.encoder, rotation_lr=backbone_rate)
+    rotation_rate = (settings.rotation.lr or _OGD_RATE) if uses_ogd else backbone_rate
+    groups = parameter_groups(learner.encoder, rotation_lr=rotation_rate)
     if recipe.optimizer == "adamw":
         for group in groups:
-            group.setdefault("lr", (recipe.rotation_lr if rotating else None) or recipe.lr)
+            group.setdefault("lr", backbone_rate)
     head = nn.ModuleList(child for child in learner.children() if child is not learner.encoder)
     for group in parameter_groups(head):
         if recipe.decay_head_rotation:

@@ -11,14 +11,15 @@ import rotaframe
 
 ORDER = [
     *("errors", "console", "options", "files"),
-    *("geometry", "nn", "models", "data", "methods", "evaluation", "training", "estimator", "cli"),
+    *("geometry", "nn", "models", "data", "methods", "evaluation", "training", "estimator"),
+    *("studies", "cli"),
 ]
 SOURCE = Path(rotaframe.__file__).parent
 
 
 @pytest.mark.parametrize("layer", ORDER)
 def test_imports_run_one_way(layer):
-    files = [*SOURCE.glob(f"{layer}/*.py"), *SOURCE.glob(f"{layer}.py")]
+    files = [*SOURCE.glob(f"{layer}/**/*.py"), *SOURCE.glob(f"{layer}.py")]
     imported = {
         node.module.split(".")[1]
         for file in files

@@ -3,6 +3,8 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TypeVar
 
@@ -24,12 +26,27 @@ _console = Console(
 )
 
 
+_is_hushed = ContextVar("is_hushed", default=False)
+
+
 def say(message: str) -> None:
-    _console.print(message)
+    if not _is_hushed.get():
+        _console.print(message)
 
 
 def warn(message: str) -> None:
-    _console.print(f"Warning: {message}", style="yellow")
+    if not _is_hushed.get():
+        _console.print(f"Warning: {message}", style="yellow")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Show only the progress of long work, where one of many runs would repeat what others said."""
+    token = _is_hushed.set(True)
+    try:
+        yield
+    finally:
+        _is_hushed.reset(token)
 
 
 def track(items: Iterable[Item], label: str, total: int, done: int = 0) -> Iterator[Item]:
@@ -75,5 +92,5 @@ def _track_with_lines(items: Iterable[Item], label: str, total: int, done: int) 
         now = time.monotonic()
         if now - last_line >= _SECONDS_BETWEEN_LOG_LINES:
             left = timedelta(seconds=round((now - started) / count * (total - done - count)))
-            say(f"{label}: {(done + count) / total:.0%}, {left} left")
+            _console.print(f"{label}: {(done + count) / total:.0%}, {left} left")
             last_line = now

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
-from rotaframe.cli import demo, training, using
+from rotaframe.cli import demo, reproducing, training, using
 from rotaframe.errors import InputError
 from rotaframe.options import explain
 
@@ -31,7 +31,12 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     using.evaluate,
     using.predict,
     using.export,
+    reproducing.reproduce,
 )
+_CARRYING_ON = {
+    **dict.fromkeys(("train", "resume"), "`rotaframe resume RUN` carries on."),
+    **dict.fromkeys(("compare", "reproduce"), "The same command carries on."),
+}
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 
@@ -47,8 +52,7 @@ def run(arguments: Sequence[str]) -> int:
     except InputError as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
-        can_resume = arguments[0] in ("train", "resume")
-        return _fail("Interrupted." + " `rotaframe resume RUN` carries on." * can_resume, 130)
+        return _fail(f"Interrupted. {_CARRYING_ON.get(arguments[0], '')}".rstrip(), 130)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

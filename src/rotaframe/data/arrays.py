@@ -20,7 +20,7 @@ _LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
 def read_npz(path: Path) -> Splits:
     """Read `x` and `y`, or `x_train`, `y_train`, `x_test` and so on, with any `class_names`."""
-    arrays = _load(path)
+    arrays = load_arrays(path)
     names = _find(arrays, ("class_names", "classes"))
     splits = {}
     for part, split in {"": "train", **SPLIT_NAMES}.items():
@@ -39,7 +39,7 @@ def read_npz(path: Path) -> Splits:
 
 def read_npz_inputs(path: Path) -> Inputs:
     """The inputs of a file that may have no labels: its test inputs, if it has splits."""
-    arrays = _load(path)
+    arrays = load_arrays(path)
     for part in ("", "test", "val", "train"):
         if (inputs := _find(arrays, _INPUT_KEYS, part)) is not None:
             return as_inputs(str(path), inputs)
@@ -116,7 +116,7 @@ def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:
     return (np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels).tolist()
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):

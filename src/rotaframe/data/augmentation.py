@@ -25,6 +25,15 @@ def _crop(preprocessing: Preprocessing) -> list[Change]:
     return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), v2.RandomHorizontalFlip()]
 
 
+def _nudge(preprocessing: Preprocessing) -> list[Change]:
+    """A smaller shift than the papers', with mirrored edges in place of black ones."""
+    size = preprocessing.size
+    if size > _LARGEST_SIZE_TO_SHIFT:
+        return _crop(preprocessing)
+    shift = v2.RandomCrop(size, padding=max(1, size // 10), padding_mode="symmetric")
+    return [preprocessing.fit, shift, v2.RandomHorizontalFlip()]
+
+
 def _cut_out(image: Image.Image) -> Image.Image:
     """Black out a square of half the side, centred anywhere, so that it may overhang the edge."""
     x, y = torch.randint(image.width, (2,)).tolist()
@@ -34,10 +43,13 @@ def _cut_out(image: Image.Image) -> Image.Image:
     return image
 
 
+NEVER_MIRRORED = ("none", "shift")
+
 AUGMENTATIONS: dict[str, Callable[[Preprocessing], list[Change]]] = {
     "none": lambda preprocessing: [preprocessing.fit],
     "flip": lambda preprocessing: [preprocessing.fit, v2.RandomHorizontalFlip()],
     "shift": _shift,
+    "nudge": _nudge,
     "crop": _crop,
     "jitter": lambda preprocessing: [*_crop(preprocessing), v2.ColorJitter(0.4, 0.4, 0.4)],
     "autoaugment": lambda preprocessing: [

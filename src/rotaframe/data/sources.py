@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.console import warn
-from rotaframe.data import arrays, cifar
+from rotaframe.data import arrays, cifar, idx
 from rotaframe.data.folders import find_images, read_folders
 from rotaframe.data.grids import WORKBOOK_SUFFIXES
 from rotaframe.data.lists import read_list
@@ -47,6 +47,8 @@ def read_source(source: Source, reading: Reading) -> Splits:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
+        if idx.holds_idx(path):
+            return idx.read_idx(path)
         names_file = cifar.find_cifar(path)
         return read_folders(path) if names_file is None else cifar.read_cifar(names_file)
     if (reader := _FILE_READERS.get(path.suffix.lower())) is None:

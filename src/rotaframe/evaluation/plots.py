@@ -16,7 +16,7 @@ BLUE, ORANGE, GREY = "#1f6fb2", "#d9711c", "#8a8f98"
 
 
 def accuracy_by_size(evidence: Evidence, counts: np.ndarray) -> Figure:
-    figure, (axes,) = _figure(1, width=9)
+    figure, (axes,) = new_figure(1, width=9)
     for outcomes, label, colour in (
         (evidence.with_prior, "with the training prior left in", ORANGE),
         (evidence.without_prior, "with the prior removed", BLUE),
@@ -38,7 +38,7 @@ def accuracy_by_size(evidence: Evidence, counts: np.ndarray) -> Figure:
 
 
 def calibration(outcomes: Outcomes) -> Figure:
-    figure, (curve, shares) = _figure(2)
+    figure, (curve, shares) = new_figure(2)
     confidence, accuracy, share = calibration_curve(outcomes)
     curve.plot([0, 1], [0, 1], color=GREY, ls="--", lw=1)
     curve.scatter(confidence, accuracy, s=3 + 400 * share, color=BLUE)
@@ -62,7 +62,7 @@ def training_curves(history: Sequence[dict[str, Any]]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
     has_loss, has_accuracy = "loss" in history[0], "val_balanced_accuracy" in history[0]
-    figure, panels = _figure(has_loss + has_accuracy)
+    figure, panels = new_figure(has_loss + has_accuracy)
     if has_loss:
         draw(panels[0], "loss", color=ORANGE, label="training")
         if has_accuracy:
@@ -77,7 +77,7 @@ def training_curves(history: Sequence[dict[str, Any]]) -> Figure:
 
 
 def frame_fit(collapse: Collapse, counts: np.ndarray) -> Figure:
-    figure, (alignment, pairs) = _figure(2)
+    figure, (alignment, pairs) = new_figure(2)
     sizes = counts[collapse.classes.numpy()].clip(min=1)
     alignment.scatter(sizes, collapse.alignment, color=BLUE, **_dots(len(sizes)))
     _class_size_axis(alignment, counts)
@@ -106,7 +106,7 @@ def comparison(rows: Sequence[dict[str, Any]], ranked_on: str) -> Figure:
     }
     titles |= {"calibration_error": "Calibration error", "test_balanced_accuracy": "Balanced, test"}
     keys = [key for key in titles if rows[0].get(key) is not None]
-    figure, panels = _figure(len(keys), width=1.5 + 2 * len(keys), height=1.4 + 0.27 * len(rows))
+    figure, panels = new_figure(len(keys), width=1.5 + 2 * len(keys), height=1.4 + 0.27 * len(rows))
     for axes, key in zip(panels, keys, strict=True):
         for place, row in enumerate(rows):
             colour = GREY if row["verdict"] == "worse" else BLUE
@@ -120,7 +120,7 @@ def comparison(rows: Sequence[dict[str, Any]], ranked_on: str) -> Figure:
     return figure
 
 
-def _figure(panels: int, width: float = 9, height: float = 3.3) -> tuple[Figure, list[Axes]]:
+def new_figure(panels: int, width: float = 9, height: float = 3.3) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(width, height), layout="constrained")
     every = list(figure.subplots(1, panels, squeeze=False)[0])
     for axes in every:

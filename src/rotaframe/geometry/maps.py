@@ -88,6 +88,13 @@ def cayley(generator: Tensor) -> Tensor:
     return 2 * torch.linalg.inv_ex(identity - generator / 2).inverse - identity
 
 
+def turn_by_cayley(vectors: Tensor, generator: Tensor) -> Tensor:
+    """`vectors @ cayley(generator)`, from one LU factorisation that the backward pass reuses."""
+    identity = torch.eye(generator.shape[-1], dtype=generator.dtype, device=generator.device)
+    # I − A/2 is the transpose of I + A/2.
+    return 2 * torch.linalg.solve_ex(identity + generator / 2, vectors.mT).result.mT - vectors
+
+
 class _Gram(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:

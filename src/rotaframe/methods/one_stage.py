@@ -66,12 +66,13 @@ class UniMixLearner(HeadLearner):
 
 
 class CosineHead(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, scale: float = 1.0) -> None:
         super().__init__()
+        self.scale = scale
         self.weight = nn.Parameter(F.normalize(linear.weight.detach()))
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.normalize(features) @ F.normalize(self.weight).T
+        return self.scale * F.normalize(features) @ F.normalize(self.weight).T
 
 
 class LDAMLearner(HeadLearner):

@@ -20,8 +20,10 @@ def mlp(classes: int = 10, widths: Sequence[int] = (784, 256, 256)) -> nn.Sequen
     return _with_classifier(layers, nn.Linear(widths[-1], classes))
 
 
-def plain_cnn(classes: int = 100, *, depth: int, widths: Sequence[int]) -> nn.Sequential:
-    """Three stages of `depth` convolutions and a max-pool, then a linear layer. For 32 px input."""
+def plain_cnn(
+    classes: int = 100, *, depth: int, widths: Sequence[int], size: int = 32
+) -> nn.Sequential:
+    """Three stages of `depth` convolutions and a max-pool, then a linear layer."""
     layers: list[nn.Module] = []
     channels = 3
     for width in widths:
@@ -29,8 +31,18 @@ def plain_cnn(classes: int = 100, *, depth: int, widths: Sequence[int]) -> nn.Se
             layers += [_convolution(channels, width), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
             channels = width
         layers.append(nn.MaxPool2d(2))
-    layers += [nn.Flatten(), nn.Linear(channels * 4 * 4, channels, bias=False)]
+    layers += [nn.Flatten(), nn.Linear(channels * (size // 8) ** 2, channels, bias=False)]
     return _draw_neurons(_with_classifier(layers, nn.Linear(channels, classes, bias=False)))
+
+
+def conv4(classes: int = 64, *, size: int = 84) -> nn.Sequential:
+    """The usual few-shot network: four times a 64-channel convolution and a max-pool."""
+    layers: list[nn.Module] = []
+    for channels in (3, 64, 64, 64):
+        # Pooling before the ReLU gives the same output from a quarter of the values.
+        layers += [_convolution(channels, 64), nn.BatchNorm2d(64), nn.MaxPool2d(2), nn.ReLU()]
+    classifier = nn.Linear(64 * (size // 16) ** 2, classes)
+    return _draw_neurons(_with_classifier([*layers, nn.Flatten()], classifier))
 
 
 def cifar_resnet(classes: int = 100, *, depth: int) -> nn.Sequential:
@@ -60,6 +72,7 @@ wide_cnn9 = partial(plain_cnn, depth=3, widths=(64, 128, 256))
 resnet20 = partial(cifar_resnet, depth=20)
 resnet32 = partial(cifar_resnet, depth=32)
 resnet18 = partial(imagenet_resnet, name="resnet18")
+resnext50 = partial(imagenet_resnet, name="resnext50_32x4d")
 
 NetworkFactory = Callable[[], nn.Sequential]
 

@@ -17,6 +17,7 @@ SCRATCH_NETWORKS: dict[str, tuple[networks.NetworkFactory, Expects]] = {
     "resnet20": (networks.resnet20, _SMALL),
     "resnet32": (networks.resnet32, _SMALL),
     "resnet18": (networks.resnet18, Expects(size=224)),
+    "resnext50": (networks.resnext50, Expects(size=224)),
     "cnn6": (networks.cnn6, _ONLY_32_PX),
     "cnn9": (networks.cnn9, _ONLY_32_PX),
     "wide-cnn9": (networks.wide_cnn9, _ONLY_32_PX),

@@ -19,6 +19,7 @@ from rotaframe.nn.layers import Slot
 from rotaframe.nn.neurons import BlockNeurons, Neurons, SquareFactory, ThinNeurons
 from rotaframe.nn.rotated_layer import RotatedLayer, RotatedWeight, install, make_plain
 from rotaframe.nn.rotations import (
+    CayleyRotation,
     OrthogonalisedRotation,
     RelaxedRotation,
     Rotation,
@@ -43,7 +44,7 @@ ROTATION_METHODS: dict[str, Callable[..., Rotation]] = {
     ),
     "householder": partial(OrthogonalisedRotation, orthogonalise=maps.householder),
     "lowdin": partial(OrthogonalisedRotation, orthogonalise=maps.lowdin),
-    "cayley": partial(SkewRotation, retract=maps.cayley),
+    "cayley": CayleyRotation,
     "exp": partial(SkewRotation, retract=torch.matrix_exp),
     # OGD is a way of stepping. Its layers are thin ones, so a wrong optimiser cannot bend them.
     "ogd": _cholesky,

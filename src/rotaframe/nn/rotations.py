@@ -149,6 +149,18 @@ class SkewRotation(Rotation):
         self.free.zero_()
 
 
+class CayleyRotation(SkewRotation):
+    """Turns fewer vectors than it has dimensions by one solve, which is cheaper than building U."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape, maps.cayley)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        if vectors.shape[-2] >= self.size:
+            return super().forward(vectors)
+        return maps.turn_by_cayley(vectors, maps.skew(precise(self.free), self.size))
+
+
 class RelaxedRotation(Rotation):
     """U = P, held near orthogonal only by the penalty β ‖PᵀP − I‖²: the poster's OR.
 

@@ -180,7 +180,7 @@ def _settle_tuning(settings: Settings, backbone: Backbone | None) -> Settings:
     if tune != "frozen":
         if backbone is None:
             raise InputError(f"--tune {tune} needs images; embeddings have no backbone to tune.")
-        recipe = settings.recipe or ("standard" if from_scratch else "finetune")
+        recipe = settings.recipe or ("fast" if from_scratch else "finetune")
         return settings.model_copy(update={"tune": tune, "recipe": recipe})
     check_method(settings.method, frozen=True)
     if idle := [name for name in _ONLY_FOR_TUNING if getattr(settings, name) is not None]:

@@ -38,13 +38,13 @@ class Loop:
     sampler: Sampler
     make_batch: Callable[[Draw], Batch]
     recipe: Recipe
-    validate: Callable[[], dict[str, float]]
-    on_epoch: Callable[[list[dict[str, float | None]]], None]
     checkpoint_path: Path
     machine: Machine
     clock: Clock
-    stop_after: int | None
-    share_of_time: float
+    validate: Callable[[], dict[str, float]] = dict
+    on_epoch: Callable[[list[dict[str, float | None]]], None] = lambda history: None
+    stop_after: int | None = None
+    share_of_time: float = 1.0
     """How much of the time limit may have passed when the schedule ends."""
 
     def run(self) -> Position:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from rotaframe.data.augmentation import AUGMENTATIONS
 from rotaframe.errors import look_up
@@ -13,7 +13,11 @@ Schedule = Callable[[float, int], float]
 """From the progress, 0 to 1, and the number of epochs, to a share of the peak learning rate."""
 
 
-def _warm_then_linear(progress: float, epochs: int) -> float:
+def constant(progress: float, epochs: int) -> float:
+    return 1.0
+
+
+def warm_then_linear(progress: float, epochs: int) -> float:
     warm_up = 0.08
     return min(0.02 + progress / warm_up, (1 - progress) / (1 - warm_up))
 
@@ -42,7 +46,7 @@ class Recipe:
     lr: float
     schedule: Schedule
     augment: str
-    optimizer: Literal["nesterov", "sgd", "adamw"] = "nesterov"
+    optimizer: Literal["nesterov", "sgd", "adam", "adamw", "muon"] = "nesterov"
     weight_decay: float = 5e-4
     rotation_lr: float | None = None
     """For a rotated backbone, with its biases and normalisation layers. None means `lr`."""
@@ -51,17 +55,44 @@ class Recipe:
     head_map: Literal["thin", "exp"] = "thin"
     projection: int = 0
     class_cap: int = 0
+    muon_share: float = 0.0
+    """Muon's rate, as a share of `lr`."""
+    first_side: float = 1.0
+    """The share of their side that images start at. They are whole for the last fifth of the run."""
+    mirror: bool = False
+    """Whether the model averages each image with its mirror image, if training mirrored any."""
+    for_length: Callable[[int], dict[str, Any]] | None = None
+    """The fields that depend on the number of epochs."""
+
+
+def _fast_for_length(epochs: int) -> dict[str, Any]:
+    """A short run has yet to fit its data, and a long one must be kept from memorising it."""
+    return {
+        "augment": "nudge" if epochs < 60 else "autoaugment",
+        "muon_share": 0.4 * min(1.0, (14 / epochs) ** 0.4),
+    }
 
 
 RECIPES = {
-    "standard": Recipe(
-        epochs=30, batch_size=64, lr=0.1, schedule=_warm_then_linear, augment="crop"
+    "fast": Recipe(
+        epochs=30,
+        batch_size=128,
+        lr=0.2,
+        schedule=warm_then_linear,
+        augment="nudge",
+        optimizer="muon",
+        weight_decay=3e-4,
+        projection=256,
+        first_side=0.5,
+        mirror=True,
+        for_length=_fast_for_length,
     ),
+    "standard": Recipe(epochs=30, batch_size=64, lr=0.1, schedule=warm_then_linear, augment="crop"),
     "finetune": Recipe(
         epochs=3,
         batch_size=32,
         lr=5e-5,
-        schedule=_warm_then_linear,
+        schedule=warm_then_linear,
         augment="flip",
         optimizer="adamw",
         weight_decay=0.01,
@@ -101,7 +132,12 @@ OVERRIDES = ("epochs", "batch_size", "lr", "weight_decay", "augment", "class_cap
 
 def choose_recipe(settings: Settings) -> Recipe:
     """The named recipe, with whatever the settings override."""
-    recipe = look_up("recipe", settings.recipe or "standard", RECIPES)
+    return overridden(look_up("recipe", settings.recipe or "fast", RECIPES), settings)
+
+
+def overridden(recipe: Recipe, settings: Settings) -> Recipe:
+    if recipe.for_length is not None:
+        recipe = replace(recipe, **recipe.for_length(settings.epochs or recipe.epochs))
     given = {name: value for name in OVERRIDES if (value := getattr(settings, name)) is not None}
     if settings.rotation.lr or settings.lr:
         given["rotation_lr"] = settings.rotation.lr or settings.lr

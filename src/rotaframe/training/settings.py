@@ -58,12 +58,12 @@ class Settings(Reading):
     """The long-tail method; `rotaframe methods` lists them."""
     backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
     """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
-    resnet18, cnn6, cnn9, wide-cnn9 or mlp."""
+    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp."""
     tune: Literal["frozen", "rotate", "full"] | None = None
     """How much of the backbone learns. Default: frozen, or full from scratch."""
     recipe: str | None = None
-    """How to tune: standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the OPT
-    poster). Default: standard from scratch, finetune otherwise."""
+    """How to tune: fast, standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the
+    OPT poster). Default: fast from scratch, finetune otherwise."""
     image_size: int | None = Field(default=None, ge=4, le=4096)
     """The side of the backbone's input. Default: chosen for the images and the device."""
     epochs: int | None = Field(default=None, ge=1)
@@ -75,7 +75,7 @@ class Settings(Reading):
     weight_decay: float | None = Field(default=None, ge=0)
     """Default: the recipe's."""
     augment: str | None = None
-    """none, flip, shift, crop, jitter or autoaugment. Default: the recipe's."""
+    """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's."""
     class_cap: int | None = Field(default=None, ge=0)
     """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
     projection: int | None = Field(default=None, ge=0)
@@ -85,6 +85,8 @@ class Settings(Reading):
     Default: half of them when rotating a pretrained backbone."""
     penalty: Literal["energy", "orthogonal", "srip"] | None = None
     """A regulariser of the backbone's neurons."""
+    penalty_weight: float = Field(default=1.0, ge=0)
+    """A multiplier of that regulariser's usual weight."""
     rotation: RotationSettings = RotationSettings()
     val_fraction: float = Field(default=0.1, ge=0, lt=1)
     """The share held out when tuning without validation data."""

@@ -62,7 +62,8 @@ class TunedTraining:
         self._val_features: Tensor | None = None
         tuning.choose_trained_blocks(encoder.backbone, settings)
         if settings.tune == "rotate":
-            tuning.rotate_backbone(encoder.backbone, settings)
+            backbone = encoder.backbone
+            tuning.rotate_backbone(backbone.network, settings, pretrained=backbone.pretrained)
             with seeded(0):  # A stand-in, so that a head that cannot be rotated is refused now.
                 tuning.rotate_classifier(
                     job.method.learner(Task(nn.Identity(), 2, self.counts)), settings
@@ -77,7 +78,7 @@ class TunedTraining:
             self.learner = job.method.learner(task).to(job.machine.device)
             tuning.rotate_classifier(self.learner, settings)
             position = Loop(
-                tuning.Objective(self.learner, settings.penalty),
+                tuning.Objective(self.learner, settings),
                 tuning.make_optimizer(self.learner, self.recipe, settings),
                 self.sampler,
                 replace(
@@ -86,11 +87,11 @@ class TunedTraining:
                     balanced_batch=self.learner.balanced_batch,
                 ),
                 self.recipe,
-                self._validate,
-                on_epoch,
                 checkpoint,
                 job.machine,
                 clock,
+                self.validate,
+                on_epoch,
                 settings.stop_after,
                 # The rest is for the last validation, and any second stage's pass over the data.
                 share_of_time=0.93 if job.method.second_stage is None else 0.7,
@@ -137,7 +138,7 @@ class TunedTraining:
                     self.make_batch(draws[step % len(draws)]).inputs.to(self.job.machine.device)
                 )
 
-    def _validate(self) -> dict[str, float]:
+    def validate(self) -> dict[str, float]:
         if self.val is None:
             return {}
         self._val_features = features = self.encoder.encode(self.val, self.job.machine)

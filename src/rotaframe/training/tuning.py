@@ -45,16 +45,16 @@ def choose_trained_blocks(backbone: Backbone, settings: Settings) -> None:
         parameter.requires_grad_(False)
 
 
-def rotate_backbone(backbone: Backbone, settings: Settings) -> None:
+def rotate_backbone(network: nn.Module, settings: Settings, *, pretrained: bool) -> None:
     if settings.rotation.classifier == "only":
         return
     trained = [
         slot.name
-        for slot in find_slots(backbone.network)
+        for slot in find_slots(network)
         if slot.weight.requires_grad and obstacle(slot) is None
     ]
-    options = _rotation_options(settings, light=backbone.pretrained)
-    report = _rotate(backbone.network, include=trained, classifier="rotate", **options)
+    options = _rotation_options(settings, light=pretrained)
+    report = _rotate(network, include=trained, classifier="rotate", **options)
     say(f"Rotating {len(report.turned)} layers by the {options['method']} map")
 
 
@@ -74,19 +74,23 @@ def rotate_classifier(learner: Learner, settings: Settings) -> None:
 class Objective(nn.Module):
     """A learner's loss plus the penalties on its network."""
 
-    def __init__(self, learner: Learner, penalty: str | None) -> None:
+    def __init__(self, learner: Learner, settings: Settings) -> None:
         super().__init__()
-        self.learner, self.penalty = learner, _PENALTIES.get(penalty)
+        self.learner, self.penalty = learner, _PENALTIES.get(settings.penalty)
+        self.penalty_weight = settings.penalty_weight
+        self.is_relaxed = settings.rotation.method == "relaxed"
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
-        loss = self.learner(batch, progress) + penalties.rotation_penalty(self.learner)
+        loss = self.learner(batch, progress)
+        if self.is_relaxed:
+            loss = loss + penalties.rotation_penalty(self.learner)
         if self.penalty is None:
             return loss
         # The last linear layer is what the penalties take for the classifier.
         head = getattr(self.learner, "head", None)
         last = [head] if isinstance(head, nn.Linear) else []
         network = nn.ModuleList([self.learner.encoder, *last])
-        return loss + self.penalty(network, progress)
+        return loss + self.penalty_weight * self.penalty(network, progress)
 
 
 def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Optimizer:
@@ -109,6 +113,8 @@ def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Opti
         return OGD(groups, **common)
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True, **common)
+    if recipe.optimizer == "adam":
+        return torch.optim.Adam(groups, foreach=True, **common)
     nesterov = recipe.optimizer == "nesterov"
     return torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov, foreach=True, **common)
 

@@ -1,0 +1,39 @@
+"""The command that reruns the papers."""
+
+from pathlib import Path
+from typing import Literal
+
+
+def reproduce(
+    study: str | None = None,
+    /,
+    *,
+    out: Path | None = None,
+    data: Path | None = None,
+    scale: Literal["small", "paper"] = "small",
+    seeds: int | None = None,
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+) -> None:
+    """Rerun a table, figure or theorem of the two papers, or list them.
+
+    Run it again with the same --out to pick up where it stopped.
+
+    Args:
+        study: Its name. Without one, the studies are listed.
+        out: The folder for the results, which studies may share. Default: runs/studies.
+        data: The folder that holds the data sets.
+        scale: small takes minutes on a CPU; paper needs a GPU for most studies.
+        seeds: How many seeds. Default: the study's, at least 3.
+        device: Where networks are trained.
+    """
+    from rotaframe.studies.lab import Lab
+    from rotaframe.studies.registry import STUDIES
+    from rotaframe.studies.reproduce import reproduce
+
+    if study is None:
+        for name, each in STUDIES.items():
+            print(f"{name:19}{each.summary:46}Data: {each.data}")
+        return
+    folder = out or Path("runs", "studies")
+    print(reproduce(study, Lab(folder, data, scale, seeds, device)))
+    print(f"Table, JSON and plots: {folder / study}*")

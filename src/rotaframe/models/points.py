@@ -1,0 +1,33 @@
+"""PointNet (Qi et al., 2017), without its two learned alignments."""
+
+from collections import OrderedDict
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+
+def pointnet(classes: int = 40) -> nn.Sequential:
+    """Maps (B, points, 3) clouds through 64-64-64-128-1024, a maximum over points and 512-256."""
+    features = nn.Sequential(
+        _MaxOverPoints(_layers(3, 64, 64, 64, 128, 1024)), _layers(1024, 512, 256), nn.Dropout(0.3)
+    )
+    return nn.Sequential(OrderedDict(features=features, classifier=nn.Linear(256, classes)))
+
+
+class _MaxOverPoints(nn.Module):
+    def __init__(self, on_each_point: nn.Module) -> None:
+        super().__init__()
+        self.on_each_point = on_each_point
+
+    def forward(self, clouds: Tensor) -> Tensor:
+        features = self.on_each_point(clouds.flatten(0, 1))
+        return features.unflatten(0, clouds.shape[:2]).max(1).values
+
+
+def _layers(*widths: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for fan_in, width in pairwise(widths):
+        linear = nn.Linear(fan_in, width, bias=False)
+        nn.init.kaiming_normal_(linear.weight)
+        layers += [linear, nn.BatchNorm1d(width), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)

@@ -1,0 +1,75 @@
+"""Muon (Jordan et al., 2024): momentum whose matrix is orthogonalised before each step."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import ParamsT
+from torch.optim.sgd import sgd
+
+# Jordan's quintic. It trades converging to one for lifting small singular values quickly.
+_POLYNOMIAL = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 4
+
+
+class Muon(Optimizer):
+    """Nesterov SGD, in which groups with `muon=True` take Muon's step instead.
+
+    Such a weight, as an (n, d) matrix, is rescaled to the norm √min(n, d) of an orthonormal one
+    and then moved by `lr` times its orthogonalised momentum. So `lr` is the step as a share of the
+    weight, and no decay is needed; a normalisation layer should follow, to restore the scale.
+    torch's own Muon takes neither convolutions nor single precision.
+    """
+
+    def __init__(
+        self, params: ParamsT, lr: float, momentum: float = 0.9, weight_decay: float = 0.0
+    ) -> None:
+        defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "muon": False}
+        super().__init__(params, defaults)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+            (self._step_by_muon if group["muon"] else self._step_by_sgd)(weights, group)
+        return loss
+
+    def _step_by_sgd(self, weights: list[Any], group: dict[str, Any]) -> None:
+        gradients = [weight.grad for weight in weights]
+        velocities = [self.state[weight]["momentum_buffer"] for weight in weights]
+        rates = {name: group[name] for name in ("lr", "momentum", "weight_decay")}
+        sgd(weights, gradients, velocities, dampening=0, nesterov=True, maximize=False, **rates)
+
+    def _step_by_muon(self, weights: list[Any], group: dict[str, Any]) -> None:
+        alike = defaultdict(list)
+        for weight in weights:
+            velocity = self.state[weight]["momentum_buffer"]
+            velocity.mul_(group["momentum"]).add_(weight.grad)
+            ahead = weight.grad.add(velocity, alpha=group["momentum"])
+            alike[weight.shape].append((weight, ahead.flatten(1)))
+        for pairs in alike.values():
+            steps = nearly_orthogonal(torch.stack([ahead for _, ahead in pairs]))
+            for (weight, _), step in zip(pairs, steps, strict=True):
+                weight.mul_(min(step.shape) ** 0.5 / weight.norm())
+                weight.sub_(step.reshape(weight.shape), alpha=group["lr"])
+
+
+def nearly_orthogonal(matrices: Tensor) -> Tensor:
+    """(B, n, d) matrices with their singular vectors kept and their singular values near one."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return nearly_orthogonal(matrices.mT).mT
+    linear, cubic, quintic = _POLYNOMIAL
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = matrices @ matrices.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, factor, matrices, beta=linear)
+    return matrices

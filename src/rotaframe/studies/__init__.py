@@ -1,0 +1,1 @@
+"""Both papers' tables, figures and theorems, as configurations of the layers above."""

@@ -1,0 +1,54 @@
+"""The image sets that several studies use, and cutting them down for the small scale."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rotaframe.data.folders import find_images
+from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.pictures import ImageFile, Picture
+from rotaframe.data.reading import Reading
+from rotaframe.data.sources import read_source
+from rotaframe.data.splits import at_most_per_class
+from rotaframe.errors import InputError
+from rotaframe.studies.lab import Lab
+
+CIFAR_10 = ("cifar10", "cifar-10-batches-py", "cifar-10-batches-bin")
+CIFAR_100 = ("cifar100", "cifar-100-python", "cifar-100-binary")
+
+
+def train_and_test(path: Path) -> tuple[Manifest, Manifest]:
+    """Without a test split the validation split is taken, which is ImageNet's custom."""
+    splits: Splits = read_source(path, Reading())
+    test = splits.get("test") or splits.get("val")
+    if test is None or "train" not in splits:
+        raise InputError(f"{path} needs both a train and a test split.")
+    return splits["train"], test.with_classes(splits["train"].classes)
+
+
+def ten_classes(lab: Lab) -> tuple[str, Manifest, Manifest]:
+    """CIFAR-10, or else a tenth of CIFAR-100's classes, with a name that says which."""
+    if path := lab.look_for(*CIFAR_10):
+        return "CIFAR-10", *train_and_test(path)
+    train, test = train_and_test(lab.find(*CIFAR_100))
+    return "10 classes of CIFAR-100", cut(train, classes=10), cut(test, classes=10)
+
+
+def cut(manifest: Manifest, *, classes: int | None = None, each: int | None = None) -> Manifest:
+    """Keep so many classes, evenly spaced in their order, and at most `each` samples of each."""
+    if classes is not None and classes < len(manifest.classes):
+        kept = np.arange(classes) * len(manifest.classes) // classes
+        part = manifest.take(np.flatnonzero(np.isin(manifest.labels, kept)))
+        names = tuple(manifest.classes[label] for label in kept)
+        manifest = replace(part, labels=np.searchsorted(kept, part.labels), classes=names)
+    if each is None:
+        return manifest
+    return manifest.take(at_most_per_class(manifest.labels, each, seed=0))
+
+
+def read_omniglot(folder: Path) -> Manifest:
+    """The drawings at any depth below `folder`. A class is ALPHABET/CHARACTER."""
+    files = list(find_images(folder))
+    pictures: list[Picture] = list(map(ImageFile, files))
+    return Manifest.of(str(folder), pictures, ("/".join(Path(f).parts[-3:-1]) for f in files))

@@ -1,0 +1,70 @@
+"""What a study is given: its scale, its data, and a memory of the trials that it has finished."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from filelock import FileLock
+
+from rotaframe.console import hushed, say
+from rotaframe.errors import InputError
+from rotaframe.files import read_json, remove, write_json
+
+STUDY_FORMAT = 1
+
+Scale = Literal["small", "paper"]
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Lab:
+    out: Path
+    data: Path | None = None
+    scale: Scale = "small"
+    seed_count: int | None = None
+    device: str = "auto"
+
+    def seeds(self, usual: int = 3) -> range:
+        return range(self.seed_count or usual)
+
+    def plan(self, plans: Mapping[str, Plan]) -> Plan:
+        return plans[self.scale]
+
+    def look_for(self, *names: str) -> Path | None:
+        """The first of these data sets that is in the data folder, or is that folder itself."""
+        if self.data is None:
+            return None
+        places = (self.data if self.data.name == name else self.data / name for name in names)
+        return next((place for place in places if place.exists()), None)
+
+    def find(self, *names: str) -> Path:
+        if (found := self.look_for(*names)) is not None:
+            return found
+        wanted = " or ".join(names)
+        if self.data is None:
+            raise InputError(f"This study needs --data, a folder that holds {wanted}.")
+        raise InputError(f"This study needs {wanted}, which {self.data} does not hold.")
+
+    def once(self, label: str, terms: Any, run: Callable[[Path], Any]) -> Any:
+        """The result of `run(checkpoint)`, from disk if a trial on the same terms has finished.
+
+        Studies that share a folder share their trials, and may run at the same time.
+        """
+        described = json.dumps(terms, sort_keys=True)
+        name = hashlib.sha256(described.encode()).hexdigest()[:20]
+        folder = self.out / "trials"
+        record, checkpoint = folder / f"{name}.json", folder / f"{name}.safetensors"
+        with FileLock(folder / f".{name}.lock"):
+            if not record.exists():
+                say(label)
+                started = time.monotonic()
+                with hushed():
+                    result = run(checkpoint)
+                timed = {"result": result, "seconds": time.monotonic() - started}
+                write_json(record, {"format": STUDY_FORMAT, "terms": terms, **timed})
+            remove(checkpoint)
+        return read_json(record, newest_format=STUDY_FORMAT)["result"]

@@ -1,0 +1,1 @@
+"""The studies of the poster by Liu et al. (2021)."""

@@ -1,0 +1,97 @@
+"""CLS-OPT: a classifier of fixed random class vectors and one rotation."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from torch import nn
+
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.reading import Reading
+from rotaframe.data.sources import read_held_out
+from rotaframe.data.splits import validation_mask
+from rotaframe.models import networks
+from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
+from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.trials import Flags, Problem, accuracies
+from rotaframe.training.recipes import Recipe, warm_then_linear
+
+_ROWS: dict[str, Flags] = {
+    "Oracle": {},
+    "CLS-OPT": {"rotation.classifier": "only", "rotation.method": "cayley"},
+}
+# Accuracies by the width of the features. The poster gives ImageNet's as errors.
+_IMAGENET = {128: (81.92, 78.88), 512: (87.88, 87.95)}
+_FACES = {512: (95.7, 94.9), 1024: (96.4, 95.8)}
+_ALLOWANCE = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    epochs: int
+    most_per_class: int | None
+    largest_size: int
+
+
+PLANS = {"small": Plan(2, 20, 16), "paper": Plan(90, None, 224)}
+
+
+def run(lab: Lab) -> Findings:
+    plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)"), []
+    lab.find("imagenet", "casia-webface", "omniglot")
+    faces = "CASIA" if lab.look_for("casia-webface") else "Omniglot, for CASIA"
+    for name, published in (("ImageNet", _IMAGENET), (faces, _FACES)):
+        for width, figures in published.items():
+            table.quote(f"{name}, d = {width}", dict(zip(_ROWS, figures, strict=True)))
+        if (found := _read(lab, name)) is None:
+            continue
+        train, test = (cut(split, each=plan.most_per_class) for split in found[:2])
+        size, augment = min(found[2], plan.largest_size), found[3]
+        sizes.append(f"{len(train):,} images of {len(train.classes):,} classes at {size} px")
+        for width in published:
+            problem = Problem(
+                f"{name}, d = {width}",
+                partial(_network, len(train.classes), width, size),
+                Samples.of_images(train, size, augment),
+                Samples.of_images(test, size),
+                Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd"),
+            )
+            for row, flags in _ROWS.items():
+                table.ours[row, problem.name] = accuracies(lab, problem, flags, lab.seeds())
+    wide = [column for column in table.columns if not column.endswith("d = 128")]
+    statement = "From d = 512, CLS-OPT is at most a point behind an ordinary classifier."
+    return Findings(
+        f"{'; '.join(sizes)}: {plan.epochs} epochs of SGD on ResNet-18, or Conv-4 up to 32 px; "
+        f"{len(lab.seeds())} seeds. No method was tuned. Ours is top-1 accuracy on held-out images "
+        "of the same classes; the poster does not state its measures.",
+        [table],
+        [table.beats(statement, ["CLS-OPT"], ["Oracle"], wide, _ALLOWANCE)],
+    )
+
+
+def _read(lab: Lab, name: str) -> tuple[Manifest, Manifest, int, str] | None:
+    """The training and held-out images, their usual size and their augmentation."""
+    if name == "ImageNet":
+        return (*train_and_test(path), 224, "crop") if (path := lab.look_for("imagenet")) else None
+    if path := lab.look_for("casia-webface"):
+        return *_hold_out(read_held_out(path, Reading())), 112, "flip"
+    if path := lab.look_for("omniglot"):
+        return *_hold_out(read_omniglot(path)), 28, "none"
+    return None
+
+
+def _hold_out(manifest: Manifest) -> tuple[Manifest, Manifest]:
+    is_held = validation_mask(manifest.labels, 0.2, seed=0)
+    return manifest.take(np.flatnonzero(~is_held)), manifest.take(np.flatnonzero(is_held))
+
+
+def _network(classes: int, width: int, size: int) -> nn.Sequential:
+    network = networks.conv4(size=size) if size <= 32 else networks.resnet18()
+    features, classifier = network
+    assert isinstance(features, nn.Sequential)
+    assert isinstance(classifier, nn.Linear)
+    features.extend([nn.Linear(classifier.in_features, width, bias=False), nn.BatchNorm1d(width)])
+    network.classifier = nn.Linear(width, classes, bias=False)
+    return network

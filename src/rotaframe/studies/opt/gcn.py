@@ -1,0 +1,120 @@
+"""A graph convolutional network on citation graphs."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from rotaframe.data.graphs import Graph, read_graph
+from rotaframe.models.graph import gcn
+from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.trials import (
+    BASELINE,
+    ROTATED,
+    VARIANTS,
+    Flags,
+    Problem,
+    accuracies,
+    search,
+    settings_tried,
+)
+from rotaframe.training.recipes import Recipe, constant
+
+_NAMES = (BASELINE, "OPT (GS)", "OPT (CP)", "OPT (OGD)", "OPT (thin)")
+_FULL_MATRIX = ("OPT (GS)", "OPT (CP)")
+_PUBLISHED = {"Cora": (81.3, 81.9, 82.0, 82.3), "Pubmed": (79.0, 79.4, 79.4, 79.5), "Citeseer": ()}
+
+# Every space has nine settings.
+_SPACES: dict[str, Flags] = {
+    BASELINE: {
+        "lr": (0.02, 0.01, 0.05),
+        "weight_decay": (5e-4, 1e-4, 2.5e-4, 1e-3, 2e-3),
+        "length": (1, 0.5, 4),
+    },
+    "OPT (thin)": {
+        "length": (8, 4, 16),
+        "rotation.lr": (0.01, 0.003, 0.03),
+        "weight_decay": (5e-4, 5e-3, 2e-2),
+        "lr": (0.02, 0.005),
+        "rotation.gain": (False, True),
+    },
+    "OPT (CP)": {
+        "length": (8, 4, 16),
+        "rotation.lr": (1e-3, 3e-4, 3e-3),
+        "weight_decay": (5e-4, 5e-3, 2e-2),
+        "lr": (0.02, 0.005),
+        "rotation.gain": (False, True),
+    },
+    "OPT (OGD)": {
+        "length": (8, 4, 16),
+        "rotation.lr": (0.05, 0.02, 0.15),
+        "weight_decay": (5e-4, 5e-3, 2e-2),
+        "lr": (0.5, 0.15),
+        "rotation.gain": (False, True),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    search_seeds: int
+    widest_full_matrix: int
+    """The most words for which a d×d rotation is tried."""
+
+
+PLANS = {"small": Plan(100, 2, 1500), "paper": Plan(200, 5, 4000)}
+
+
+def run(lab: Lab) -> Findings:
+    plan, table, chosen = lab.plan(PLANS), Table("Test accuracy (%)"), {}
+    lab.find(*(file for name in _PUBLISHED for file in _files(name)))
+    for column, figures in _PUBLISHED.items():
+        table.quote(column, dict(zip(_NAMES, figures, strict=False)))
+        if (path := lab.look_for(*_files(column))) is None:
+            continue
+        graph = read_graph(path)
+        validation, test = (
+            _problem(column, graph, nodes, plan) for nodes in (graph.val, graph.test)
+        )
+        for name in _NAMES:
+            if name in _FULL_MATRIX and graph.features.shape[1] > plan.widest_full_matrix:
+                continue
+            # From the identity the two maps agree to first order, and Cayley's is far cheaper.
+            tuned_as = "OPT (CP)" if name == "OPT (GS)" else name
+            best = search(lab, validation, VARIANTS[tuned_as], _SPACES[tuned_as], plan.search_seeds)
+            flags = chosen[f"{column}, {name}"] = best | VARIANTS[name]
+            table.ours[name, column] = accuracies(lab, test, flags, lab.seeds(10))
+    return Findings(
+        f"Kipf and Welling's GCN on the Planetoid splits: {plan.steps} full-batch steps, "
+        f"{len(lab.seeds(10))} seeds. Each method chose among {settings_tried(_SPACES[BASELINE])} "
+        "settings on the validation nodes; GS took CP's.",
+        [table],
+        [
+            table.beats(f"OPT improves the GCN on {c}.", ROTATED, [BASELINE], [c])
+            for c in _PUBLISHED
+        ],
+        details={"chosen": chosen},
+    )
+
+
+def _files(name: str) -> tuple[str, ...]:
+    original = f"ind.{name.lower()}.graph"
+    return f"{name.lower()}.npz", original, f"planetoid/{original}"
+
+
+def _problem(name: str, graph: Graph, held_out: np.ndarray, plan: Plan) -> Problem:
+    features, edges = torch.tensor(graph.features), torch.tensor(graph.edges)
+    train, scored = (
+        Samples.of_tensor(torch.tensor(n), graph.labels[n]) for n in (graph.train, held_out)
+    )
+    return Problem(
+        f"GCN on {name}",
+        partial(gcn, int(graph.labels.max()) + 1, features, edges),
+        replace(train, full_batches=plan.steps),
+        scored,
+        Recipe(1, len(graph.train), 0.01, constant, "none", optimizer="adam"),
+    )

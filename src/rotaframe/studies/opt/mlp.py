@@ -1,0 +1,119 @@
+"""The poster's MNIST table: two starts, six maps and three regularisers."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.splits import rank_within_class
+from rotaframe.models.networks import mlp
+from rotaframe.studies.datasets import train_and_test
+from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.trials import (
+    BASELINE,
+    REGULARISED,
+    ROTATED,
+    VARIANTS,
+    Flags,
+    Problem,
+    errors,
+    search,
+    settings_tried,
+)
+from rotaframe.training.recipes import Recipe, warm_then_linear
+
+_XAVIER, _NORMAL = "MLP-X", "MLP-N"
+_PUBLISHED = {
+    _XAVIER: (2.14, 1.93, None, 1.88, 1.45, 1.60, 1.54, 1.49, 1.56, 1.78),
+    _NORMAL: (6.05, 5.78, None, 5.57, 5.11, 5.31, 5.32, 5.14, 5.38, 5.41),
+}
+_VALIDATION_SHARE = 1 / 6
+
+# Every space has seven settings.
+_PLAIN: Flags = {"lr": (0.2, 0.1, 0.4), "weight_decay": (5e-4, 1e-4, 1e-3), "length": (1, 0.5, 2)}
+_WEIGHTED: Flags = {"penalty_weight": (1, 0.1, 10)}
+_TURNED: Flags = {"length": (1, 0.5), "rotation.gain": (False, True), "lr": (0.2, 0.1, 0.4)}
+_SPACES: dict[str, Flags] = {
+    BASELINE: _PLAIN,
+    "OPT (CP)": {"rotation.lr": (0.1, 0.05, 0.2), **_TURNED},
+    "OPT (OGD)": {"rotation.lr": (0.1, 0.05, 0.2), **_TURNED},
+    "OPT (OR)": {"rotation.lr": (0.2, 0.1, 0.4), **_TURNED},
+    "OPT (thin)": {"rotation.lr": (0.2, 0.1, 0.4), **_TURNED},
+}
+# From the identity these agree with Cayley's map to first order, at so many times its rate.
+_RATE_AGAINST_CAYLEY = {"OPT (GS)": 1, "OPT (HR)": 1, "OPT (LS)": 2}
+
+
+@dataclass(frozen=True)
+class Plan:
+    epochs: int
+    batch_size: int
+    search_seeds: int
+    with_normal_start: tuple[str, ...]
+
+
+PLANS = {
+    "small": Plan(8, 500, 1, (BASELINE, "OPT (thin)")),
+    "paper": Plan(100, 100, 3, tuple(VARIANTS)),
+}
+
+
+def run(lab: Lab) -> Findings:
+    plan = lab.plan(PLANS)
+    train, test = train_and_test(lab.find("mnist.npz", "mnist", "MNIST/raw"))
+    whole, tested = _samples(train), _samples(test)
+    is_held = rank_within_class(train.labels, 0) < _VALIDATION_SHARE * train.counts[train.labels]
+    parts = [_samples(train.take(np.flatnonzero(rows))) for rows in (~is_held, is_held)]
+    recipe = Recipe(plan.epochs, plan.batch_size, 0.1, warm_then_linear, "none", optimizer="sgd")
+    table, chosen = Table("Test error (%)", lower_is_better=True, style=".2f"), {}
+    for start, figures in _PUBLISHED.items():
+        table.quote(start, dict(zip(VARIANTS, figures, strict=False)))
+        network = partial(_network, start)
+        validation = Problem(start, network, parts[0], parts[1], recipe)
+        final = Problem(start, network, whole, tested, recipe)
+        for name in VARIANTS if start == _XAVIER else plan.with_normal_start:
+            flags = chosen[f"{start}, {name}"] = _tune(lab, validation, name, plan.search_seeds)
+            table.ours[name, start] = errors(lab, final, flags, lab.seeds())
+    return Findings(
+        f"784-256-256-10 on {len(train):,} images: {plan.epochs} epochs of SGD in batches of "
+        f"{plan.batch_size}, {len(lab.seeds())} seeds. The baseline and each map chose among "
+        f"{settings_tried(_PLAIN)} settings on a sixth of the training set. GS, HR and LS took "
+        "CP's; the regularisers took the baseline's, and chose among 3 weights.",
+        [table],
+        [
+            table.beats("OPT improves the Xavier MLP.", ROTATED, [BASELINE], [_XAVIER]),
+            table.beats("OPT improves the normal MLP.", ROTATED, [BASELINE], [_NORMAL]),
+            table.beats("The regularisers improve the MLP.", REGULARISED, [BASELINE], [_XAVIER]),
+            table.beats("GS beats the regularisers.", ["OPT (GS)"], REGULARISED, [_XAVIER]),
+        ],
+        details={"chosen": chosen},
+    )
+
+
+def _tune(lab: Lab, validation: Problem, name: str, seeds: int) -> Flags:
+    if name in _RATE_AGAINST_CAYLEY:
+        cayley = _tune(lab, validation, "OPT (CP)", seeds)
+        rate = _RATE_AGAINST_CAYLEY[name] * cayley["rotation.lr"]
+        return cayley | VARIANTS[name] | {"rotation.lr": rate}
+    if name in REGULARISED:
+        plain = _tune(lab, validation, BASELINE, seeds)
+        return search(lab, validation, plain | VARIANTS[name], _WEIGHTED, seeds)
+    return search(lab, validation, VARIANTS[name], _SPACES[name], seeds)
+
+
+def _network(start: str) -> nn.Sequential:
+    network = mlp()
+    for layer in network[0] if start == _NORMAL else ():
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=0.25)
+    return network
+
+
+def _samples(manifest: Manifest) -> Samples:
+    pixels = np.stack([np.asarray(picture.open())[..., 0] for picture in manifest.pictures])
+    return Samples.of_tensor(torch.from_numpy(pixels) / 255, manifest.labels)

@@ -1,0 +1,57 @@
+"""PointNet on ModelNet."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rotaframe.data.shapes import read_clouds
+from rotaframe.models.points import pointnet
+from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.trials import BASELINE, ROTATED, VARIANTS, Problem, accuracies
+from rotaframe.training.recipes import Recipe, warm_then_linear
+
+_PUBLISHED = {BASELINE: 87.1, "OPT (GS)": 87.23, "OPT (CP)": 87.81, "OPT (OGD)": 87.86}
+_JITTER = 0.01
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: int
+    epochs: int
+    batch_size: int
+
+
+PLANS = {"small": Plan(64, 2, 128), "paper": Plan(1024, 250, 32)}
+
+
+def run(lab: Lab) -> Findings:
+    plan = lab.plan(PLANS)
+    path = lab.find("ModelNet40", "ModelNet10", "modelnet10-voxels.npz")
+    train, test = read_clouds(path, plan.points)
+    classes = int(train.labels.max()) + 1
+    problem = Problem(
+        "PointNet",
+        partial(pointnet, classes),
+        Samples.of_tensor(torch.from_numpy(train.points), train.labels, _jittered),
+        Samples.of_tensor(torch.from_numpy(test.points), test.labels),
+        Recipe(plan.epochs, plan.batch_size, 0.03, warm_then_linear, "none", optimizer="sgd"),
+    )
+    table = Table("Test accuracy (%)")
+    column = "ModelNet40" if path.name == "ModelNet40" else "ModelNet10, for ModelNet40"
+    table.quote(column, _PUBLISHED)
+    for name in (*_PUBLISHED, "OPT (thin)"):
+        table.ours[name, column] = accuracies(lab, problem, VARIANTS[name], lab.seeds())
+    return Findings(
+        f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "
+        f"{plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. No method was tuned.",
+        [table],
+        [table.beats("OPT improves PointNet.", ROTATED, [BASELINE])],
+    )
+
+
+def _jittered(clouds: Tensor) -> Tensor:
+    return clouds + _JITTER * torch.randn_like(clouds)

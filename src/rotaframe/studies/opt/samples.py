@@ -1,0 +1,77 @@
+"""Labelled inputs of any kind, as batches that a network takes directly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rotaframe.data.loading import Batch, BatchMaker, seeded
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.sampling import Draw, Sampler
+from rotaframe.models.backbone import Expects
+
+_BATCH_WITHOUT_GRADIENTS = 128
+
+
+@dataclass(frozen=True)
+class Samples:
+    labels: np.ndarray
+    load: Callable[[Draw], Tensor]
+    """The inputs of a draw's rows."""
+    full_batches: int = 0
+    """If not zero, an epoch is this many steps that each take every sample."""
+
+    @classmethod
+    def of_tensor(
+        cls, inputs: Tensor, labels: np.ndarray, augment: Callable[[Tensor], Tensor] = torch.clone
+    ) -> Self:
+        return cls(labels, partial(_from_tensor, inputs, augment))
+
+    @classmethod
+    def of_images(cls, manifest: Manifest, size: int, augment: str = "none") -> Self:
+        expects = Expects(size)
+        preprocessing = Preprocessing(size, expects.mean, expects.std, expects.interpolation, 1.0)
+        return cls(
+            manifest.labels, partial(_from_images, BatchMaker(manifest, preprocessing, augment))
+        )
+
+    def sampler(self, batch_size: int, seed: int) -> Sampler:
+        return Sampler(np.tile(self.labels, self.full_batches or 1), batch_size, seed)
+
+    def __call__(self, draw: Draw) -> Batch:
+        if self.full_batches:
+            draw = replace(draw, rows=np.arange(len(self.labels)))
+        return Batch(self.load(draw), torch.from_numpy(self.labels[draw.rows]))
+
+    @torch.no_grad()
+    def through(self, module: nn.Module, device: torch.device) -> Tensor:
+        """The module's output for every sample, on the CPU."""
+        batches = torch.arange(len(self.labels)).split(_BATCH_WITHOUT_GRADIENTS)
+        return torch.cat([module(self._inputs(rows.numpy()).to(device)).cpu() for rows in batches])
+
+    def digest(self) -> bytes:
+        """Every label, and a few of the inputs: enough to tell one data set from another."""
+        rows = np.linspace(0, len(self.labels) - 1, 16, dtype=np.int64)
+        return (
+            np.append(self.labels, self.full_batches).tobytes()
+            + self._inputs(rows).numpy().tobytes()
+        )
+
+    def _inputs(self, rows: np.ndarray) -> Tensor:
+        return self.load(Draw(rows, rows, seed=0))
+
+
+def _from_tensor(inputs: Tensor, augment: Callable[[Tensor], Tensor], draw: Draw) -> Tensor:
+    with seeded(draw.seed):
+        return augment(inputs[draw.rows])
+
+
+def _from_images(make_batch: BatchMaker, draw: Draw) -> Tensor:
+    preprocessing = make_batch.preprocessing
+    mean, std = (torch.tensor(v)[:, None, None] for v in (preprocessing.mean, preprocessing.std))
+    return (make_batch(draw).inputs / 255 - mean) / std

@@ -1,0 +1,159 @@
+"""Training any network under any of the poster's variants, with the library's own loop."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import nn
+
+from rotaframe.data.loading import seeded
+from rotaframe.methods.learner import HeadLearner, Task
+from rotaframe.nn.layers import find_slots
+from rotaframe.nn.rotate import merge
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.training import tuning
+from rotaframe.training.clock import Clock
+from rotaframe.training.loop import Diverged, Loop
+from rotaframe.training.machine import Machine
+from rotaframe.training.recipes import Recipe, overridden
+from rotaframe.training.settings import Settings
+
+Flags = dict[str, Any]
+"""Flags of `rotaframe train`, such as "rotation.lr"; and "length", which scales the neurons."""
+
+BASELINE = "Baseline"
+VARIANTS: dict[str, Flags] = {
+    BASELINE: {},
+    "Orthogonal": {"penalty": "orthogonal"},
+    "SRIP": {"penalty": "srip"},
+    "HS-MHE": {"penalty": "energy"},
+    "OPT (GS)": {"rotation.method": "gram-schmidt"},
+    "OPT (HR)": {"rotation.method": "householder"},
+    "OPT (LS)": {"rotation.method": "lowdin"},
+    "OPT (CP)": {"rotation.method": "cayley"},
+    "OPT (OGD)": {"rotation.method": "ogd"},
+    "OPT (OR)": {"rotation.method": "relaxed"},
+    "OPT (thin)": {"rotation.method": "thin"},
+}
+REGULARISED = [name for name, flags in VARIANTS.items() if "penalty" in flags]
+ROTATED = [name for name, flags in VARIANTS.items() if "rotation.method" in flags]
+
+# Apart from the seeds that are reported, so that no lucky start is both chosen and shown.
+_FIRST_SEARCH_SEED = 1000
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    """Tells apart whatever the data and the recipe do not: the network and the measure."""
+    network: Callable[[], nn.Sequential]
+    """Draws `features` and a `classifier`."""
+    train: Samples
+    held_out: Samples
+    recipe: Recipe
+    measure: Callable[[nn.Sequential, Samples, torch.device], float] | None = None
+    """A percentage, where higher is better. By default, the accuracy."""
+
+    @cached_property
+    def terms(self) -> dict[str, Any]:
+        recipe = {
+            field.name: value
+            for field in fields(self.recipe)
+            if (value := getattr(self.recipe, field.name)) != field.default
+        }
+        return {
+            "name": self.name,
+            "data": hashlib.sha256(self.train.digest() + self.held_out.digest()).hexdigest(),
+            "recipe": {name: getattr(value, "__name__", value) for name, value in recipe.items()},
+        }
+
+
+def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
+    """The held-out percentage after the last step, for each seed. A run that diverges scores 0."""
+    shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
+    return [
+        lab.once(
+            f"{problem.name}, seed {seed} {shown}",
+            problem.terms | {"flags": flags, "seed": seed},
+            partial(_train, problem, flags, seed, lab.device),
+        )
+        for seed in seeds
+    ]
+
+
+def errors(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
+    return [100 - accuracy for accuracy in accuracies(lab, problem, flags, seeds)]
+
+
+def search(
+    lab: Lab, validation: Problem, flags: Flags, space: Mapping[str, Sequence[Any]], repeats: int
+) -> Flags:
+    """Start from each flag's first value, then vary one flag at a time, keeping the best."""
+    seeds = range(_FIRST_SEARCH_SEED, _FIRST_SEARCH_SEED + repeats)
+    best = flags | {flag: values[0] for flag, values in space.items()}
+    for flag, values in space.items():
+        candidates = [best | {flag: value} for value in values]
+        best = max(candidates, key=lambda each: fmean(accuracies(lab, validation, each, seeds)))
+    return best
+
+
+def settings_tried(space: Mapping[str, Sequence[Any]]) -> int:
+    return 1 + sum(len(values) - 1 for values in space.values())
+
+
+def _train(problem: Problem, flags: Flags, seed: int, device: str, checkpoint: Path) -> float:
+    settings, machine = _settings(flags, seed), Machine(device, "fp32")
+    recipe = overridden(problem.recipe, settings)
+    with seeded(seed):
+        network = _draw(problem, flags.get("length", 1.0)).to(machine.device)
+        features, classifier = network
+        task = Task(features, width=0, counts=torch.empty(0))
+        learner = HeadLearner(task, classifier, nn.CrossEntropyLoss())
+        if settings.tune == "rotate":
+            tuning.rotate_backbone(features, settings, pretrained=False)
+            tuning.rotate_classifier(learner, settings)
+        loop = Loop(
+            tuning.Objective(learner, settings),
+            tuning.make_optimizer(learner, recipe, settings),
+            problem.train.sampler(recipe.batch_size, seed),
+            problem.train,
+            recipe,
+            checkpoint,
+            machine,
+            Clock(),
+        )
+        try:
+            loop.run()
+        except Diverged:
+            return 0.0
+        measure = problem.measure or _accuracy
+        figure = measure(merge(network).eval(), problem.held_out, machine.device)
+    return figure if math.isfinite(figure) else 0.0
+
+
+@torch.no_grad()
+def _draw(problem: Problem, length: float) -> nn.Sequential:
+    network = problem.network().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for slot in find_slots(network[0]):
+        slot.weight.mul_(length)
+    return network
+
+
+def _accuracy(network: nn.Sequential, samples: Samples, device: torch.device) -> float:
+    predicted = samples.through(network, device).argmax(1).numpy()
+    return 100 * float((predicted == samples.labels).mean())
+
+
+def _settings(flags: Flags, seed: int) -> Settings:
+    prefix = "rotation."
+    rotation = {f.removeprefix(prefix): v for f, v in flags.items() if f.startswith(prefix)}
+    others = {f: v for f, v in flags.items() if not f.startswith(prefix) and f != "length"}
+    tune = "rotate" if rotation else "full"
+    return Settings.parse(others | {"rotation": rotation, "tune": tune, "seed": seed})

@@ -1,0 +1,64 @@
+"""Plots that several studies draw."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rotaframe.evaluation.plots import BLUE, GREY, ORANGE, new_figure
+from rotaframe.studies.findings import Table
+
+COLOURS = (BLUE, ORANGE, "#2e9464", GREY)
+
+
+def against_the_first_row(table: Table) -> Figure:
+    """Each row less the first, ours beside the published, since their levels are far apart."""
+    columns = [c for c in table.columns if any((row, c) in table.ours for row in table.rows)]
+    figure, panels = new_figure(
+        len(columns), width=3 + 2.6 * len(columns), height=1.7 + 0.3 * len(table.rows)
+    )
+    for axes, column in zip(panels, columns, strict=True):
+        base = next((row, column) for row in table.rows if (row, column) in table.ours)
+        for height, row in enumerate(table.rows):
+            if (place := (row, column)) in table.ours:
+                gaps = np.array(table.ours[place]) - table.mean(base)
+                axes.plot(gaps, [height] * len(gaps), ".", color=BLUE, alpha=0.5, label="One seed")
+                axes.plot(gaps.mean(), height, "|", color=BLUE, ms=14, mew=2, label="Our mean")
+            if place in table.published and base in table.published:
+                gap = table.published[place] - table.published[base]
+                axes.plot(gap, height, "D", color=ORANGE, mfc="none", label="Published")
+        axes.axvline(0, color=GREY, lw=1)
+        axes.set(title=column, xlabel=f"Difference from {base[0]}")
+        axes.set_yticks(range(len(table.rows)), table.rows)
+        axes.set_ylim(len(table.rows) - 0.5, -0.5)
+        axes.label_outer()
+    figure.suptitle(table.title)
+    add_legend(figure)
+    return figure
+
+
+def draw_lines(
+    axes: Axes, steps: Sequence[float], lines: Mapping[str, Sequence[Sequence[float]]]
+) -> None:
+    """Each line is (seeds, steps). Its mean is drawn, inside the band of its range."""
+    for (label, runs), colour in zip(lines.items(), COLOURS, strict=False):
+        values = np.array(runs, dtype=float)
+        marker = "o" if len(steps) <= 12 else None
+        axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
+        axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
+
+
+def add_legend(figure: Figure) -> None:
+    """One legend below the panels, with each label once."""
+    handles = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    columns = len(handles) if len(handles) <= 4 else math.ceil(len(handles) / 2)
+    figure.legend(
+        list(handles.values()), list(handles), loc="outside lower center", ncols=columns,
+        frameon=False,
+    )  # fmt: skip

@@ -1,0 +1,1 @@
+"""The studies of Gao et al. (2023)."""

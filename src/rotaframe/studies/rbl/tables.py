@@ -1,0 +1,110 @@
+"""Tables 1 and 2. Every method gets one recipe, where the paper quotes each under its own."""
+
+from dataclasses import dataclass
+
+from rotaframe.data.manifest import Manifest
+from rotaframe.data.reading import Reading
+from rotaframe.data.sources import read_held_out
+from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
+from rotaframe.studies.findings import Claim, Findings, Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
+
+_RATIOS = (50, 100, 200)
+# CIFAR-10 at the three ratios, then CIFAR-100.
+_TABLE_1 = {
+    "RBL": (87.6, 84.7, 81.2, 57.2, 53.1, 48.9),
+    "Fixed": (87.1, 84.0, 80.2, 56.2, 52.3, 47.2),
+    "CB": (79.3, 74.6, 68.9, 45.3, 39.6, 36.2),
+    "LADE": (None, None, None, 50.5, 45.4, None),
+    "Calibrated": (84.3, 82.8, 78.5, 51.1, 45.5, 42.1),
+    "cRT": (None, 82.0, 76.6, None, 50.0, 44.5),
+    "LWS": (None, 83.7, 78.1, None, 50.5, 45.3),
+    "BS": (None, 83.1, 79.0, None, 50.3, 45.9),
+    "MARC": (None, 85.3, 81.1, None, 50.8, 47.4),
+    "HCL": (85.4, 81.4, None, 51.9, 46.7, None),
+    "TSC": (82.9, 79.7, None, 47.4, 43.8, None),
+}
+
+_GROUPS = {"All": "balanced_accuracy", "Many": "many", "Medium": "medium", "Few": "few"}
+_TABLE_2 = {
+    "RBL": (53.3, 64.8, 49.6, 34.2),
+    "Fixed": (51.2, 64.3, 47.6, 27.2),
+    "Calibrated": (48.4, None, None, None),
+    "cRT": (49.5, None, None, None),
+    "LWS": (49.9, None, None, None),
+    "Seesaw": (50.4, 67.1, 45.2, 21.4),
+    "BS": (52.1, 63.6, 48.4, 32.9),
+    "MARC": (52.3, 60.4, 50.3, 36.6),
+    "LADE": (53.0, 65.1, 48.9, 33.4),
+    "HCL": (51.5, 61.8, 49.4, 30.9),
+    "TSC": (52.4, 63.5, 49.7, 30.4),
+}
+
+
+@dataclass(frozen=True)
+class CifarPlan:
+    flags: Flags
+    is_whole: bool
+    """If not, only ten classes are run, and the competitors only at ratio 100."""
+
+
+@dataclass(frozen=True)
+class ImageNetPlan:
+    flags: Flags
+    classes: int | None = None
+    most_per_class: int | None = None
+
+
+CIFAR_PLANS = {"small": CifarPlan(SMALL | {"epochs": 8}, False), "paper": CifarPlan(PAPER, True)}
+IMAGENET_PLANS = {
+    "small": ImageNetPlan(SMALL | {"epochs": 4}, classes=24, most_per_class=150),
+    "paper": ImageNetPlan({"backbone": "resnext50", "image_size": 224, "recipe": "paper-imagenet"}),
+}
+
+
+def cifar(lab: Lab) -> Findings:
+    plan, table, setups = lab.plan(CIFAR_PLANS), Table("Test accuracy (%)"), []
+    columns = [f"{classes} classes, {ratio}" for classes in (10, 100) for ratio in _RATIOS]
+    for position, column in enumerate(columns):
+        table.quote(column, {row: figures[position] for row, figures in _TABLE_1.items()})
+    sets = [ten_classes(lab)]
+    if plan.is_whole:
+        sets.append(("CIFAR-100", *train_and_test(lab.find(*CIFAR_100))))
+    cases = [(*each, ratio) for each in sets for ratio in _RATIOS]
+    for column, (name, train, test, ratio) in zip(columns, cases, strict=False):
+        runs = Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
+        rows = list(_TABLE_1) if plan.is_whole or ratio == 100 else ["RBL", "Fixed"]
+        table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows).items()}
+        setups += [f"{runs.name}: {runs.describe()}."] * (ratio == 100)
+    setup = f"{' '.join(setups)} {len(lab.seeds())} seeds. Columns give the imbalance ratio."
+    return Findings(setup, [table], _claims(table, table.columns))
+
+
+def imagenet(lab: Lab) -> Findings:
+    plan, table = lab.plan(IMAGENET_PLANS), Table("Test accuracy (%)")
+    name, train, test = _read_imagenet(lab)
+    train = cut(train, classes=plan.classes, each=plan.most_per_class)
+    runs = Runs(lab, name, train, cut(test, classes=plan.classes), plan.flags)
+    scores = runs.scores(list(_TABLE_2))
+    for position, (column, key) in enumerate(_GROUPS.items()):
+        table.quote(column, {row: figures[position] for row, figures in _TABLE_2.items()})
+        table.ours |= {(row, column): v for row in scores if (v := percentages(scores[row], key))}
+    setup = f"{name}: {runs.describe()}. {len(lab.seeds())} seeds."
+    return Findings(setup, [table], _claims(table, ["All"]))
+
+
+def _claims(table: Table, columns: list[str]) -> list[Claim]:
+    return [
+        table.beats("RBL beats Fixed.", ["RBL"], ["Fixed"], columns),
+        table.beats("RBL beats the other methods.", ["RBL"], table.rows[2:], columns),
+    ]
+
+
+def _read_imagenet(lab: Lab) -> tuple[str, Manifest, Manifest]:
+    path = lab.find("imagenet/ImageNet_LT_train.txt", "plankton")
+    if path.is_dir():
+        return "Plankton, for ImageNet-LT", *train_and_test(path)
+    lists = (path, path.with_name("ImageNet_LT_test.txt"))
+    train, test = (read_held_out(each, Reading()) for each in lists)
+    return "ImageNet-LT", train, test.with_classes(train.classes)

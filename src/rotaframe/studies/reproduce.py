@@ -1,0 +1,100 @@
+"""Running a study and writing down what it found."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from rotaframe.errors import InputError, look_up
+from rotaframe.files import atomically, write_csv, write_json
+from rotaframe.studies.findings import Findings, Place, Table
+from rotaframe.studies.lab import STUDY_FORMAT, Lab
+from rotaframe.studies.plots import against_the_first_row
+from rotaframe.studies.registry import STUDIES
+
+_COLUMNS = ("table", "row", "column", "published", "mean", "deviation", "seeds")
+_KEY = (
+    "Cells: our mean ± the deviation over seeds [the published figure]. "
+    "Verdicts: the lead, seed by seed, ± its 95% margin."
+)
+
+
+def reproduce(name: str, lab: Lab) -> str:
+    """Write NAME.json, NAME.csv, NAME.md and plots to `lab.out`, and return the Markdown."""
+    study = look_up("study", name, STUDIES)
+    _check(lab)
+    findings = study.run(lab)
+    cells = [cell for table in findings.tables for cell in _cells(table)]
+    content = {"format": STUDY_FORMAT, "study": name, "scale": lab.scale, "setup": findings.setup}
+    content |= {"cells": cells, "claims": [asdict(claim) for claim in findings.claims]}
+    write_json(lab.out / f"{name}.json", content | {"details": findings.details})
+    write_csv(lab.out / f"{name}.csv", _COLUMNS, ([cell[c] for c in _COLUMNS] for cell in cells))
+    plots = findings.plots or {"table": against_the_first_row(findings.tables[0])}
+    for word, figure in plots.items():
+        with atomically(lab.out / f"{name}-{word}.png") as partial:
+            figure.savefig(partial, format="png", dpi=130)
+    page = _markdown(f"{name}, at the {lab.scale} scale", findings)
+    with atomically(lab.out / f"{name}.md") as partial:
+        partial.write_text(page, encoding="utf-8")
+    return page
+
+
+def _check(lab: Lab) -> None:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError("A study runs in one process. Start it without torchrun.")
+    if lab.seed_count is not None and lab.seed_count < 1:
+        raise InputError(f"--seeds must be at least 1, not {lab.seed_count}.")
+    if lab.data is not None and not lab.data.exists():
+        raise InputError(f"{lab.data} does not exist.")
+    _make_folder(lab.out)
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        (path / "trials").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+
+
+def _cells(table: Table) -> Iterator[dict[str, object]]:
+    for row, column in dict.fromkeys([*table.published, *table.ours]):
+        values = table.ours.get((row, column), [])
+        yield {
+            "table": table.title,
+            "row": row,
+            "column": column,
+            "published": table.published.get((row, column)),
+            "mean": table.mean((row, column)) if values else None,
+            "deviation": table.deviation((row, column)) if values else None,
+            "seeds": len(values),
+            "values": values,
+        }
+
+
+def _markdown(title: str, findings: Findings) -> str:
+    parts = [f"# {title}", findings.setup]
+    for table in findings.tables:
+        rows = [[row, *(_cell(table, (row, c)) for c in table.columns)] for row in table.rows]
+        parts.append(_grid([table.title, *table.columns], rows))
+    verdicts = (
+        f"- **{c.verdict.capitalize()}:** {c.statement} {c.evidence}" for c in findings.claims
+    )
+    return "\n\n".join([*parts, "\n".join(verdicts), _KEY]) + "\n"
+
+
+def _cell(table: Table, place: Place) -> str:
+    ours = "-"
+    if place in table.ours:
+        ours = f"{table.mean(place):{table.style}}"
+        if (deviation := table.deviation(place)) is not None:
+            ours += f" ± {deviation:{table.style}}"
+    if place not in table.published:
+        return ours
+    return f"{ours} [{table.published[place]:{table.style}}]"
+
+
+def _grid(header: list[str], rows: list[list[str]]) -> str:
+    """A Markdown table, padded so that it also reads in a terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

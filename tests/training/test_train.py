@@ -99,9 +99,7 @@ def test_a_folder_that_is_not_a_run_is_never_used(photos):
 
 
 def test_the_run_folder_holds_settings_and_each_epochs_metrics(photo_run):
-    assert (
-        json.loads((photo_run.folder / "run.json").read_text())["settings"]["recipe"] == "standard"
-    )
+    assert json.loads((photo_run.folder / "run.json").read_text())["settings"]["recipe"] == "fast"
     rows = list(csv.DictReader((photo_run.folder / "metrics.csv").read_text().splitlines()))
     assert [int(row["epoch"]) for row in rows] == list(range(1, 9))
     assert float(rows[-1]["loss"]) < float(rows[0]["loss"])

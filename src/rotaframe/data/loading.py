@@ -78,7 +78,11 @@ def prefetch(load: Callable[[Job], Loaded], jobs: Sequence[Job], workers: int) -
     if workers == 0 or len(jobs) < 2 * workers:
         return map(load, jobs)
     loader = DataLoader(
-        _Jobs(load, jobs), batch_size=None, num_workers=workers, generator=torch.Generator()
+        _Jobs(load, jobs),
+        batch_size=None,
+        num_workers=workers,
+        generator=torch.Generator(),
+        pin_memory=torch.cuda.is_available(),
     )
     return iter(loader)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _PANEL_ROWS = 64
+_SQUARINGS = 8
 
 
 def householder(free: Tensor) -> Tensor:
@@ -76,6 +77,24 @@ def skew(entries: Tensor, size: int) -> Tensor:
     lower = entries.new_zeros(*entries.shape[:-1], size * size)
     lower = torch.index_copy(lower, -1, rows * size + columns, entries).unflatten(-1, (size, size))
     return lower - lower.mT
+
+
+def exponential(generator: Tensor) -> Tensor:
+    """exp(A). On a GPU torch's own stalls, to read A's norm and choose its series."""
+    return torch.matrix_exp(generator) if generator.is_cpu else exponential_by_squaring(generator)
+
+
+def exponential_by_squaring(generator: Tensor) -> Tensor:
+    """exp(A / 2⁸) from five terms, squared eight times. Exact to rounding while ‖A‖₂ < 20.
+
+    The identity is kept out until the end, or it would swallow the small terms' digits.
+    """
+    small = change = generator / 2**_SQUARINGS
+    for order in (5, 4, 3, 2):
+        change = small + small @ change / order
+    for _ in range(_SQUARINGS):
+        change = 2 * change + change @ change
+    return change + torch.eye(change.shape[-1], dtype=change.dtype, device=change.device)
 
 
 def cayley(generator: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ class RotatedHead(nn.Module):
 
         rows, columns = sorted((in_features, in_features if is_tight else len(counts)))
         start = maps.householder(torch.randn(rows, columns))
-        square = SkewRotation((columns,), torch.matrix_exp) if method == "exp" else None
+        square = SkewRotation((columns,), maps.exponential) if method == "exp" else None
         self.rotation = ThinRotation(start) if method == "thin" else AnchoredRotation(start, square)
         self._memo = Memo()
 

@@ -159,7 +159,8 @@ class UniMix(_CountedLoss):
     def mix(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         counts = self.counts[labels].float()
         partners = torch.multinomial(counts**self.tau, len(labels), replacement=True)
-        draws = torch.distributions.Beta(self.alpha, self.alpha).sample(labels.shape).to(counts)
+        draws = torch.distributions.Beta(self.alpha, self.alpha).sample(labels.shape)
+        draws = draws.to(counts, non_blocking=True)
         weights = (draws + counts[partners] / (counts + counts[partners])) % 1
         shaped = weights.reshape(-1, *[1] * (inputs.ndim - 1))
         mixed = shaped * inputs + (1 - shaped) * inputs[partners]

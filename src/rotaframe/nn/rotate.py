@@ -45,7 +45,7 @@ ROTATION_METHODS: dict[str, Callable[..., Rotation]] = {
     "householder": partial(OrthogonalisedRotation, orthogonalise=maps.householder),
     "lowdin": partial(OrthogonalisedRotation, orthogonalise=maps.lowdin),
     "cayley": CayleyRotation,
-    "exp": partial(SkewRotation, retract=torch.matrix_exp),
+    "exp": partial(SkewRotation, retract=maps.exponential),
     # OGD is a way of stepping. Its layers are thin ones, so a wrong optimiser cannot bend them.
     "ogd": _cholesky,
     "relaxed": RelaxedRotation,

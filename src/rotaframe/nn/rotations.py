@@ -17,6 +17,7 @@ from rotaframe.geometry import maps
 _WORST_SQUARED_CONDITION = 50.0
 _LEAST_LENGTH = 1 / 8
 _GREATEST_LENGTH = 1e6
+_SHIFT = 1e-4
 
 
 def precise(tensor: Tensor) -> Tensor:
@@ -85,27 +86,45 @@ class ThinRotation(Rotation):
         self.assign(torch.eye(*self.free.shape[-2:], device=self.free.device))
 
     def _factor(self) -> Tensor:
-        factor, failed = torch.linalg.cholesky_ex(maps.gram(precise(self.free)))
-        if self._is_sound(factor.detach(), failed):
-            return factor
-        self._recondition()
+        if self.free.device.type == "cpu":
+            factor, failed = torch.linalg.cholesky_ex(maps.gram(precise(self.free)))
+            if self._is_sound(factor.detach(), failed):
+                return factor
+            self.assign(self._sound_length() * maps.householder(precise(self.free.detach())))
+        else:
+            self.recondition_without_looking()
         return torch.linalg.cholesky_ex(maps.gram(precise(self.free))).L
 
-    def _is_sound(self, factor: Tensor, failed: Tensor) -> bool:
+    @torch.no_grad()
+    def recondition_without_looking(self) -> None:
+        """The same guard with no branch, because asking a GPU for the answer would stall it.
+
+        Solving with any triangular factor leaves U as it is, so the Gram matrix can be shifted to
+        make sure that the factorisation succeeds.
+        """
+        free = precise(self.free)
+        gram = maps.gram(free)
+        gram.diagonal(dim1=-2, dim2=-1).mul_(1 + _SHIFT)
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        rows = torch.linalg.solve_triangular(factor, free, upper=False)
+        fresh = self.length * self._sound_length() * rows
+        # A sound P is written over itself, which a graph that already holds it need not hear of.
+        self.free.data.copy_(torch.where(self._is_sound(factor, failed), free, fresh))
+
+    def _is_sound(self, factor: Tensor, failed: Tensor) -> Tensor:
         lengths = factor.norm(dim=-1) / self.length
-        return bool(
+        return (
             (failed == 0).all()
             & (maps.squared_condition(factor) < _WORST_SQUARED_CONDITION).all()
             & ((lengths > _LEAST_LENGTH) & (lengths < _GREATEST_LENGTH)).all()
         )
 
-    @torch.no_grad()
-    def _recondition(self) -> None:
-        free = precise(self.free)
-        # Keeping a sound length keeps the step size that training has settled on.
-        length = free.norm(dim=-1).median() / self.length
-        sound = (length > 2 * _LEAST_LENGTH) & (length < _GREATEST_LENGTH / 2)
-        self.assign(torch.where(sound, length, 1) * maps.householder(free))
+    def _sound_length(self) -> Tensor:
+        """Keeping P's length, if it is sound, keeps the step size that training has settled on."""
+        length = precise(self.free.detach()).norm(dim=-1).median() / self.length
+        return torch.where(
+            (length > 2 * _LEAST_LENGTH) & (length < _GREATEST_LENGTH / 2), length, 1
+        )
 
 
 class OrthogonalisedRotation(Rotation):

@@ -8,8 +8,11 @@ from rotaframe.training.settings import seconds_in
 
 class Clock:
     def __init__(self, limit: str | None = None) -> None:
-        self.limit = math.inf if limit is None else seconds_in(limit)
+        self.set_limit(limit)
         self._started = time.monotonic()
+
+    def set_limit(self, limit: str | None) -> None:
+        self.limit = math.inf if limit is None else seconds_in(limit)
 
     @property
     def elapsed(self) -> float:

@@ -23,8 +23,9 @@ from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RUN_FORMAT, RunFolder, check_empty, locked
 from rotaframe.training.frozen import fit_frozen, make_folds
-from rotaframe.training.job import Job, check_method, prepare
+from rotaframe.training.job import Job, prepare
 from rotaframe.training.loop import Diverged
+from rotaframe.training.modes import check_method
 from rotaframe.training.run import Run
 from rotaframe.training.settings import Settings
 from rotaframe.training.train import make_record, name_of, save_run
@@ -66,6 +67,8 @@ def compare(
     if not (folder / "comparison.json").exists():
         check_empty(folder)
     job = prepare(data, val, test, Settings.parse(options))
+    if job.settings.tune == "auto":
+        raise InputError("compare needs one mode for every method: --tune frozen, rotate or full.")
     names = list(dict.fromkeys(methods or _applicable(job)))
     for name in names:
         check_method(name, frozen=job.is_frozen)

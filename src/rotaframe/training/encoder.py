@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from rotaframe.data.splits import rank_within_class
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import feature_width
+from rotaframe.nn import int8
 from rotaframe.training.machine import Machine
 
 Job = TypeVar("Job")
@@ -29,13 +31,25 @@ _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
 
 
 class Encoder(nn.Module):
-    """Maps (B, 3, size, size) pixels from 0 to 255 to (B, width) features."""
+    """Maps (B, 3, size, size) pixels from 0 to 255 to (B, width) features.
+
+    With `mirror`, eval mode gives the mean of an image's features and its mirror image's. With
+    `int8`, `infer` runs the linear layers in 8 bits wherever the processor can.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        preprocessing: Preprocessing,
+        *,
+        mirror: bool = False,
+        int8: bool = False,
+    ) -> None:
         super().__init__()
+        self.mirror, self.int8 = mirror, int8
         self.backbone = backbone
         self.preprocessing = preprocessing
         self.width = feature_width(backbone, preprocessing.size)
@@ -43,7 +57,7 @@ class Encoder(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.backbone((pixels - self.mean) / self.std)
+        return self._through(self.backbone, pixels)
 
     @property
     def batch_size(self) -> int:
@@ -54,8 +68,9 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def infer(self, pixels: Tensor, machine: Machine) -> Tensor:
         """One batch's features, in single precision on the CPU."""
+        backbone = self._int8_backbone if self._uses_int8(machine) else self.backbone
         with machine.autocast():
-            features = self(pixels.to(machine.device)).float().cpu()
+            features = self._through(backbone, pixels.to(machine.device)).float().cpu()
         if not features.isfinite().all():
             raise InputError(
                 "The backbone gave features that are not finite. If it was being tuned, lower --lr."
@@ -108,6 +123,19 @@ class Encoder(nn.Module):
                     break
         return features, known
 
+    def _through(self, backbone: Backbone, pixels: Tensor) -> Tensor:
+        images = (pixels - self.mean) / self.std
+        if self.mirror and not self.training:
+            return (backbone(images) + backbone(images.flip(3))) / 2
+        return backbone(images)
+
+    def _uses_int8(self, machine: Machine) -> bool:
+        return self.int8 and machine.device.type == "cpu" and int8.is_available()
+
+    @cached_property
+    def _int8_backbone(self) -> Backbone:
+        return int8.in_int8(self.backbone).eval()
+
     def _fill(
         self,
         features: Tensor,
@@ -130,7 +158,7 @@ class Encoder(nn.Module):
         settings = (
             _FEATURES_VERSION,
             self.preprocessing,
-            machine.precision,
+            "int8" if self._uses_int8(machine) else machine.precision,
             self.backbone.describe(),
         )
         digest = hashlib.sha256(repr(settings).encode())

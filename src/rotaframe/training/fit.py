@@ -32,4 +32,4 @@ class Fit:
     held_out: HeldOut | None
     history: list[dict[str, Any]]
     """A row for each epoch, or for each setting that cross-validation tried."""
-    chosen: dict[str, float] = field(default_factory=dict)
+    chosen: dict[str, Any] = field(default_factory=dict)

@@ -9,27 +9,37 @@ from rotaframe.data.preprocessing import Preprocessing
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone
 
-# What two CPU cores can put through a small vision transformer in about ten minutes.
-_CPU_PIXEL_BUDGET = 5300 * 224**2
+# What two CPU cores can put through a small vision transformer, in single precision.
+_CPU_PIXELS_PER_SECOND = 5300 * 224**2 / 600
+_USUAL_SECONDS = 600
 _LEAST_FROZEN_SIZE = 112
 _LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
 
 
 def choose_preprocessing(
-    backbone: Backbone, images: Manifest, *, size: int | None, frozen: bool, on_cpu: bool
+    backbone: Backbone,
+    images: Manifest,
+    *,
+    size: int | None,
+    frozen: bool,
+    on_cpu: bool,
+    seconds: float = math.inf,
 ) -> Preprocessing:
     """The backbone's own preprocessing, at a size that suits the images and the device.
 
     Its centre crop is meant for photographs. Images smaller than its input are usually cropped to
-    their subject already, so they are stretched whole instead.
+    their subject already, so they are stretched whole instead. On a CPU the size is one at which
+    the frozen pass, or three epochs of tuning, take about `seconds`: ten minutes, if not limited.
     """
     expects = backbone.expects
     sides = np.asarray(images.sides)
     step = expects.size_step
     if size is None:
         typical_side = float(np.median(np.sqrt(sides.prod(1))))
-        wanted = _ideal_size(backbone, typical_side, len(images), frozen=frozen, on_cpu=on_cpu)
+        pixels = _CPU_PIXELS_PER_SECOND * (_USUAL_SECONDS if math.isinf(seconds) else seconds)
+        affordable = math.sqrt(pixels / len(images))
+        wanted = _ideal_size(backbone, typical_side, affordable, frozen=frozen, on_cpu=on_cpu)
         size = expects.size if step is None else max(1, round(wanted / step)) * step
     elif step is None and size != expects.size:
         raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
@@ -39,7 +49,7 @@ def choose_preprocessing(
 
 
 def _ideal_size(
-    backbone: Backbone, side: float, count: int, *, frozen: bool, on_cpu: bool
+    backbone: Backbone, side: float, affordable: float, *, frozen: bool, on_cpu: bool
 ) -> float:
     native = backbone.expects.size
     if not backbone.pretrained:
@@ -47,7 +57,6 @@ def _ideal_size(
     if not on_cpu:
         return native
     # Even 32 px images gain from being enlarged towards the size that the weights were trained at.
-    affordable = math.sqrt(_CPU_PIXEL_BUDGET / count)
     if frozen:
         return min(max(affordable, _LEAST_FROZEN_SIZE), native, _USUAL_SIZE)
     # Tuning passes over each image several times, forwards and backwards.

@@ -2,7 +2,9 @@
 
 import copy
 import hashlib
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +26,11 @@ from rotaframe.training.clock import Clock
 from rotaframe.training.encoder import Encoder
 from rotaframe.training.input_size import choose_preprocessing
 from rotaframe.training.machine import Machine
-from rotaframe.training.recipes import OVERRIDES, choose_recipe
+from rotaframe.training.modes import settle_mode
+from rotaframe.training.precision import INT8_SPEED, suits_int8, survives_int8
+from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.settings import Settings
 
-_ONLY_FOR_TUNING = (*OVERRIDES, "recipe", "last_blocks", "penalty", "stop_after")
 # The rest is left for choosing and fitting the head.
 _SHARE_OF_TIME_FOR_FEATURES = 0.75
 
@@ -40,6 +43,7 @@ class Job:
     machine: Machine
     backbone: Backbone | None = None
     preprocessing: Preprocessing | None = None
+    int8: bool = False
     _features: dict[str, tuple[Manifest, Tensor]] = field(default_factory=dict)
 
     @property
@@ -61,7 +65,7 @@ class Job:
                 backbone = (
                     open_backbone(self.settings.backbone) if drawn_anew else copy.deepcopy(backbone)
                 )
-        encoder = Encoder(backbone, self.preprocessing)
+        encoder = Encoder(backbone, self.preprocessing, int8=self.int8)
         return encoder.to(self.machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def frozen_features(self, split: str, clock: Clock | None = None) -> tuple[Manifest, Tensor]:
@@ -69,6 +73,10 @@ class Job:
         if split not in self._features:
             self._features[split] = self._extract(self.splits[split], clock or Clock())
         return self._features[split]
+
+    def features_of(self, manifest: Manifest) -> Tensor:
+        """The frozen features of any images."""
+        return self._extract(manifest, Clock())[1]
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""
@@ -101,7 +109,7 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
     splits = _read_splits(data, val, test, settings)
     machine = Machine(settings.device, settings.precision)
     backbone = open_backbone(settings.backbone) if splits["train"].holds_images else None
-    settings = _settle_tuning(settings, backbone)
+    settings = settle_mode(settings, backbone)
     splits = {name: keep_readable(split, settings.cache) for name, split in splits.items()}
     _check_classes(splits["train"])
     if duplicates := find_duplicates(splits):
@@ -112,33 +120,40 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
         f"{counts.sum():,} training samples in {len(counts):,} classes, "
         f"from {counts.max():,} down to {counts.min():,}"
     )
-    if backbone is None:
-        return Job(settings, splits, machine)
+    job = Job(settings, splits, machine, backbone)
+    return job if backbone is None or settings.tune == "auto" else _with_input(job, math.inf)
 
+
+def in_mode(job: Job, seconds: float, **changes: Any) -> Job:
+    """One stage of a `--tune auto` job, with an input size that it can afford in `seconds`."""
+    settings = job.settings.model_copy(update=changes)
+    return _with_input(Job(settings, job.splits, job.machine, copy.deepcopy(job.backbone)), seconds)
+
+
+def _with_input(job: Job, seconds: float) -> Job:
+    """Settle the size and the precision of the backbone's work."""
+    backbone, settings, on_cpu = job.backbone, job.settings, job.machine.device.type == "cpu"
+    assert backbone is not None
+    wants_int8 = job.is_frozen and on_cpu and suits_int8(backbone, settings.precision)
     preprocessing = choose_preprocessing(
         backbone,
-        splits["train"],
+        job.splits["train"],
         size=settings.image_size,
-        frozen=settings.tune == "frozen",
-        on_cpu=machine.device.type == "cpu",
+        frozen=job.is_frozen,
+        on_cpu=on_cpu,
+        seconds=seconds * (INT8_SPEED if wants_int8 else 1),
     )
     backbone.resize(preprocessing.size)
-    say(
-        f"Backbone {settings.backbone}, --tune {settings.tune}, "
-        f"input size {preprocessing.size} px, on {machine.device.type}"
-    )
     settings = settings.model_copy(update={"image_size": preprocessing.size})
-    job = Job(settings, splits, machine, backbone, preprocessing)
-    job.encoder()  # Fails now if the backbone cannot take this size.
+    job = replace(job, settings=settings, preprocessing=preprocessing, int8=wants_int8)
+    encoder = job.encoder()  # Fails now if the backbone cannot take this size.
+    if encoder and wants_int8 and settings.precision == "auto":
+        job = replace(job, int8=survives_int8(encoder, job.splits["train"], job.machine))
+    say(
+        f"Backbone {settings.backbone}, --tune {settings.tune}, input size "
+        f"{preprocessing.size} px, on {job.machine.device.type}{' in int8' * job.int8}"
+    )
     return job
-
-
-def check_method(name: str, *, frozen: bool) -> None:
-    if frozen and (reason := METHODS[name].needs_tuning):
-        raise InputError(
-            f"The method {name} cannot run on frozen features: {reason}. "
-            "Use images with --tune rotate or --tune full."
-        )
 
 
 def _read_splits(data: Source, val: Source, test: Source, settings: Settings) -> Splits:
@@ -170,22 +185,3 @@ def _check_classes(train: Manifest) -> None:
         raise InputError(
             f"{train.origin} has only one class, {some(present)}; at least two are needed."
         )
-
-
-def _settle_tuning(settings: Settings, backbone: Backbone | None) -> Settings:
-    from_scratch = backbone is not None and not backbone.pretrained
-    tune = settings.tune or ("full" if from_scratch else "frozen")
-    if tune != "rotate" and settings.rotation != type(settings.rotation)():
-        raise InputError("The --rotation options need --tune rotate.")
-    if tune != "frozen":
-        if backbone is None:
-            raise InputError(f"--tune {tune} needs images; embeddings have no backbone to tune.")
-        recipe = settings.recipe or ("fast" if from_scratch else "finetune")
-        return settings.model_copy(update={"tune": tune, "recipe": recipe})
-    check_method(settings.method, frozen=True)
-    if idle := [name for name in _ONLY_FOR_TUNING if getattr(settings, name) is not None]:
-        flags = some(f"--{name.replace('_', '-')}" for name in idle)
-        warn(f"{flags} will have no effect on frozen features. See --tune.")
-    if from_scratch:
-        warn(f"{settings.backbone} has no pretrained weights, so its frozen features are random.")
-    return settings.model_copy(update={"tune": tune})

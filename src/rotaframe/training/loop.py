@@ -52,7 +52,7 @@ class Loop:
         position = self._resume()
         self._started = self.clock.elapsed - position.seconds
         self._saved_at = self.clock.elapsed
-        self._shared = self.machine.accelerator.prepare_model(self.objective)
+        self._shared = self.machine.share(self.objective)
         try:
             while not position.finished:
                 self._run_epoch(position)
@@ -60,7 +60,7 @@ class Loop:
         except torch.linalg.LinAlgError as error:
             raise self._diverged(position) from error
         finally:
-            self.machine.accelerator.free_memory()
+            self.machine.stop_sharing()
         return position
 
     def _resume(self) -> Position:
@@ -119,6 +119,8 @@ class Loop:
         by_steps = position.step / (self.recipe.epochs * self.sampler.steps)
         if math.isinf(self.clock.limit):
             return by_steps
+        if self.machine.processes > 1 and position.step % _STEPS_BETWEEN_LOOKS:
+            return max(by_steps, position.progress)  # Agreeing would make a GPU wait.
         allowed = max(self.share_of_time * self.clock.limit - self._started, 1e-9)
         return self.machine.agree(max(by_steps, (self.clock.elapsed - self._started) / allowed))
 

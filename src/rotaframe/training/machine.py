@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast_object_list, gather_object
+from torch import nn
 
 from rotaframe.errors import InputError
 
@@ -35,7 +36,8 @@ class Machine:
         if precision == "auto":
             native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
             precision = "bf16" if native else "fp32"
-        self.precision = precision
+        # Int8 is a property of a frozen encoder. All around it is in single precision.
+        self.precision = "fp32" if precision == "int8" else precision
         # On a CPU the model needs every core more than the decoders do.
         self.workers = 0 if device == "cpu" else min(_MOST_WORKERS, (os.cpu_count() or 2) - 1)
 
@@ -46,6 +48,16 @@ class Machine:
     def autocast(self) -> AbstractContextManager[Any]:
         # Accelerate's own setting is fixed once per process, and one program may make many runs.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def share(self, module: nn.Module) -> nn.Module:
+        """`module` on the device, with its gradients averaged over the processes."""
+        module = module.to(self.device)
+        return module if self.processes == 1 else self.accelerator.prepare_model(module)
+
+    def stop_sharing(self) -> None:
+        # It collects garbage, which takes longer than a small run does.
+        if self.processes > 1:
+            self.accelerator.free_memory()
 
     def gather(self, value: Any) -> list[Any]:
         """Every process's `value`, in process order."""

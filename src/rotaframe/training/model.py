@@ -18,7 +18,7 @@ from rotaframe.methods.classifier import Classifier
 from rotaframe.models.catalog import open_backbone
 from rotaframe.training.encoder import Encoder
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 _LOGITS_AT_ONCE = 2**23
 
@@ -57,6 +57,7 @@ class Model:
             "counts": self.counts.tolist(),
             "kept_prior": None if self.kept_prior is None else self.kept_prior.tolist(),
             "preprocessing": self.encoder and asdict(self.encoder.preprocessing),
+            "encoding": self.encoder and {"mirror": self.encoder.mirror, "int8": self.encoder.int8},
             "columns": self.columns,
             "frozen": self.is_frozen,
         }
@@ -78,7 +79,7 @@ class Model:
                 raise ValueError("its classes do not match its weights")
             kept_prior, columns = description["kept_prior"], description["columns"]
             return cls(
-                _open_encoder(folder / "backbone", description["preprocessing"]),
+                _open_encoder(folder / "backbone", description),
                 Classifier(layers),
                 description["method"],
                 tuple(description["classes"]),
@@ -91,13 +92,16 @@ class Model:
             raise InputError(f"The model in {folder} is damaged: {first_line(error)}") from error
 
 
-def _open_encoder(folder: Path, preprocessing: dict | None) -> Encoder | None:
-    if preprocessing is None:
+def _open_encoder(folder: Path, description: dict) -> Encoder | None:
+    if (preprocessing := description["preprocessing"]) is None:
         return None
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is missing")
     tuples: dict = {name: tuple(preprocessing[name]) for name in ("mean", "std")}
+    encoding = description["encoding"] if description["format"] >= 2 else {}
     # Building a network draws random weights, which should not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
-        encoder = Encoder(open_backbone(folder), Preprocessing(**preprocessing | tuples))
+        encoder = Encoder(
+            open_backbone(folder), Preprocessing(**preprocessing | tuples), **encoding
+        )
     return encoder.to(memory_format=torch.channels_last).eval()

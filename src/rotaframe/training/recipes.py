@@ -58,7 +58,7 @@ class Recipe:
     muon_share: float = 0.0
     """Muon's rate, as a share of `lr`."""
     first_side: float = 1.0
-    """The share of their side that images start at. They are whole for the last fifth of the run."""
+    """The share of their side that images start at. They are whole for the run's last fifth."""
     mirror: bool = False
     """Whether the model averages each image with its mirror image, if training mirrored any."""
     for_length: Callable[[int], dict[str, Any]] | None = None

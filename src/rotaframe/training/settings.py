@@ -59,8 +59,11 @@ class Settings(Reading):
     backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
     """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
     resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp."""
-    tune: Literal["frozen", "rotate", "full"] | None = None
-    """How much of the backbone learns. Default: frozen, or full from scratch."""
+    preset: Literal["fast", "best"] | None = None
+    """--tune auto within 10 minutes, or within an hour. From scratch: 30 epochs, or 150."""
+    tune: Literal["auto", "frozen", "rotate", "full"] | None = None
+    """How much of the backbone learns; auto tries frozen, then rotate, and keeps the better.
+    Default: frozen, or full from scratch."""
     recipe: str | None = None
     """How to tune: fast, standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the
     OPT poster). Default: fast from scratch, finetune otherwise."""
@@ -100,7 +103,8 @@ class Settings(Reading):
     """Decides the validation split and the folds."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where the backbone runs."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Default: bf16 on a CUDA device that has it, otherwise fp32."""
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """Default: bf16 on a CUDA device that has it, int8 for a frozen transformer on an x86 CPU,
+    otherwise fp32."""
     cache: Path | None = None
     """Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe."""

@@ -12,6 +12,7 @@ from rotaframe.evaluation.metrics import score
 from rotaframe.evaluation.report import write_report
 from rotaframe.files import remove, write_json
 from rotaframe.training.assessment import assess, calibrate
+from rotaframe.training.auto import AutoTraining
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RunFolder, locked, unused_path
@@ -40,17 +41,18 @@ def train(
     `rotaframe train` with underscores for hyphens; those of `--rotation` go in one dictionary.
     """
     settings = Settings.parse(options)
-    clock = Clock(settings.time_limit)
+    clock = Clock()
     folder = RunFolder(unused_path(name_of(data)) if out is None else Path(out).expanduser())
     if os.environ.get("RANK", "0") == "0":
         folder.check_vacant(overwrite=overwrite)
     job = prepare(data, val, test, settings)
-    tuning = None if job.is_frozen else TunedTraining(job)
+    clock.set_limit(job.settings.time_limit)  # A preset may have brought one.
+    training = _plan(job)
     with _writing(job, folder):
         if job.machine.is_main:
             folder.check_vacant(overwrite=overwrite)
             folder.begin(make_record(job, data, val, test))
-        return _fit_and_save(job, tuning, folder, clock)
+        return _fit_and_save(job, training, folder, clock)
 
 
 def resume(
@@ -86,7 +88,7 @@ def resume(
             f"The data has changed since {folder.path} began, so it cannot be resumed."
         )
     with _writing(job, folder):
-        return _fit_and_save(job, None if job.is_frozen else TunedTraining(job), folder, clock)
+        return _fit_and_save(job, _plan(job), folder, clock)
 
 
 def save_run(job: Job, fit: Fit, folder: RunFolder, clock: Clock) -> Run:
@@ -142,11 +144,23 @@ def name_of(data: Source) -> str:
     return (path.parent.name if path.name == "train" else path.stem) or "run"
 
 
-def _fit_and_save(job: Job, tuning: TunedTraining | None, folder: RunFolder, clock: Clock) -> Run:
-    if tuning is None:
-        return save_run(job, fit_frozen(job, clock), folder, clock)
+def _plan(job: Job) -> AutoTraining | TunedTraining | None:
+    if job.is_frozen:
+        return None
+    return AutoTraining(job) if job.settings.tune == "auto" else TunedTraining(job)
+
+
+def _fit_and_save(
+    job: Job, training: AutoTraining | TunedTraining | None, folder: RunFolder, clock: Clock
+) -> Run:
     on_epoch = folder.write_metrics if job.machine.is_main else lambda history: None
-    return save_run(job, tuning.fit(folder.checkpoint, clock, on_epoch), folder, clock)
+    if training is None:
+        fit = fit_frozen(job, clock)
+    elif isinstance(training, AutoTraining):
+        job, fit = training.fit(folder.checkpoint, clock, on_epoch)
+    else:
+        fit = training.fit(folder.checkpoint, clock, on_epoch)
+    return save_run(job, fit, folder, clock)
 
 
 def _writing(job: Job, folder: RunFolder) -> AbstractContextManager[None]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.console import say, warn
+from rotaframe.data.augmentation import NEVER_MIRRORED
 from rotaframe.data.loading import BatchMaker, seeded
 from rotaframe.data.manifest import Manifest
 from rotaframe.data.sampling import Draw, Sampler
@@ -27,6 +28,7 @@ from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit, HeldOut
 from rotaframe.training.job import Job
 from rotaframe.training.loop import Loop
+from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.selection import Folds, select_and_fit
 
@@ -46,6 +48,9 @@ class TunedTraining:
         encoder = job.encoder()
         assert encoder is not None
         self.job, self.encoder, self.recipe = job, encoder, choose_recipe(settings)
+        if encoder.backbone.expects.size_step != 1:
+            self.recipe = replace(self.recipe, first_side=1.0)
+        encoder.mirror = self.recipe.mirror and self.recipe.augment not in NEVER_MIRRORED
         self.train, self.val = _split(job)
         self.sampler = Sampler(
             self.train.labels,
@@ -78,7 +83,7 @@ class TunedTraining:
             self.learner = job.method.learner(task).to(job.machine.device)
             tuning.rotate_classifier(self.learner, settings)
             position = Loop(
-                tuning.Objective(self.learner, settings),
+                Objective(self.learner, self.recipe, settings),
                 tuning.make_optimizer(self.learner, self.recipe, settings),
                 self.sampler,
                 replace(

@@ -1,19 +1,17 @@
-"""What `--tune` does to a backbone, and the optimiser and penalties that go with it."""
+"""What `--tune` does to a backbone, and the optimiser that goes with it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from rotaframe.console import say
-from rotaframe.data.loading import Batch
 from rotaframe.errors import InputError
 from rotaframe.methods.learner import Learner
 from rotaframe.models.backbone import Backbone
-from rotaframe.nn import penalties
 from rotaframe.nn.layers import find_slots, obstacle
+from rotaframe.nn.muon import Muon
 from rotaframe.nn.optimizers import OGD, parameter_groups
 from rotaframe.nn.rotate import rotate
 from rotaframe.training.recipes import Recipe
@@ -21,12 +19,7 @@ from rotaframe.training.settings import Settings
 
 _LIGHT_BLOCK_SIZE = 32
 _OGD_RATE = 0.02
-
-_PENALTIES: dict[str | None, Callable[[nn.Module, float], Tensor]] = {
-    "energy": lambda model, progress: penalties.energy_penalty(model),
-    "orthogonal": lambda model, progress: penalties.orthogonality_penalty(model),
-    "srip": lambda model, progress: (1 - progress) * penalties.srip_penalty(model),
-}
+_MUON_MOMENTUM = 0.8
 
 
 def choose_trained_blocks(backbone: Backbone, settings: Settings) -> None:
@@ -71,28 +64,6 @@ def rotate_classifier(learner: Learner, settings: Settings) -> None:
     _rotate(head, classifier=choice, **_rotation_options(settings, light=False))
 
 
-class Objective(nn.Module):
-    """A learner's loss plus the penalties on its network."""
-
-    def __init__(self, learner: Learner, settings: Settings) -> None:
-        super().__init__()
-        self.learner, self.penalty = learner, _PENALTIES.get(settings.penalty)
-        self.penalty_weight = settings.penalty_weight
-        self.is_relaxed = settings.rotation.method == "relaxed"
-
-    def forward(self, batch: Batch, progress: float) -> Tensor:
-        loss = self.learner(batch, progress)
-        if self.is_relaxed:
-            loss = loss + penalties.rotation_penalty(self.learner)
-        if self.penalty is None:
-            return loss
-        # The last linear layer is what the penalties take for the classifier.
-        head = getattr(self.learner, "head", None)
-        last = [head] if isinstance(head, nn.Linear) else []
-        network = nn.ModuleList([self.learner.encoder, *last])
-        return loss + self.penalty_weight * self.penalty(network, progress)
-
-
 def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Optimizer:
     rotating = settings.tune == "rotate"
     uses_ogd = rotating and settings.rotation.method == "ogd"
@@ -111,12 +82,22 @@ def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Opti
     common: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     if uses_ogd:
         return OGD(groups, **common)
+    if recipe.optimizer == "muon":
+        return Muon(_with_muon_group(groups, recipe), **common)
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True, **common)
     if recipe.optimizer == "adam":
         return torch.optim.Adam(groups, foreach=True, **common)
     nesterov = recipe.optimizer == "nesterov"
     return torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov, foreach=True, **common)
+
+
+def _with_muon_group(groups: list[dict[str, Any]], recipe: Recipe) -> list[dict[str, Any]]:
+    """Move the convolutions, which batch normalisation follows, to a group of Muon's own."""
+    filters = [p for group in groups for p in group["params"] if p.ndim == 4]
+    rest = [group | {"params": [p for p in group["params"] if p.ndim != 4]} for group in groups]
+    rates = {"lr": recipe.muon_share * recipe.lr, "momentum": _MUON_MOMENTUM}
+    return [*rest, {"params": filters, "muon": True, **rates}]
 
 
 def _rotation_options(settings: Settings, *, light: bool) -> dict[str, Any]:

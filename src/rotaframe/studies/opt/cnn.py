@@ -28,6 +28,7 @@ from rotaframe.training.recipes import RECIPES
 _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": networks.wide_cnn9}
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
 _IMAGENET = "ResNet-18, ImageNet"
+_IMAGENET_RECIPE: Flags = {"epochs": 90, "batch_size": 256, "weight_decay": 1e-4}
 _GS, _THIN = "OPT (GS)", "OPT (thin)"
 
 _VARIANTS_PUBLISHED = {
@@ -175,7 +176,7 @@ class _Bench:
             build = partial(_PLAIN_CNNS[name], size=size)
         elif name == _IMAGENET:
             train, test = train_and_test(self.lab.find("imagenet"))
-            size, recipe = 224, replace(recipe, epochs=90, batch_size=256, weight_decay=1e-4)
+            size, recipe = 224, replace(recipe, **_IMAGENET_RECIPE)
         return Problem(
             name,
             partial(build, len(train.classes)),

@@ -34,7 +34,7 @@ def run(lab: Lab) -> Findings:
     plan = lab.plan(PLANS)
     trials = [
         lab.once(f"Seed {seed}", ["factorization", repr(plan), seed], partial(_trial, plan, seed))
-        for seed in lab.seeds(5)
+        for seed in lab.seeds(10)
     ]
     table = Table("Completion", lower_is_better=True, style=".3f")
     for name in trials[0]:

@@ -22,6 +22,7 @@ from rotaframe.training import tuning
 from rotaframe.training.clock import Clock
 from rotaframe.training.loop import Diverged, Loop
 from rotaframe.training.machine import Machine
+from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import Recipe, overridden
 from rotaframe.training.settings import Settings
 
@@ -120,7 +121,7 @@ def _train(problem: Problem, flags: Flags, seed: int, device: str, checkpoint: P
             tuning.rotate_backbone(features, settings, pretrained=False)
             tuning.rotate_classifier(learner, settings)
         loop = Loop(
-            tuning.Objective(learner, settings),
+            Objective(learner, recipe, settings),
             tuning.make_optimizer(learner, recipe, settings),
             problem.train.sampler(recipe.batch_size, seed),
             problem.train,

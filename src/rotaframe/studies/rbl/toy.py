@@ -43,7 +43,7 @@ PLANS = {"small": Plan(600, 6), "paper": Plan(5000, 24)}
 
 
 def run(lab: Lab) -> Findings:
-    plan, seeds = lab.plan(PLANS), lab.seeds(5)
+    plan, seeds = lab.plan(PLANS), lab.seeds(8)
 
     def trials(work: partial) -> list[Any]:
         terms = ["toy", work.func.__name__, repr(work.args)]

@@ -1,0 +1,132 @@
+"""Verdicts, resuming, searching and the command."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from support import blobs
+
+from rotaframe.cli.app import run
+from rotaframe.models.networks import mlp
+from rotaframe.studies.findings import Table
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt import trials
+from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.registry import STUDIES
+from rotaframe.training.loop import Loop
+from rotaframe.training.recipes import Recipe, constant
+
+
+@pytest.fixture
+def lab(tmp_path):
+    (tmp_path / "trials").mkdir()
+    return Lab(tmp_path)
+
+
+def problem(seed=0):
+    train, held_out = (blobs([40] * 3, noise=3, seed=each) for each in (seed, 9))
+    samples = (Samples.of_tensor(torch.tensor(x), y) for x, y in (train, held_out))
+    recipe = Recipe(3, 20, 0.02, constant, "none")
+    return trials.Problem("blobs", partial(mlp, 3, (16, 8)), *samples, recipe)
+
+
+@pytest.mark.parametrize(
+    ("ours", "lower_is_better", "verdict", "word"),
+    [
+        ([11, 21.1, 30.9], False, "held", "Ahead"),
+        ([11, 21.1, 30.9], True, "did not hold", "Behind"),
+        ([15, 19, 33], False, "did not hold", "Within noise"),
+        (None, False, "not tested", "Not run"),
+    ],
+)
+def test_a_claim_holds_only_beyond_noise(ours, lower_is_better, verdict, word):
+    table = Table("", lower_is_better, ours={("old", "set"): [10, 20, 30]})
+    table.ours |= {("new", "set"): ours} if ours else {}
+    claim = table.beats("New is better.", ["new"], ["old"])
+    assert (claim.verdict, claim.evidence.startswith(word)) == (verdict, True)
+
+
+def test_a_lead_is_the_paired_t_interval_and_one_seed_proves_nothing():
+    first, second = [3.0, 5.5, 4.0, 8.0], [1.0, 5.0, 1.0, 7.5]
+    lead, margin = Table("", ours={"a": first, "b": second}).lead("a", "b")
+    expected = stats.ttest_rel(first, second).confidence_interval()
+    assert (lead - margin, lead + margin) == pytest.approx(tuple(expected))
+    lone = Table("", ours={("a", ""): [99], ("b", ""): [1]})
+    assert lone.beats("", ["a"], ["b"]).verdict == "did not hold"
+
+
+def test_a_trial_is_rerun_only_on_other_terms(lab):
+    first = trials.accuracies(lab, problem(), {}, [0, 1])
+    assert trials.accuracies(lab, problem(), {}, [0, 1]) == first
+    assert len(list(lab.out.glob("trials/*.json"))) == 2
+    longer = replace(problem(), recipe=replace(problem().recipe, epochs=4))
+    for each, flags in ((problem(seed=1), {}), (problem(), {"lr": 0.1}), (longer, {})):
+        trials.accuracies(lab, each, flags, [0])
+    assert len(list(lab.out.glob("trials/*.json"))) == 5
+
+
+def test_an_interrupted_trial_carries_on_to_the_same_result(lab, tmp_path, monkeypatch):
+    flags, steps, step = trials.VARIANTS["OPT (CP)"], [], Loop._step
+    weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
+    (tmp_path / "other/trials").mkdir(parents=True)
+    unbroken = trials.accuracies(Lab(tmp_path / "other"), weight, flags, [0])
+
+    def counted(*arguments):
+        steps.append(1)
+        if len(steps) == 14:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(Loop, "_step", counted)
+    with pytest.raises(KeyboardInterrupt):
+        trials.accuracies(lab, weight, flags, [0])
+    assert trials.accuracies(lab, weight, flags, [0]) == unbroken
+    assert len(steps) == 14 + 6
+    assert not list(lab.out.glob("trials/*.safetensors"))
+
+
+def test_the_search_passes_over_settings_that_stall_or_diverge(lab):
+    space = {"lr": (1e-9, 0.02, 1e12), "length": (1, 1e-9)}
+    assert trials.search(lab, problem(), {}, space, repeats=1)["lr"] == 0.02
+    seeds = {
+        json.loads(file.read_text())["terms"]["seed"] for file in lab.out.glob("trials/*.json")
+    }
+    assert len(list(lab.out.glob("trials/*.json"))) == trials.settings_tried(space)
+    assert seeds.isdisjoint(lab.seeds(10))
+
+
+def test_a_full_batch_holds_every_sample_once():
+    samples = replace(Samples.of_tensor(torch.arange(5), np.arange(5) % 2), full_batches=3)
+    draws = samples.sampler(5, seed=0).epoch(0)
+    assert [samples(draw).inputs.tolist() for draw in draws] == [[0, 1, 2, 3, 4]] * 3
+
+
+def test_the_command_lists_studies_and_writes_results(tmp_path, capsys):
+    assert run(["reproduce"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(STUDIES)
+    assert run(["reproduce", "opt-factorization", "--seeds=2", f"--out={tmp_path}"]) == 0
+    assert "at the small scale" in capsys.readouterr().out
+    written = {file.suffix for file in tmp_path.glob("opt-factorization*")}
+    assert written == {".json", ".csv", ".md", ".png"}
+    result = json.loads((tmp_path / "opt-factorization.json").read_text())
+    assert (result["scale"], result["claims"][0]["verdict"]) == ("small", "held")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rbl-tyo"], "Did you mean 'rbl-toy'"),
+        (["opt-mlp"], "needs --data, a folder that holds mnist.npz"),
+        (["opt-gcn", "--data=."], "needs cora.npz"),
+        (["opt-gcn", "--data=nowhere"], "nowhere does not exist"),
+        (["rbl-toy", "--seeds=0"], "at least 1"),
+    ],
+)
+def test_mistakes_get_one_clear_line(arguments, message, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(["reproduce", *arguments]) == 1
+    assert message in capsys.readouterr().err

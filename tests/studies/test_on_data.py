@@ -1,0 +1,147 @@
+"""Each study at the paper's scale on its data set's real layout, with tiny files and networks."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from formats import write_cifar, write_idx, write_modelnet, write_planetoid, write_shades
+
+from rotaframe.models import networks
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt import classifier, cnn, few_shot, gcn, mlp, pointnet
+from rotaframe.studies.opt.trials import settings_tried
+from rotaframe.studies.rbl import figures, tables
+from rotaframe.studies.registry import STUDIES
+
+BRIEF = {"backbone": "resnet20", "image_size": 8, "epochs": 1, "projection": 8}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    digits = np.arange(60) % 10
+    write_idx(root / "MNIST/raw", 255 * np.eye(16)[digits].reshape(-1, 4, 4), digits)
+    write_planetoid(root / "planetoid", "pubmed")
+    write_modelnet(root / "ModelNet40")
+    write_cifar(root / "cifar-100-binary", classes=3, each=8)
+    write_cifar(root / "cifar-10-batches-bin", classes=2, each=10)
+    for split, counts in (("train", [12, 4, 2]), ("val", [2, 2, 2])):
+        files = write_shades(root / "imagenet", counts, f"{split}/n0{{label}}/{{number}}.JPEG")
+        name = f"ImageNet_LT_{split.replace('val', 'test')}.txt"
+        (root / "imagenet" / name).write_text("".join(f"{file} {n}\n" for file, n in files))
+    write_shades(root / "casia-webface", [6] * 3, "000004{label}/00{number}.jpg")
+    for split in ("train", "test"):
+        files = write_shades(
+            root / "mini-imagenet/images", [20] * 5, split + "{label}_{number}.jpg"
+        )
+        rows = "".join(f"{file},n{split}{n}\n" for file, n in files)
+        (root / f"mini-imagenet/{split}.csv").write_text(f"filename,label\n{rows}")
+    return root
+
+
+@pytest.fixture
+def study(data, tmp_path, monkeypatch):
+    """Runs a study with some of its paper-scale plan changed, and returns its findings."""
+    (tmp_path / "trials").mkdir()
+
+    def call(name, plans, data=data, **changes):
+        monkeypatch.setitem(plans, "paper", replace(plans["paper"], **changes))
+        return STUDIES[name].run(Lab(tmp_path, data, "paper", seed_count=1))
+
+    return call
+
+
+def assert_whole(table):
+    """Every published cell has a figure of ours, from a run that did not diverge."""
+    assert table.published
+    assert set(table.published) <= set(table.ours)
+    diverged = 100 if table.lower_is_better else 0
+    assert sum(values != [diverged] for values in table.ours.values()) > len(table.ours) / 2
+
+
+def test_table_1(study, monkeypatch):
+    monkeypatch.setattr(tables, "_RATIOS", (2, 3, 4))
+    monkeypatch.setattr(tables, "_TABLE_1", dict(list(tables._TABLE_1.items())[:2]))
+    flags = tables.CIFAR_PLANS["paper"].flags | BRIEF
+    assert_whole(study("rbl-cifar", tables.CIFAR_PLANS, flags=flags).tables[0])
+
+
+def test_table_2(study):
+    flags = tables.IMAGENET_PLANS["paper"].flags | BRIEF
+    findings = study("rbl-imagenet", tables.IMAGENET_PLANS, flags=flags)
+    assert findings.setup.startswith("ImageNet-LT: 18 images in 3 classes")
+    assert {row for row, column in findings.tables[0].ours if column == "All"} == set(
+        tables._TABLE_2
+    )
+
+
+def test_figures_3_to_5(study, monkeypatch):
+    monkeypatch.setattr(figures, "_WIDTHS", (8, 16))
+    plan = {"flags": figures.PLANS["paper"].flags | BRIEF | {"epochs": 2}, "ratios": (2,)}
+    (history,) = study("rbl-curves", figures.PLANS, **plan).details["ratio 2"]["Fixed"]
+    assert [set(figures._CURVES) <= set(row) for row in history] == [True, True]
+    (table,) = study("rbl-width", figures.PLANS, **plan).tables
+    assert (table.columns, len(table.ours)) == (["CIFAR-10, ratio 2", "CIFAR-100, ratio 2"], 4)
+
+
+def test_the_mlp_table(study, monkeypatch):
+    monkeypatch.setattr(mlp, "mlp", partial(networks.mlp, widths=(16, 8)))
+    assert_whole(study("opt-mlp", mlp.PLANS, epochs=1, batch_size=20, search_seeds=1).tables[0])
+
+
+@pytest.mark.parametrize("module", [mlp, gcn])
+def test_the_baseline_gets_as_many_tries_as_opt(module):
+    assert len({settings_tried(space) for space in module._SPACES.values()}) == 1
+
+
+@pytest.mark.parametrize("name", ["opt-cnn", "opt-ablation", "opt-sampled", "opt-energy"])
+def test_the_cnn_tables(name, study, monkeypatch):
+    narrow = partial(networks.plain_cnn, depth=1, widths=(4, 4, 4))
+    monkeypatch.setattr(cnn, "_PLAIN_CNNS", dict.fromkeys(cnn._PLAIN_CNNS, narrow))
+    monkeypatch.setattr(cnn, "_RESNETS", dict.fromkeys(cnn._RESNETS, partial(narrow, size=8)))
+    monkeypatch.setattr(cnn, "_IMAGENET_RECIPE", {})
+    monkeypatch.setattr(networks, "resnet18", partial(narrow, size=224))
+    for table in study(name, cnn.PLANS, size=8, epochs=1).tables:
+        assert_whole(table)
+
+
+def test_the_gcn_learns_pubmeds_layout(study):
+    findings = study("opt-gcn", gcn.PLANS, steps=15, search_seeds=1)
+    assert findings.tables[0].ours["Baseline", "Pubmed"] == [100]
+    assert len(findings.tables[0].ours) == 5
+    assert findings.claims[0].verdict == "not tested"
+
+
+def test_pointnet(study):
+    (table,) = study("opt-pointnet", pointnet.PLANS, points=8, epochs=1).tables
+    assert table.columns == ["ModelNet40"]
+    assert_whole(table)
+
+
+def test_few_shot_reads_mini_imagenet_or_omniglot(study, tmp_path):
+    brief = {"largest_size": 16, "epochs": 1, "episodes": 4, "variant": "OPT (thin)"}
+    (table,) = study("opt-few-shot", few_shot.PLANS, **brief).tables
+    assert (table.columns, len(table.ours)) == (["mini-ImageNet"], 4)
+    for part in ("background", "evaluation"):
+        name = f"omniglot/images_{part}/{part}/character0{{label}}/{{number}}.png"
+        write_shades(tmp_path, [20] * 5, name)
+    assert_whole(study("opt-few-shot", few_shot.PLANS, data=tmp_path, **brief).tables[0])
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+def test_episodes_keep_queries_apart_and_learn_from_the_support(cosine):
+    labels = np.repeat(np.arange(8), 20)
+    rows = few_shot.draw_episodes(labels, 30)
+    assert all(len(np.unique(episode)) == 100 for episode in rows)
+    assert (labels[rows] == labels[rows][..., :1]).all()
+    noise = torch.randn(160, 8)
+    assert few_shot.episode_accuracy((6 * torch.eye(8)[labels] + noise)[rows], cosine=cosine) > 95
+    assert few_shot.episode_accuracy(noise[rows], cosine=cosine) < 28
+
+
+def test_cls_opt_reads_imagenet_and_casia(study):
+    (table,) = study("opt-classifier", classifier.PLANS, epochs=1, largest_size=16).tables
+    assert "CASIA, d = 1024" in table.columns
+    assert_whole(table)

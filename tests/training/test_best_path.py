@@ -1,0 +1,137 @@
+"""The fast recipe, int8 features, `--tune auto` and the presets."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import QUICK, assert_same_model
+
+from rotaframe import InputError, compare, load, resume, train
+from rotaframe.models.catalog import open_backbone
+from rotaframe.nn import int8
+from rotaframe.training import auto, precision
+from rotaframe.training.loop import Loop
+from rotaframe.training.modes import settle_mode
+from rotaframe.training.objective import side_at
+from rotaframe.training.recipes import choose_recipe
+from rotaframe.training.settings import Settings
+
+pytestmark = pytest.mark.usefixtures("no_report")
+needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="This processor has no int8 path.")
+
+
+def chosen(run):
+    return json.loads((run.folder / "results.json").read_text())["chosen"]
+
+
+def encoding(run):
+    return json.loads((run.folder / "model/model.json").read_text())["encoding"]
+
+
+@pytest.fixture(scope="module")
+def wide_dino(tiny_dino, tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = shutil.copytree(tiny_dino, tmp_path_factory.mktemp("wide") / "model")
+    Dinov2Model(Dinov2Config.from_pretrained(folder, hidden_size=128)).save_pretrained(folder)
+    return folder
+
+
+def test_images_grow_to_their_whole_size():
+    assert [side_at(p, 32, 0.5) for p in (0, 0.3, 0.5, 0.7, 0.8, 1)] == [16, 20, 24, 28, 32, 32]
+    assert (side_at(0, 12, 0.5), side_at(0, 20, 0.5), side_at(0, 224, 0.5)) == (12, 16, 112)
+
+
+def test_a_longer_run_augments_more_and_steps_less_unless_told():
+    short, long = (choose_recipe(Settings(recipe="fast", epochs=n)) for n in (30, 150))
+    assert (short.augment, long.augment) == ("nudge", "autoaugment")
+    assert long.muon_share < short.muon_share
+    assert choose_recipe(Settings(recipe="fast", epochs=150, augment="flip")).augment == "flip"
+
+
+@pytest.mark.parametrize(("augment", "mirrors"), [("flip", True), ("shift", False)])
+def test_a_model_averages_mirror_images_only_if_it_trained_on_them(
+    augment, mirrors, photos, tmp_path
+):
+    train(photos, tmp_path, **QUICK | {"augment": augment, "lr": 0.01, "val_fraction": 0})
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
+    first, second = load(tmp_path).predict([Image.fromarray(p) for p in (pixels, pixels[:, ::-1])])
+    assert (first.probability == pytest.approx(second.probability, abs=1e-6)) == mirrors
+
+
+@needs_int8
+def test_a_frozen_transformer_runs_in_int8_from_training_to_prediction(wide_dino, photos, tmp_path):
+    quick = train(photos, tmp_path / "int8", backbone=wide_dino)
+    exact = train(photos, tmp_path / "fp32", backbone=wide_dino, precision="fp32")
+    assert (encoding(quick)["int8"], encoding(exact)["int8"]) == (True, False)
+    assert quick.scores["test"]["balanced_accuracy"] == exact.scores["test"]["balanced_accuracy"]
+    loaded = load(quick.folder)
+    scores = loaded.evaluate(photos, cache=tmp_path / "empty")
+    assert scores["calibration_error"] == pytest.approx(quick.scores["test"]["calibration_error"])
+    assert loaded.export().exists()
+
+
+@needs_int8
+def test_a_backbone_that_int8_would_spoil_stays_exact(wide_dino, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "_LEAST_COSINE", 1.0)
+    assert not encoding(train(photos, tmp_path, backbone=wide_dino))["int8"]
+
+
+@pytest.mark.parametrize(("to_beat", "winner"), [(0.0, "rotate"), (1.0, "frozen")])
+def test_auto_keeps_the_better_model(to_beat, winner, tiny_dino, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(auto.AutoTraining, "_score_frozen", lambda *_: to_beat)
+    run = train(photos, tmp_path / "auto", backbone=tiny_dino, tune="auto", epochs=2)
+    alone = train(photos, tmp_path / "alone", backbone=tiny_dino, tune=winner, epochs=2)
+    assert chosen(run)["tune"] == winner
+    assert_same_model(run.folder, alone.folder)
+
+
+def test_auto_stops_tuning_that_is_far_behind(tiny_dino, photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(auto.TunedTraining, "validate", lambda _: {"val_balanced_accuracy": 0.4})
+    run = train(photos, tmp_path, backbone=tiny_dino, preset="best")
+    messages = capsys.readouterr().err
+    assert ("too far behind" in messages, "Epoch 2" in messages) == (True, False)
+    assert (chosen(run)["tune"], chosen(run)["frozen_validation"]) == ("frozen", 1)
+
+
+def test_auto_out_of_time_keeps_the_frozen_model(tiny_dino, photos, tmp_path):
+    run = train(photos, tmp_path, backbone=tiny_dino, preset="best", time_limit="0.01s")
+    assert (chosen(run)["tune"], "tuned_validation" in chosen(run)) == ("frozen", False)
+
+
+def test_auto_resumes(tiny_dino, photos, tmp_path, monkeypatch):
+    options = {"backbone": tiny_dino, "tune": "auto", "epochs": 2}
+    monkeypatch.setattr(auto.AutoTraining, "_score_frozen", lambda *_: 0.0)
+    unbroken = train(photos, tmp_path / "unbroken", **options)
+    end_epoch = Loop._end_epoch
+
+    def stop(*arguments):
+        end_epoch(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "_end_epoch", stop)
+        with pytest.raises(KeyboardInterrupt):
+            train(photos, tmp_path / "broken", **options)
+    assert_same_model(resume(tmp_path / "broken").folder, unbroken.folder)
+
+
+def test_presets_fill_only_what_was_left_open(tiny_dino):
+    def settled(backbone, **options):
+        settings = settle_mode(Settings(**options), backbone and open_backbone(backbone))
+        return settings.tune, settings.time_limit, settings.epochs
+
+    assert settled(tiny_dino, preset="fast") == ("auto", "10m", None)
+    assert settled(tiny_dino, preset="best", time_limit="2h") == ("auto", "2h", None)
+    assert settled(tiny_dino, preset="best", method="kcl") == ("rotate", "1h", None)
+    assert settled("resnet20", preset="best", tune="auto") == ("full", None, 150)
+    assert settled(None, preset="best") == ("frozen", "1h", None)
+
+
+def test_what_cannot_be_combined_is_refused(tiny_dino, photos, tmp_path):
+    with pytest.raises(InputError, match="one mode for every method"):
+        compare(photos, tmp_path, backbone=tiny_dino, preset="best")
+    with pytest.raises(InputError, match="int8 is for frozen"):
+        train(photos, tmp_path, backbone=tiny_dino, tune="full", precision="int8")

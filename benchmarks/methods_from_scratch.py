@@ -8,7 +8,7 @@ import numpy as np
 from rotaframe.cli.app import run
 from rotaframe.data.splits import rank_within_class
 
-FLAGS = "--backbone=resnet20 --image-size=14 --augment=shift --batch-size=32"
+FLAGS = "--backbone=resnet20 --image-size=14 --recipe=standard --augment=shift --batch-size=32"
 
 
 def main() -> None:

@@ -66,10 +66,10 @@ class AutoTraining:
         assert val is not None
         train, features = job.frozen_features("train")
         # By content, because the time limit may have left some images without features.
-        is_val = np.isin(np.asarray(train.digests), np.asarray(val.digests))
-        rest = train.take(np.flatnonzero(~is_val))
+        rows = np.flatnonzero(~np.isin(np.asarray(train.digests), np.asarray(val.digests)))
+        rest = train.take(rows)
         folds = Folds(
-            features[~is_val], rest.labels, len(rest.classes), job.settings.split_seed, rest.groups
+            features[rows], rest.labels, len(rest.classes), job.settings.split_seed, rest.groups
         )
         classifier = select_and_fit(job.method, folds, job.settings.seed, clock).classifier
         return balanced_accuracy(classifier(job.features_of(val)), val.labels)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from rotaframe.data.augmentation import AUGMENTATIONS
@@ -63,6 +63,11 @@ class Recipe:
     """Whether the model averages each image with its mirror image, if training mirrored any."""
     for_length: Callable[[int], dict[str, Any]] | None = None
     """The fields that depend on the number of epochs."""
+
+    def described(self) -> dict[str, Any]:
+        """The fields that are not at their defaults, fit for JSON."""
+        values = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        return {name: getattr(value, "__name__", value) for name, value in values.items()}
 
 
 def _fast_for_length(epochs: int) -> dict[str, Any]:

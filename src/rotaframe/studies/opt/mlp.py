@@ -108,7 +108,7 @@ def _tune(lab: Lab, validation: Problem, name: str, seeds: int) -> Flags:
 
 def _network(start: str) -> nn.Sequential:
     network = mlp()
-    for layer in network[0] if start == _NORMAL else ():
+    for layer in network[0].modules() if start == _NORMAL else ():
         if isinstance(layer, nn.Linear):
             nn.init.normal_(layer.weight, std=0.25)
     return network

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
@@ -64,15 +64,10 @@ class Problem:
 
     @cached_property
     def terms(self) -> dict[str, Any]:
-        recipe = {
-            field.name: value
-            for field in fields(self.recipe)
-            if (value := getattr(self.recipe, field.name)) != field.default
-        }
         return {
             "name": self.name,
             "data": hashlib.sha256(self.train.digest() + self.held_out.digest()).hexdigest(),
-            "recipe": {name: getattr(value, "__name__", value) for name, value in recipe.items()},
+            "recipe": self.recipe.described(),
         }
 
 
@@ -141,7 +136,7 @@ def _train(problem: Problem, flags: Flags, seed: int, device: str, checkpoint: P
 
 @torch.no_grad()
 def _draw(problem: Problem, length: float) -> nn.Sequential:
-    network = problem.network().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = problem.network().to(memory_format=torch.channels_last)
     for slot in find_slots(network[0]):
         slot.weight.mul_(length)
     return network

@@ -112,8 +112,9 @@ def _least_loss(
     with seeded(seed):
         features = nn.Parameter(torch.randn(len(labels), width) / 10)
         head = RotatedHead(width, counts)
-    groups = [{"params": [features], "lr": 0.5 * len(labels)}, {"params": head.parameters()}]
-    optimizer = torch.optim.SGD(groups, lr=0.1)
+    optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
+    # The loss is a mean, so each feature's share of the gradient is small.
+    optimizer.add_param_group({"params": [features], "lr": 0.5 * len(labels)})
     losses = []
     for _ in range(plan.steps):
         optimizer.zero_grad()

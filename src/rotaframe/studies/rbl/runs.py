@@ -11,6 +11,7 @@ from rotaframe.methods.registry import METHODS
 from rotaframe.studies.lab import Lab
 from rotaframe.training.clock import Clock
 from rotaframe.training.job import Job, prepare
+from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.settings import Settings
 from rotaframe.training.tuned import TunedTraining
 
@@ -58,6 +59,7 @@ class Runs:
     def once(self, rows: list[str], flags: Flags, run: Any) -> Any:
         shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
         terms = {"data": self._fingerprint, "rows": rows, "flags": self.flags | flags}
+        terms["recipe"] = choose_recipe(self._job.settings).described()
         return self.lab.once(f"{self.name}: {', '.join(rows)} {shown}", terms, run)
 
     def job(self, row: str, flags: Flags) -> Job:

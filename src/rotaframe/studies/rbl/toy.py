@@ -23,8 +23,8 @@ Picture = dict[str, Any]
 """A title, (N, 2) features, their labels and the (3, 2) class vectors."""
 
 _LONG_TAIL, _BALANCED = (100, 10, 1), (30, 30, 30)
-_LINEAR, _COLLAPSED, _RBL = "Linear, 30/30/30", "Linear, 100/10/1", "RBL, 100/10/1"
-_FREE_FEATURES = {_LINEAR: _BALANCED, _COLLAPSED: _LONG_TAIL, _RBL: _LONG_TAIL}
+_LINEAR, _SKEWED, _RBL = "Linear, 30/30/30", "Linear, 100/10/1", "RBL, 100/10/1"
+_FREE_FEATURES = {_LINEAR: _BALANCED, _SKEWED: _LONG_TAIL, _RBL: _LONG_TAIL}
 _RADII = {"In a ball (Figure 2)": 1.5, "Unbounded (Figure 6)": math.inf}
 _EVEN_WITHIN = 1.0
 
@@ -87,7 +87,7 @@ def _claims(starts: Table, angles: Table) -> list[Claim]:
         starts.beats("It changes Fixed's more than RBL's.", ["Fixed"], ["RBL"], [_GAP]),
         is_even("Balanced classes collapse onto an even frame.", _LINEAR),
         is_even("RBL's do so under imbalance.", _RBL),
-        angles.beats("Unbounded, RBL's stay the more even.", [_RBL], [_COLLAPSED], [unbounded]),
+        angles.beats("Unbounded, RBL's stay the more even.", [_RBL], [_SKEWED], [unbounded]),
     ]
 
 
@@ -101,9 +101,9 @@ def _move_features(
         head = (
             RotatedHead(2, counts, frame="tight") if name == _RBL else nn.Linear(2, 3, bias=False)
         )
+    optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
     # The loss is a mean, so each feature's share of the gradient is small.
-    groups = [{"params": [features], "lr": 0.1 * len(labels)}, {"params": head.parameters()}]
-    optimizer = torch.optim.SGD(groups, lr=0.1)
+    optimizer.add_param_group({"params": [features], "lr": 0.1 * len(labels)})
     pictures = []
     for step in range(plan.steps + 1):
         if step in (0, 5, 30, plan.steps):
@@ -183,7 +183,8 @@ def _plot(rows: list[list[Picture]]) -> Figure:
 def _draw(axes: Axes, picture: Picture) -> None:
     features = torch.tensor(picture["features"])
     reach = 1.1 * float(features.norm(dim=1).max())
-    axes.scatter(*features.T, c=[COLOURS[label] for label in picture["labels"]], s=22, alpha=0.6)
+    colours = [COLOURS[label] for label in picture["labels"]]
+    axes.scatter(features[:, 0], features[:, 1], c=colours, s=22, alpha=0.6)
     ends = reach * F.normalize(torch.tensor(picture["vectors"]))
     for (x, y), colour in zip(ends.tolist(), COLOURS, strict=False):
         axes.plot([0, x], [0, y], color=colour)

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Something given to rotaframe cannot be used. The message names it and the cause."""
 
 
+class Diverged(InputError):
+    """The loss, the weights or the features stopped being finite."""
+
+
 def look_up(kind: str, name: str, registry: Mapping[str, Value]) -> Value:
     """Return `registry[name]`, or raise an error that lists the choices."""
     if name in registry:

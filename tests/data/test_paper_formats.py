@@ -84,7 +84,9 @@ def test_a_short_mesh_is_named(tmp_path):
 
 def test_points_come_from_occupied_voxels(tmp_path):
     grids = np.zeros((2, 9, 9, 9), np.uint8)
-    grids[:, :, 4, 4] = 1
+    grids[1, :, 4, 4] = 1
     np.savez(file := tmp_path / "v.npz", x_train=grids, x_test=grids, y_train=[0, 1], y_test=[0, 1])
-    extent = np.ptp(read_clouds(file, 2000)[0].points[0], axis=0)
+    train, _ = read_clouds(file, 2000)
+    extent = np.ptp(train.points[0], axis=0)
+    assert train.labels.tolist() == [1]
     assert extent / extent[1] == pytest.approx([9, 1, 1], rel=0.02)

@@ -39,7 +39,8 @@ def problem(seed=0):
     [
         ([11, 21.1, 30.9], False, "held", "Ahead"),
         ([11, 21.1, 30.9], True, "did not hold", "Behind"),
-        ([15, 19, 33], False, "did not hold", "Within noise"),
+        ([15, 19, 33], False, "inconclusive", "Within noise"),
+        ([11, float("nan"), 31], False, "inconclusive", "Diverged"),
         (None, False, "not tested", "Not run"),
     ],
 )
@@ -56,7 +57,22 @@ def test_a_lead_is_the_paired_t_interval_and_one_seed_proves_nothing():
     expected = stats.ttest_rel(first, second).confidence_interval()
     assert (lead - margin, lead + margin) == pytest.approx(tuple(expected))
     lone = Table("", ours={("a", ""): [99], ("b", ""): [1]})
-    assert lone.beats("", ["a"], ["b"]).verdict == "did not hold"
+    assert lone.beats("", ["a"], ["b"]).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("theirs", "verdict"), [(5, "did not hold"), (-1, "not tested")])
+def test_a_tie_is_judged_against_the_published_lead(theirs, verdict):
+    table = Table("", ours={("new", ""): [10.1, 19.9, 30], ("old", ""): [10, 20, 30]})
+    table.quote("", {"new": theirs, "old": 0})
+    assert table.beats("", ["new"], ["old"]).verdict == verdict
+
+
+def test_data_is_found_from_its_folder_or_from_above(tmp_path):
+    (lists := tmp_path / "imagenet/train.txt").parent.mkdir()
+    lists.touch()
+    for given in (tmp_path, lists.parent, lists):
+        assert Lab(tmp_path, given).find("other", "imagenet/train.txt") == lists
+    assert Lab(tmp_path, lists.parent).look_for("other") is None
 
 
 def test_a_trial_is_rerun_only_on_other_terms(lab):
@@ -112,7 +128,7 @@ def test_the_command_lists_studies_and_writes_results(tmp_path, capsys):
     assert "at the small scale" in capsys.readouterr().out
     written = {file.suffix for file in tmp_path.glob("opt-factorization*")}
     assert written == {".json", ".csv", ".md", ".png"}
-    result = json.loads((tmp_path / "opt-factorization.json").read_text())
+    result = json.loads((tmp_path / "opt-factorization-small.json").read_text())
     assert (result["scale"], result["claims"][0]["verdict"]) == ("small", "held")
 
 

@@ -56,9 +56,8 @@ def study(data, tmp_path, monkeypatch):
 def assert_whole(table):
     """Every published cell has a figure of ours, from a run that did not diverge."""
     assert table.published
-    assert set(table.published) <= set(table.ours)
-    diverged = 100 if table.lower_is_better else 0
-    assert sum(values != [diverged] for values in table.ours.values()) > len(table.ours) / 2
+    assert {place for place in table.published if "authors" not in place[0]} <= set(table.ours)
+    assert not any(map(table.diverged, table.ours))
 
 
 def test_table_1(study, monkeypatch):
@@ -108,7 +107,7 @@ def test_the_cnn_tables(name, study, monkeypatch):
 
 
 def test_the_gcn_learns_pubmeds_layout(study):
-    findings = study("opt-gcn", gcn.PLANS, steps=15, search_seeds=1)
+    findings = study("opt-gcn", gcn.PLANS, steps=15, full_matrix_steps=15, search_seeds=1)
     assert findings.tables[0].ours["Baseline", "Pubmed"] == [100]
     assert len(findings.tables[0].ours) == 5
     assert findings.claims[0].verdict == "not tested"

@@ -16,7 +16,7 @@ from rotaframe.studies.reproduce import reproduce
 
 def verdicts(name, out):
     reproduce(name, Lab(out, seed_count=1))
-    claims = json.loads((out / f"{name}.json").read_text())["claims"]
+    claims = json.loads((out / f"{name}-small.json").read_text())["claims"]
     return [claim["verdict"] == "held" for claim in claims]
 
 
@@ -29,7 +29,7 @@ def test_optimisation_meets_the_corrected_bounds_and_not_the_printed_ones(tmp_pa
 def test_free_features_collapse_onto_the_frame(tmp_path, monkeypatch):
     monkeypatch.setitem(toy.PLANS, "small", toy.Plan(steps=400, starts=2))
     assert verdicts("rbl-toy", tmp_path)[2:4] == [True, True]
-    assert len(list(tmp_path.glob("rbl-toy-figure-*.png"))) == 3
+    assert len(list(tmp_path.glob("rbl-toy-small-figure-*.png"))) == 3
 
 
 def test_the_stability_bounds_are_above_the_twins(tmp_path, monkeypatch):
@@ -58,4 +58,4 @@ def test_the_least_nuclear_norm_recovers_a_low_rank_matrix():
 
 def test_only_the_posters_narrowest_oracle_is_miscounted(tmp_path):
     assert verdicts("opt-counts", tmp_path) == [True, False]
-    assert "7 of 8 agree" in (tmp_path / "opt-counts.md").read_text(encoding="utf-8")
+    assert "7 of 8 agree" in (tmp_path / "opt-counts-small.md").read_text(encoding="utf-8")

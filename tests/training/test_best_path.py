@@ -1,5 +1,6 @@
 """The fast recipe, int8 features, `--tune auto` and the presets."""
 
+import copy
 import json
 import shutil
 
@@ -70,7 +71,7 @@ def test_a_frozen_transformer_runs_in_int8_from_training_to_prediction(wide_dino
     loaded = load(quick.folder)
     scores = loaded.evaluate(photos, cache=tmp_path / "empty")
     assert scores["calibration_error"] == pytest.approx(quick.scores["test"]["calibration_error"])
-    assert loaded.export().exists()
+    assert copy.deepcopy(loaded).export().exists()
 
 
 @needs_int8
@@ -96,6 +97,11 @@ def test_auto_stops_tuning_that_is_far_behind(tiny_dino, photos, tmp_path, monke
     assert (chosen(run)["tune"], chosen(run)["frozen_validation"]) == ("frozen", 1)
 
 
+def test_auto_keeps_the_frozen_model_if_tuning_diverges(tiny_dino, photos, tmp_path):
+    run = train(photos, tmp_path, backbone=tiny_dino, tune="auto", lr=1e30)
+    assert (chosen(run)["tune"], run.scores["test"]["balanced_accuracy"]) == ("frozen", 1)
+
+
 def test_auto_out_of_time_keeps_the_frozen_model(tiny_dino, photos, tmp_path):
     run = train(photos, tmp_path, backbone=tiny_dino, preset="best", time_limit="0.01s")
     assert (chosen(run)["tune"], "tuned_validation" in chosen(run)) == ("frozen", False)
@@ -118,6 +124,26 @@ def test_auto_resumes(tiny_dino, photos, tmp_path, monkeypatch):
     assert_same_model(resume(tmp_path / "broken").folder, unbroken.folder)
 
 
+@needs_int8
+def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, photos, tmp_path):
+    def as_released(file):
+        content = json.loads(file.read_text())
+        del content["int8"]
+        content.get("settings", content.get("terms")).pop("precision", None)
+        file.write_text(json.dumps(content))
+
+    train(photos, tmp_path / "run", backbone=wide_dino, precision="fp32")
+    as_released(tmp_path / "run/run.json")
+    (tmp_path / "run/results.json").unlink()
+    assert not encoding(resume(tmp_path / "run"))["int8"]
+    contest = {"out": tmp_path / "contest", "methods": ["ce"], **QUICK}
+    compare(photos, seeds=1, recipe="standard", **contest)
+    as_released(tmp_path / "contest/comparison.json")
+    for seeds in (2, 2):
+        winner = compare(photos, seeds=seeds, **contest).winner
+    assert json.loads((winner.folder / "run.json").read_text())["settings"]["recipe"] == "standard"
+
+
 def test_presets_fill_only_what_was_left_open(tiny_dino):
     def settled(backbone, **options):
         settings = settle_mode(Settings(**options), backbone and open_backbone(backbone))
@@ -135,3 +161,5 @@ def test_what_cannot_be_combined_is_refused(tiny_dino, photos, tmp_path):
         compare(photos, tmp_path, backbone=tiny_dino, preset="best")
     with pytest.raises(InputError, match="int8 is for frozen"):
         train(photos, tmp_path, backbone=tiny_dino, tune="full", precision="int8")
+    with pytest.raises(InputError, match="whole networks from scratch"):
+        train(photos, tmp_path, backbone=tiny_dino, tune="full", recipe="fast")

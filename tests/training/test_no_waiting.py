@@ -71,6 +71,11 @@ def test_no_rotation_waits(method):
     step_without_values("opt", tune="rotate", rotation={"method": method})
 
 
+@pytest.mark.parametrize("penalty", ["energy", "orthogonal", "srip"])
+def test_no_penalty_waits(penalty):
+    step_without_values(method="ce", penalty=penalty)
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_no_recipe_waits(recipe):
     step_without_values(recipe)

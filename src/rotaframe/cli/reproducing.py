@@ -36,4 +36,4 @@ def reproduce(
         return
     folder = out or Path("runs", "studies")
     print(reproduce(study, Lab(folder, data, scale, seeds, device)))
-    print(f"Table, JSON and plots: {folder / study}*")
+    print(f"Table, JSON and plots: {folder / study}-{scale}*")

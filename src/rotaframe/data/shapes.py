@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.console import track
+from rotaframe.console import track, warn
 from rotaframe.data.arrays import load_arrays
 from rotaframe.errors import InputError, first_line
 
@@ -68,10 +68,12 @@ def _from_meshes(root: Path, split: str, points: int, generator: np.random.Gener
 def _from_voxels(path: Path, split: str, points: int, generator: np.random.Generator) -> Clouds:
     arrays = load_arrays(path)
     grids, labels = arrays.get(f"x_{split}"), arrays.get(f"y_{split}")
-    if grids is None or labels is None or grids.ndim != 4 or not grids.any((1, 2, 3)).all():
-        raise InputError(f"{path} needs x_{split}, 3-D grids that are not empty, and y_{split}.")
-    cells = (generator.choice(np.argwhere(grid), points) for grid in grids)
-    return _normalised([each + generator.random((points, 3)) for each in cells], labels)
+    if grids is None or labels is None or grids.ndim != 4 or not grids.any():
+        raise InputError(f"{path} needs x_{split}, which holds 3-D grids, and y_{split}.")
+    if not (is_filled := grids.any((1, 2, 3))).all():
+        warn(f"{path}: left out {(~is_filled).sum():,} empty grids of x_{split}.")
+    cells = (generator.choice(np.argwhere(grid), points) for grid in grids[is_filled])
+    return _normalised([each + generator.random((points, 3)) for each in cells], labels[is_filled])
 
 
 def _normalised(clouds: list[np.ndarray], labels: np.ndarray) -> Clouds:

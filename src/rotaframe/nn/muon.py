@@ -20,7 +20,7 @@ class Muon(Optimizer):
 
     Such a weight, as an (n, d) matrix, is rescaled to the norm √min(n, d) of an orthonormal one
     and then moved by `lr` times its orthogonalised momentum. So `lr` is the step as a share of the
-    weight, and no decay is needed; a normalisation layer should follow, to restore the scale.
+    weight, and no decay is needed. The rescaling would wreck a pretrained weight.
     torch's own Muon takes neither convolutions nor single precision.
     """
 

@@ -84,6 +84,7 @@ def rotate(
     train_neurons: bool = False,
     energy_steps: int = 0,
     unit_neurons: bool = False,
+    neuron_scale: float = 1.0,
 ) -> RotationReport:
     """Freeze each layer's neurons V, in place, and give the layer one trainable rotation: W = V R.
 
@@ -98,7 +99,7 @@ def rotate(
         include: Shell patterns of the layers to rotate, such as "layer4" or "*.attn.*".
         exclude: Patterns of layers to leave.
         classifier: "leave" it, "rotate" it too, or rotate it "only", which is CLS-OPT.
-        gain: Learn one multiplier a layer. Networks without normalisation need it.
+        gain: Learn one multiplier a layer. `neuron_scale` does better in our studies.
         block_size: Make R block-diagonal, with blocks of this size.
         sample: S-OPT. Turn p coordinates at a time: a count, or a float share of the fan-in.
         round_steps: Optimiser steps between one S-OPT draw and the next.
@@ -108,6 +109,8 @@ def rotate(
         train_neurons: Train V as well (an ablation).
         energy_steps: First lower V's hyperspherical energy for this many steps (a refinement).
         unit_neurons: First scale each neuron to unit length (a refinement).
+        neuron_scale: Then multiply the neurons by this (a refinement). Frozen neurons cannot grow
+            as trained ones do, so a network without normalisation needs 2 to 8.
     """
     _check_options(method, classifier, block_size, sample, train_neurons, round_steps, passes)
     if any(isinstance(module, RotatedLayer) for module in model.modules()):
@@ -123,7 +126,7 @@ def rotate(
     make_square: SquareFactory = partial(ROTATION_METHODS[method], **extras)  # type: ignore[arg-type]
 
     def make_neurons(slot: Slot, is_first: bool) -> Neurons:
-        vectors = _refine(precise(slot.neurons.detach()), energy_steps, unit_neurons)
+        vectors = neuron_scale * _refine(precise(slot.neurons.detach()), energy_steps, unit_neurons)
         fan_in = vectors.shape[1]
         if sample is not None:
             size = min(fan_in, sample if isinstance(sample, int) else max(2, int(fan_in * sample)))

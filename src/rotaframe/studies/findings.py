@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import fmean, stdev
 from typing import Any, Literal
 
@@ -11,7 +12,16 @@ from scipy import stats
 
 Place = tuple[str, str]
 """A cell's row and column."""
-Verdict = Literal["held", "did not hold", "not tested"]
+Verdict = Literal["held", "did not hold", "inconclusive", "not tested"]
+
+# A claim gets the verdict of the last of these that any of its comparisons came to.
+_VERDICTS: dict[str, Verdict] = {
+    "Ahead": "held",
+    "Within noise": "inconclusive",
+    "Diverged": "inconclusive",
+    "Short of the published lead": "did not hold",
+    "Behind": "did not hold",
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class Claim:
 
 @dataclass
 class Table:
-    """Cells that each hold one value a seed, a published figure, or both."""
+    """Cells that hold a published figure, one value a seed (NaN if it diverged), or both."""
 
     title: str
     lower_is_better: bool = False
@@ -53,12 +63,17 @@ class Table:
         return fmean(self.ours[place])
 
     def deviation(self, place: Place) -> float | None:
-        return stdev(self.ours[place]) if len(self.ours[place]) > 1 else None
+        values = self.ours[place]
+        return stdev(values) if len(values) > 1 and not self.diverged(place) else None
+
+    def diverged(self, place: Place) -> int:
+        return sum(map(math.isnan, self.ours[place]))
 
     def lead(self, first: Place, second: Place) -> tuple[float, float]:
         """How much better `first` is, seed by seed, and half the width of its 95% interval."""
-        sign = -1 if self.lower_is_better else 1
-        leads = [sign * (a - b) for a, b in zip(self.ours[first], self.ours[second], strict=True)]
+        leads = [
+            self._sign * (a - b) for a, b in zip(self.ours[first], self.ours[second], strict=True)
+        ]
         if len(leads) == 1:
             return leads[0], math.inf
         return fmean(leads), float(stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads))
@@ -71,32 +86,46 @@ class Table:
         columns: Iterable[str] | None = None,
         allowance: float = 0.0,
     ) -> Claim:
-        """Holds if every winner leads every loser by more than noise, or trails by `allowance`.
+        """Whether each winner leads each loser, or trails by less than `allowance`, beyond noise.
 
-        Cells that were not run are left out.
+        It does not hold if one is behind, or is short of the published lead, beyond noise. Pairs
+        that were not run, or that the published figures do not put in this order, are left out.
         """
-        columns = list(columns or self.columns)
-        outcomes: dict[str, list[str]] = {"ahead": [], "within noise": [], "behind": []}
-        pairs = [(winner, loser) for winner in winners for loser in losers]
-        for column in columns:
-            for winner, loser in pairs:
-                if (winner, column) in self.ours and (loser, column) in self.ours:
-                    lead, margin = self.lead((winner, column), (loser, column))
-                    clear = "ahead" if lead + allowance > 0 else "behind"
-                    outcome = clear if abs(lead + allowance) > margin else "within noise"
-                    names = [winner] * (len(pairs) > len(losers)) + [column] * (len(columns) > 1)
-                    names += [f"against {loser}"] * (len(losers) > 1)
-                    figure = f"{lead:+{self.style}} ± {margin:{self.style}}"
-                    outcomes[outcome].append(" ".join([*names, figure]))
-        if not any(outcomes.values()):
+        winners, columns = list(winners), list(columns or self.columns)
+        outcomes: dict[str, list[str]] = {outcome: [] for outcome in _VERDICTS}
+        for column, winner, loser in product(columns, winners, losers):
+            if found := self._compare((winner, column), (loser, column), allowance):
+                varying = (
+                    (winner, winners),
+                    (f"against {loser}", losers),
+                    (f"({column})", columns),
+                )
+                names = [name for name, choices in varying if len(choices) > 1]
+                outcomes[found[0]].append(" ".join([*names, found[1]]))
+        seen = [outcome for outcome in _VERDICTS if outcomes[outcome]]
+        if not seen:
             return Claim(statement, "not tested", "Not run at this scale, or on this data.")
-        evidence = " ".join(
-            f"{outcome.capitalize()}: {'; '.join(found)}."
-            for outcome, found in outcomes.items()
-            if found
-        )
-        holds = not outcomes["within noise"] and not outcomes["behind"]
-        return Claim.checked(statement, holds, evidence)
+        evidence = " ".join(f"{outcome}: {'; '.join(outcomes[outcome])}." for outcome in seen)
+        return Claim(statement, _VERDICTS[seen[-1]], evidence)
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    def _compare(self, first: Place, second: Place, allowance: float) -> tuple[str, str] | None:
+        claimed = 0.0
+        if first in self.published and second in self.published:
+            claimed = self._sign * (self.published[first] - self.published[second])
+        if first not in self.ours or second not in self.ours or claimed + allowance < 0:
+            return None
+        if failures := self.diverged(first) + self.diverged(second):
+            return "Diverged", f"in {failures} runs"
+        lead, margin = self.lead(first, second)
+        if abs(lead + allowance) > margin:
+            outcome = "Ahead" if lead + allowance > 0 else "Behind"
+        else:
+            outcome = "Short of the published lead" if lead + margin < claimed else "Within noise"
+        return outcome, f"{lead:+{self.style}} ± {margin:{self.style}}"
 
 
 @dataclass(frozen=True)

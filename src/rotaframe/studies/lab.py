@@ -15,6 +15,8 @@ from rotaframe.errors import InputError
 from rotaframe.files import read_json, remove, write_json
 
 STUDY_FORMAT = 1
+# Raise this when the same terms would give a trial another result, so that old ones are rerun.
+_REVISION = 1
 
 Scale = Literal["small", "paper"]
 Plan = TypeVar("Plan")
@@ -35,11 +37,16 @@ class Lab:
         return plans[self.scale]
 
     def look_for(self, *names: str) -> Path | None:
-        """The first of these data sets that is in the data folder, or is that folder itself."""
+        """The first of these data sets that is in the data folder, or that it leads into."""
         if self.data is None:
             return None
-        places = (self.data if self.data.name == name else self.data / name for name in names)
-        return next((place for place in places if place.exists()), None)
+        for name in names:
+            parts, given = Path(name).parts, self.data.absolute()
+            for inside in range(len(parts) + 1):
+                place = given.joinpath(*parts[inside:])
+                if place.parts[-len(parts) :] == parts and place.exists():
+                    return place
+        return None
 
     def find(self, *names: str) -> Path:
         if (found := self.look_for(*names)) is not None:
@@ -49,12 +56,20 @@ class Lab:
             raise InputError(f"This study needs --data, a folder that holds {wanted}.")
         raise InputError(f"This study needs {wanted}, which {self.data} does not hold.")
 
+    def each_seed(self, name: str, plan: Any, seeds: range, run: Callable[[int], Any]) -> list[Any]:
+        """`run(seed)`, once for each, where a trial is too short to need a checkpoint."""
+
+        def trial(seed: int) -> Any:
+            return self.once(f"{name}, seed {seed}", [name, repr(plan), seed], lambda _: run(seed))
+
+        return [trial(seed) for seed in seeds]
+
     def once(self, label: str, terms: Any, run: Callable[[Path], Any]) -> Any:
         """The result of `run(checkpoint)`, from disk if a trial on the same terms has finished.
 
         Studies that share a folder share their trials, and may run at the same time.
         """
-        described = json.dumps(terms, sort_keys=True)
+        described = json.dumps([_REVISION, terms], sort_keys=True)
         name = hashlib.sha256(described.encode()).hexdigest()[:20]
         folder = self.out / "trials"
         record, checkpoint = folder / f"{name}.json", folder / f"{name}.safetensors"

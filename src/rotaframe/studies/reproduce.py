@@ -1,5 +1,6 @@
 """Running a study and writing down what it found."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -20,21 +21,22 @@ _KEY = (
 
 
 def reproduce(name: str, lab: Lab) -> str:
-    """Write NAME.json, NAME.csv, NAME.md and plots to `lab.out`, and return the Markdown."""
+    """Write NAME-SCALE.json, .csv, .md and plots to `lab.out`, and return the Markdown."""
     study = look_up("study", name, STUDIES)
     _check(lab)
     findings = study.run(lab)
+    stem = f"{name}-{lab.scale}"
     cells = [cell for table in findings.tables for cell in _cells(table)]
     content = {"format": STUDY_FORMAT, "study": name, "scale": lab.scale, "setup": findings.setup}
     content |= {"cells": cells, "claims": [asdict(claim) for claim in findings.claims]}
-    write_json(lab.out / f"{name}.json", content | {"details": findings.details})
-    write_csv(lab.out / f"{name}.csv", _COLUMNS, ([cell[c] for c in _COLUMNS] for cell in cells))
+    write_json(lab.out / f"{stem}.json", content | {"details": findings.details})
+    write_csv(lab.out / f"{stem}.csv", _COLUMNS, ([cell[c] for c in _COLUMNS] for cell in cells))
     plots = findings.plots or {"table": against_the_first_row(findings.tables[0])}
     for word, figure in plots.items():
-        with atomically(lab.out / f"{name}-{word}.png") as partial:
+        with atomically(lab.out / f"{stem}-{word}.png") as partial:
             figure.savefig(partial, format="png", dpi=130)
     page = _markdown(f"{name}, at the {lab.scale} scale", findings)
-    with atomically(lab.out / f"{name}.md") as partial:
+    with atomically(lab.out / f"{stem}.md") as partial:
         partial.write_text(page, encoding="utf-8")
     return page
 
@@ -59,15 +61,16 @@ def _make_folder(path: Path) -> None:
 def _cells(table: Table) -> Iterator[dict[str, object]]:
     for row, column in dict.fromkeys([*table.published, *table.ours]):
         values = table.ours.get((row, column), [])
+        is_known = values and not table.diverged((row, column))
         yield {
             "table": table.title,
             "row": row,
             "column": column,
             "published": table.published.get((row, column)),
-            "mean": table.mean((row, column)) if values else None,
+            "mean": table.mean((row, column)) if is_known else None,
             "deviation": table.deviation((row, column)) if values else None,
             "seeds": len(values),
-            "values": values,
+            "values": [None if math.isnan(value) else value for value in values],
         }
 
 
@@ -84,7 +87,9 @@ def _markdown(title: str, findings: Findings) -> str:
 
 def _cell(table: Table, place: Place) -> str:
     ours = "-"
-    if place in table.ours:
+    if place in table.ours and table.diverged(place):
+        ours = f"{table.diverged(place)} of {len(table.ours[place])} diverged"
+    elif place in table.ours:
         ours = f"{table.mean(place):{table.style}}"
         if (deviation := table.deviation(place)) is not None:
             ours += f" ± {deviation:{table.style}}"

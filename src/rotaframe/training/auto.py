@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from rotaframe.console import say, warn
+from rotaframe.errors import Diverged, first_line
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.frozen import fit_frozen
+from rotaframe.training.input_size import USUAL_EPOCHS
 from rotaframe.training.job import Job, in_mode
-from rotaframe.training.loop import Diverged
 from rotaframe.training.selection import Folds, select_and_fit
 from rotaframe.training.tuned import TunedTraining
 
 _SHARE_OF_TIME_FOR_FROZEN = 0.3
 _LATEST_START_OF_TUNING = 0.6
+_LATEST_STOP = 0.8
 _MOST_EPOCHS = 6
 # The most balanced accuracy that tuning is expected to add over its whole schedule.
 _HOPED_FOR_GAIN = 0.08
@@ -36,7 +39,7 @@ class AutoTraining:
         self.frozen = in_mode(job, _SHARE_OF_TIME_FOR_FROZEN * limit, tune="frozen")
         seconds_an_epoch = (1 - _SHARE_OF_TIME_FOR_FROZEN) * limit / epochs
         self.tuning = TunedTraining(
-            in_mode(job, 3 * seconds_an_epoch, tune="rotate", epochs=epochs)
+            in_mode(job, USUAL_EPOCHS * seconds_an_epoch, tune="rotate", epochs=epochs)
         )
 
     def fit(
@@ -54,7 +57,7 @@ class AutoTraining:
             if tuned is not None and (held_out := tuned.held_out) is not None:
                 score = balanced_accuracy(held_out.logits, held_out.manifest.labels)
                 scores["tuned_validation"] = score
-                if score > to_beat:
+                if job.machine.agree(score > to_beat):
                     job, fit = self.tuning.job, tuned
         say(f"Keeping the {'frozen' if job.is_frozen else 'tuned'} model")
         rounded = {name: round(score, 4) for name, score in scores.items()}
@@ -81,13 +84,15 @@ class AutoTraining:
             on_epoch(history)
             remaining = 1 - len(history) / self.tuning.recipe.epochs
             score = history[-1]["val_balanced_accuracy"]
-            if remaining and score + _HOPED_FOR_GAIN * remaining < to_beat:
+            is_hopeless = remaining > 0 and score + _HOPED_FOR_GAIN * remaining < to_beat
+            # Late in the limit the schedule is nearly over, however few epochs it has had.
+            if self.frozen.machine.agree(is_hopeless and not clock.is_past(_LATEST_STOP)):
                 raise _TooFarBehind(f"Tuning is at {score:.1%}, too far behind to catch up")
 
         try:
             return self.tuning.fit(checkpoint, clock, watch)
         except _TooFarBehind as reason:
             say(str(reason))
-        except Diverged as error:
-            warn(f"Tuning failed. {error}")
+        except (Diverged, torch.OutOfMemoryError) as error:
+            warn(f"Tuning failed. {first_line(error)}")
         return None

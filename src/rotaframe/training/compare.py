@@ -11,7 +11,7 @@ import numpy as np
 
 from rotaframe.console import say, warn
 from rotaframe.data.sources import Source
-from rotaframe.errors import InputError, look_up, some
+from rotaframe.errors import Diverged, InputError, look_up, some
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON
 from rotaframe.evaluation.metrics import score
@@ -24,7 +24,6 @@ from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RUN_FORMAT, RunFolder, check_empty, locked
 from rotaframe.training.frozen import fit_frozen, make_folds
 from rotaframe.training.job import Job, prepare
-from rotaframe.training.loop import Diverged
 from rotaframe.training.modes import check_method
 from rotaframe.training.run import Run
 from rotaframe.training.settings import Settings
@@ -64,9 +63,11 @@ def compare(
     for name in methods or ():
         look_up("method", name, METHODS)
     folder = Path("runs", f"{name_of(data)}-compare") if out is None else Path(out).expanduser()
-    if not (folder / "comparison.json").exists():
+    if not (record := folder / "comparison.json").exists():
         check_empty(folder)
-    job = prepare(data, val, test, Settings.parse(options))
+    begun = read_json(record, newest_format=RUN_FORMAT) if record.exists() else {}
+    job = prepare(data, val, test, Settings.parse(_with_its_recipe(options, begun)))
+    job = job.as_begun(begun) if begun else job
     if job.settings.tune == "auto":
         raise InputError("compare needs one mode for every method: --tune frozen, rotate or full.")
     names = list(dict.fromkeys(methods or _applicable(job)))
@@ -167,8 +168,15 @@ class _Contest:
                     f"{self.folder} holds a comparison with other {some(changed)}. "
                     "Use another --out."
                 )
-        write_json(path, {"format": RUN_FORMAT, "terms": terms})
+        else:
+            write_json(path, {"format": RUN_FORMAT, "terms": terms, "int8": self.job.int8})
         (self.folder / "trials").mkdir(exist_ok=True)
+
+
+def _with_its_recipe(options: dict[str, Any], begun: dict[str, Any]) -> dict[str, Any]:
+    """A comparison from before `fast` became the default keeps the default that it had."""
+    predates_fast = "int8" not in begun and begun.get("terms", {}).get("recipe") == "standard"
+    return {"recipe": "standard"} | options if predates_fast else options
 
 
 def _applicable(job: Job) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from rotaframe.data.loading import prefetch
 from rotaframe.data.manifest import Manifest
 from rotaframe.data.preprocessing import Preprocessing
 from rotaframe.data.splits import rank_within_class
-from rotaframe.errors import InputError
+from rotaframe.errors import Diverged
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import feature_width
 from rotaframe.nn import int8
@@ -56,6 +56,10 @@ class Encoder(nn.Module):
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Packed weights cannot be copied, and are quick to make again.
+        return {name: value for name, value in vars(self).items() if name != "_int8_backbone"}
+
     def forward(self, pixels: Tensor) -> Tensor:
         return self._through(self.backbone, pixels)
 
@@ -72,7 +76,7 @@ class Encoder(nn.Module):
         with machine.autocast():
             features = self._through(backbone, pixels.to(machine.device)).float().cpu()
         if not features.isfinite().all():
-            raise InputError(
+            raise Diverged(
                 "The backbone gave features that are not finite. If it was being tuned, lower --lr."
             )
         return features

@@ -12,6 +12,7 @@ from rotaframe.models.backbone import Backbone
 # What two CPU cores can put through a small vision transformer, in single precision.
 _CPU_PIXELS_PER_SECOND = 5300 * 224**2 / 600
 _USUAL_SECONDS = 600
+USUAL_EPOCHS = 3
 _LEAST_FROZEN_SIZE = 112
 _LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
@@ -30,7 +31,7 @@ def choose_preprocessing(
 
     Its centre crop is meant for photographs. Images smaller than its input are usually cropped to
     their subject already, so they are stretched whole instead. On a CPU the size is one at which
-    the frozen pass, or three epochs of tuning, take about `seconds`: ten minutes, if not limited.
+    the frozen pass, or `USUAL_EPOCHS` of tuning, take about `seconds`: by default ten minutes.
     """
     expects = backbone.expects
     sides = np.asarray(images.sides)

@@ -33,6 +33,7 @@ from rotaframe.training.settings import Settings
 
 # The rest is left for choosing and fitting the head.
 _SHARE_OF_TIME_FOR_FEATURES = 0.75
+_SHARE_OF_PRESET_FOR_INPUT = 0.6
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Job:
         if split not in self._features:
             self._features[split] = self._extract(self.splits[split], clock or Clock())
         return self._features[split]
+
+    def as_begun(self, record: dict[str, Any]) -> "Job":
+        """Work that began in single precision ends in it, whatever the default is by now."""
+        return replace(self, int8=self.int8 and record.get("int8", False))
 
     def features_of(self, manifest: Manifest) -> Tensor:
         """The frozen features of any images."""
@@ -121,7 +126,10 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
         f"from {counts.max():,} down to {counts.min():,}"
     )
     job = Job(settings, splits, machine, backbone)
-    return job if backbone is None or settings.tune == "auto" else _with_input(job, math.inf)
+    if backbone is None or settings.tune == "auto":
+        return job
+    limit = Clock(settings.time_limit).limit
+    return _with_input(job, _SHARE_OF_PRESET_FOR_INPUT * limit if settings.preset else math.inf)
 
 
 def in_mode(job: Job, seconds: float, **changes: Any) -> Job:

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from rotaframe.console import say, track
 from rotaframe.data.loading import Batch, prefetch
 from rotaframe.data.sampling import Draw, Sampler
-from rotaframe.errors import InputError
+from rotaframe.errors import Diverged, InputError
 from rotaframe.training.checkpoint import Checkpoint, Position
 from rotaframe.training.clock import Clock
 from rotaframe.training.machine import Machine
@@ -23,10 +23,6 @@ SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 # Reading the loss makes a GPU wait, so it is looked at only now and then.
 _STEPS_BETWEEN_LOOKS = 20
-
-
-class Diverged(InputError):
-    """The loss or the weights stopped being finite."""
 
 
 @dataclass
@@ -119,10 +115,11 @@ class Loop:
         by_steps = position.step / (self.recipe.epochs * self.sampler.steps)
         if math.isinf(self.clock.limit):
             return by_steps
+        reached = max(by_steps, position.progress)
         if self.machine.processes > 1 and position.step % _STEPS_BETWEEN_LOOKS:
-            return max(by_steps, position.progress)  # Agreeing would make a GPU wait.
+            return reached  # Agreeing would make a GPU wait.
         allowed = max(self.share_of_time * self.clock.limit - self._started, 1e-9)
-        return self.machine.agree(max(by_steps, (self.clock.elapsed - self._started) / allowed))
+        return self.machine.agree(max(reached, (self.clock.elapsed - self._started) / allowed))
 
     def _add_up(self, losses: list[Tensor], position: Position) -> None:
         mine = float(torch.stack(losses).sum()) if losses else 0.0
@@ -148,10 +145,12 @@ class Loop:
 
     def _save(self, position: Position) -> None:
         position.seconds = self.clock.elapsed - self._started
+        checkpoint = None
         if self.machine.is_main:
             checkpoint = Checkpoint.take(position, self.objective, self.optimizer)
-            if not checkpoint.is_finite():
-                raise self._diverged(position)
+        if not self.machine.agree(checkpoint and checkpoint.is_finite()):
+            raise self._diverged(position)
+        if checkpoint is not None:
             checkpoint.write(self.checkpoint_path)
         self._saved_at = self.clock.elapsed
 

@@ -37,8 +37,13 @@ def settle_mode(settings: Settings, backbone: Backbone | None) -> Settings:
         raise InputError(f"--tune {tune} needs images; embeddings have no backbone to tune.")
     if settings.precision == "int8" and tune != "auto":
         raise InputError("--precision int8 is for frozen backbones; nothing can be tuned in it.")
-    recipe = settings.recipe or ("fast" if from_scratch else "finetune")
-    return settings.model_copy(update={"tune": tune, "recipe": recipe})
+    suits_muon = from_scratch and tune == "full"
+    if settings.recipe == "fast" and not suits_muon:
+        raise InputError(
+            "--recipe fast trains whole networks from scratch. Try finetune or standard."
+        )
+    usual = "fast" if suits_muon else "standard" if from_scratch else "finetune"
+    return settings.model_copy(update={"tune": tune, "recipe": settings.recipe or usual})
 
 
 def check_method(name: str, *, frozen: bool) -> None:

@@ -51,6 +51,8 @@ class RotationSettings(Options):
     """First lower the neurons' energy for this many steps."""
     unit_neurons: bool = False
     """First scale the neurons to unit length."""
+    neuron_scale: float = Field(default=1.0, gt=0)
+    """First multiply the neurons by this. Networks without normalisation need 2 to 8."""
 
 
 class Settings(Reading):
@@ -66,7 +68,7 @@ class Settings(Reading):
     Default: frozen, or full from scratch."""
     recipe: str | None = None
     """How to tune: fast, standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the
-    OPT poster). Default: fast from scratch, finetune otherwise."""
+    OPT poster). Default: fast from scratch (standard if rotating), finetune otherwise."""
     image_size: int | None = Field(default=None, ge=4, le=4096)
     """The side of the backbone's input. Default: chosen for the images and the device."""
     epochs: int | None = Field(default=None, ge=1)

@@ -83,7 +83,7 @@ def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Opti
     if uses_ogd:
         return OGD(groups, **common)
     if recipe.optimizer == "muon":
-        return Muon(_with_muon_group(groups, recipe), **common)
+        return Muon(_with_muon_group(groups, learner.encoder, recipe), **common)
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True, **common)
     if recipe.optimizer == "adam":
@@ -92,12 +92,15 @@ def make_optimizer(learner: Learner, recipe: Recipe, settings: Settings) -> Opti
     return torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov, foreach=True, **common)
 
 
-def _with_muon_group(groups: list[dict[str, Any]], recipe: Recipe) -> list[dict[str, Any]]:
-    """Move the convolutions, which batch normalisation follows, to a group of Muon's own."""
-    filters = [p for group in groups for p in group["params"] if p.ndim == 4]
-    rest = [group | {"params": [p for p in group["params"] if p.ndim != 4]} for group in groups]
+def _with_muon_group(
+    groups: list[dict[str, Any]], encoder: nn.Module, recipe: Recipe
+) -> list[dict[str, Any]]:
+    """Move the encoder's neurons to a group of Muon's own."""
+    neurons = [slot.weight for slot in find_slots(encoder)]
+    moved = set(neurons)
+    rest = [group | {"params": [p for p in group["params"] if p not in moved]} for group in groups]
     rates = {"lr": recipe.muon_share * recipe.lr, "momentum": _MUON_MOMENTUM}
-    return [*rest, {"params": filters, "muon": True, **rates}]
+    return [*rest, {"params": neurons, "muon": True, **rates}]
 
 
 def _rotation_options(settings: Settings, *, light: bool) -> dict[str, Any]:

@@ -39,7 +39,7 @@ PLANS = {"small": Plan(2, 20, 16), "paper": Plan(90, None, 224)}
 
 
 def run(lab: Lab) -> Findings:
-    plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)"), []
+    plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)", style=".2f"), []
     lab.find("imagenet", "casia-webface", "omniglot")
     faces = "CASIA" if lab.look_for("casia-webface") else "Omniglot, for CASIA"
     for name, published in (("ImageNet", _IMAGENET), (faces, _FACES)):
@@ -47,8 +47,8 @@ def run(lab: Lab) -> Findings:
             table.quote(f"{name}, d = {width}", dict(zip(_ROWS, figures, strict=True)))
         if (found := _read(lab, name)) is None:
             continue
-        train, test = (cut(split, each=plan.most_per_class) for split in found[:2])
-        size, augment = min(found[2], plan.largest_size), found[3]
+        train, test, usual_size, augment = found
+        train, size = cut(train, each=plan.most_per_class), min(usual_size, plan.largest_size)
         sizes.append(f"{len(train):,} images of {len(train.classes):,} classes at {size} px")
         for width in published:
             problem = Problem(

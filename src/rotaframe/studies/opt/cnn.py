@@ -18,6 +18,7 @@ from rotaframe.studies.opt.trials import (
     BASELINE,
     REGULARISED,
     ROTATED,
+    THIN,
     VARIANTS,
     Flags,
     Problem,
@@ -29,7 +30,7 @@ _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": net
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
 _IMAGENET = "ResNet-18, ImageNet"
 _IMAGENET_RECIPE: Flags = {"epochs": 90, "batch_size": 256, "weight_decay": 1e-4}
-_GS, _THIN = "OPT (GS)", "OPT (thin)"
+_GS = "OPT (GS)"
 
 _VARIANTS_PUBLISHED = {
     "CNN-6": (37.59, 36.32, 34.82, 34.97, 33.02, 35.67, 34.48, 33.53, 33.33, 34.70),
@@ -87,12 +88,13 @@ PLANS = {"small": Plan(10, 16, epochs=2, lr=0.02, round_steps=8, is_whole=False)
 def variants(lab: Lab) -> Findings:
     bench = _Bench(lab)
     for network, figures in _VARIANTS_PUBLISHED.items():
-        names = VARIANTS if bench.runs_everything_on(network) else (BASELINE, _THIN)
+        names = VARIANTS if bench.runs_everything_on(network) else (BASELINE, THIN)
         bench.table.quote(network, dict(zip(VARIANTS, figures, strict=False)))
         bench.fill(network, {name: VARIANTS[name] for name in names})
     beats = bench.table.beats
     return bench.findings(
         beats("OPT improves CNNs and ResNets.", ROTATED, [BASELINE]),
+        beats("The thin form improves them.", [THIN], [BASELINE]),
         beats("The regularisers improve them.", REGULARISED, [BASELINE]),
         beats("GS beats the regularisers.", [_GS], REGULARISED),
     )
@@ -133,7 +135,7 @@ def energy(lab: Lab) -> Findings:
     bench = _Bench(lab)
     energies = Table("Energy of CNN-6's neurons", style=".4f")
     # The thin form reaches the same networks as GS for a fraction of the work.
-    flags = VARIANTS[_GS if bench.plan.is_whole else _THIN]
+    flags = VARIANTS[_GS if bench.plan.is_whole else THIN]
     plain = bench.problem("CNN-6")
     for mean, (published_energy, published_error) in _MEANS.items():
         row = f"Mean {mean:g}"
@@ -158,7 +160,7 @@ class _Bench:
         self.lab, self.plan = lab, lab.plan(PLANS)
         splits = train_and_test(lab.find(*CIFAR_100))
         self.train, self.test = (cut(split, classes=self.plan.classes) for split in splits)
-        self.table = Table("Test error (%)", lower_is_better=True)
+        self.table = Table("Test error (%)", lower_is_better=True, style=".2f")
 
     def runs_everything_on(self, network: str) -> bool:
         return self.plan.is_whole or network == "CNN-6"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -32,10 +31,7 @@ PLANS = {"small": Plan(30, 0.4, 4000), "paper": Plan(100, 0.2, 20_000)}
 
 def run(lab: Lab) -> Findings:
     plan = lab.plan(PLANS)
-    trials = [
-        lab.once(f"Seed {seed}", ["factorization", repr(plan), seed], partial(_trial, plan, seed))
-        for seed in lab.seeds(10)
-    ]
+    trials = lab.each_seed("Matrix completion", plan, lab.seeds(10), partial(_trial, plan))
     table = Table("Completion", lower_is_better=True, style=".3f")
     for name in trials[0]:
         for column in (_NORM, _ERROR):
@@ -65,7 +61,7 @@ def least_nuclear_norm(seen: Tensor, mask: Tensor, steps: int = 500) -> Tensor:
     return torch.where(mask, seen, shrunk)
 
 
-def _trial(plan: Plan, seed: int, checkpoint: Path) -> dict[str, dict[str, object]]:
+def _trial(plan: Plan, seed: int) -> dict[str, dict[str, object]]:
     with seeded(seed):
         truth = torch.randn(plan.size, _RANK).double() @ torch.randn(_RANK, plan.size).double()
         truth /= torch.linalg.matrix_norm(truth, "nuc")

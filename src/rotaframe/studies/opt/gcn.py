@@ -14,6 +14,7 @@ from rotaframe.studies.opt.samples import Samples
 from rotaframe.studies.opt.trials import (
     BASELINE,
     ROTATED,
+    THIN,
     VARIANTS,
     Flags,
     Problem,
@@ -23,18 +24,18 @@ from rotaframe.studies.opt.trials import (
 )
 from rotaframe.training.recipes import Recipe, constant
 
-_NAMES = (BASELINE, "OPT (GS)", "OPT (CP)", "OPT (OGD)", "OPT (thin)")
+_NAMES = (BASELINE, "OPT (GS)", "OPT (CP)", "OPT (OGD)", THIN)
 _FULL_MATRIX = ("OPT (GS)", "OPT (CP)")
 _PUBLISHED = {"Cora": (81.3, 81.9, 82.0, 82.3), "Pubmed": (79.0, 79.4, 79.4, 79.5), "Citeseer": ()}
 
-# Every space has nine settings.
+# Every space has nine settings. The baseline's starts from Kipf and Welling's.
 _SPACES: dict[str, Flags] = {
     BASELINE: {
-        "lr": (0.02, 0.01, 0.05),
+        "lr": (0.01, 0.02, 0.05),
         "weight_decay": (5e-4, 1e-4, 2.5e-4, 1e-3, 2e-3),
         "length": (1, 0.5, 4),
     },
-    "OPT (thin)": {
+    THIN: {
         "length": (8, 4, 16),
         "rotation.lr": (0.01, 0.003, 0.03),
         "weight_decay": (5e-4, 5e-3, 2e-2),
@@ -62,11 +63,12 @@ _SPACES: dict[str, Flags] = {
 class Plan:
     steps: int
     search_seeds: int
+    full_matrix_steps: int
     widest_full_matrix: int
     """The most words for which a d×d rotation is tried."""
 
 
-PLANS = {"small": Plan(100, 2, 1500), "paper": Plan(200, 5, 4000)}
+PLANS = {"small": Plan(200, 2, 100, 1500), "paper": Plan(200, 5, 200, 4000)}
 
 
 def run(lab: Lab) -> Findings:
@@ -77,25 +79,25 @@ def run(lab: Lab) -> Findings:
         if (path := lab.look_for(*_files(column))) is None:
             continue
         graph = read_graph(path)
-        validation, test = (
-            _problem(column, graph, nodes, plan) for nodes in (graph.val, graph.test)
-        )
         for name in _NAMES:
             if name in _FULL_MATRIX and graph.features.shape[1] > plan.widest_full_matrix:
                 continue
+            steps = plan.full_matrix_steps if name in _FULL_MATRIX else plan.steps
+            validation, test = (_problem(column, graph, n, steps) for n in (graph.val, graph.test))
             # From the identity the two maps agree to first order, and Cayley's is far cheaper.
             tuned_as = "OPT (CP)" if name == "OPT (GS)" else name
             best = search(lab, validation, VARIANTS[tuned_as], _SPACES[tuned_as], plan.search_seeds)
             flags = chosen[f"{column}, {name}"] = best | VARIANTS[name]
             table.ours[name, column] = accuracies(lab, test, flags, lab.seeds(10))
     return Findings(
-        f"Kipf and Welling's GCN on the Planetoid splits: {plan.steps} full-batch steps, "
-        f"{len(lab.seeds(10))} seeds. Each method chose among {settings_tried(_SPACES[BASELINE])} "
-        "settings on the validation nodes; GS took CP's.",
+        f"Kipf and Welling's GCN on the Planetoid splits: {plan.steps} full-batch steps "
+        f"({plan.full_matrix_steps} for GS and CP), {len(lab.seeds(10))} seeds. Each method chose "
+        f"among {settings_tried(_SPACES[BASELINE])} settings on the validation nodes. "
+        "GS took CP's.",
         [table],
         [
-            table.beats(f"OPT improves the GCN on {c}.", ROTATED, [BASELINE], [c])
-            for c in _PUBLISHED
+            *(table.beats(f"OPT improves {c}.", ROTATED, [BASELINE], [c]) for c in _PUBLISHED),
+            table.beats("The thin form improves the GCN.", [THIN], [BASELINE]),
         ],
         details={"chosen": chosen},
     )
@@ -106,7 +108,7 @@ def _files(name: str) -> tuple[str, ...]:
     return f"{name.lower()}.npz", original, f"planetoid/{original}"
 
 
-def _problem(name: str, graph: Graph, held_out: np.ndarray, plan: Plan) -> Problem:
+def _problem(name: str, graph: Graph, held_out: np.ndarray, steps: int) -> Problem:
     features, edges = torch.tensor(graph.features), torch.tensor(graph.edges)
     train, scored = (
         Samples.of_tensor(torch.tensor(n), graph.labels[n]) for n in (graph.train, held_out)
@@ -114,7 +116,8 @@ def _problem(name: str, graph: Graph, held_out: np.ndarray, plan: Plan) -> Probl
     return Problem(
         f"GCN on {name}",
         partial(gcn, int(graph.labels.max()) + 1, features, edges),
-        replace(train, full_batches=plan.steps),
+        replace(train, full_batches=steps),
         scored,
         Recipe(1, len(graph.train), 0.01, constant, "none", optimizer="adam"),
+        built_in=graph.features.tobytes() + graph.edges.tobytes(),
     )

@@ -18,6 +18,7 @@ from rotaframe.studies.opt.trials import (
     BASELINE,
     REGULARISED,
     ROTATED,
+    THIN,
     VARIANTS,
     Flags,
     Problem,
@@ -33,17 +34,27 @@ _PUBLISHED = {
     _NORMAL: (6.05, 5.78, None, 5.57, 5.11, 5.31, 5.32, 5.14, 5.38, 5.41),
 }
 _VALIDATION_SHARE = 1 / 6
+_NORMAL_DEVIATION = 0.25
 
 # Every space has seven settings.
-_PLAIN: Flags = {"lr": (0.2, 0.1, 0.4), "weight_decay": (5e-4, 1e-4, 1e-3), "length": (1, 0.5, 2)}
+_PLAIN: Flags = {
+    "lr": (0.5, 0.25, 0.8),
+    "weight_decay": (5e-4, 2.5e-4, 1e-4),
+    "length": (1, 0.5, 2),
+}
 _WEIGHTED: Flags = {"penalty_weight": (1, 0.1, 10)}
-_TURNED: Flags = {"length": (1, 0.5), "rotation.gain": (False, True), "lr": (0.2, 0.1, 0.4)}
+_TURNED: Flags = {
+    "length": (2, 1.4),
+    "weight_decay": (3e-3, 1e-3),
+    "lr": (0.2, 0.4),
+    "rotation.gain": (False, True),
+}
 _SPACES: dict[str, Flags] = {
     BASELINE: _PLAIN,
-    "OPT (CP)": {"rotation.lr": (0.1, 0.05, 0.2), **_TURNED},
-    "OPT (OGD)": {"rotation.lr": (0.1, 0.05, 0.2), **_TURNED},
-    "OPT (OR)": {"rotation.lr": (0.2, 0.1, 0.4), **_TURNED},
-    "OPT (thin)": {"rotation.lr": (0.2, 0.1, 0.4), **_TURNED},
+    "OPT (CP)": {"rotation.lr": (0.3, 0.1, 0.6), **_TURNED},
+    "OPT (OGD)": {"rotation.lr": (0.3, 0.1, 0.6), **_TURNED},
+    "OPT (OR)": {"rotation.lr": (0.1, 0.03, 0.3), **_TURNED},
+    THIN: {"rotation.lr": (2, 0.7, 4), **_TURNED},
 }
 # From the identity these agree with Cayley's map to first order, at so many times its rate.
 _RATE_AGAINST_CAYLEY = {"OPT (GS)": 1, "OPT (HR)": 1, "OPT (LS)": 2}
@@ -58,7 +69,7 @@ class Plan:
 
 
 PLANS = {
-    "small": Plan(8, 500, 1, (BASELINE, "OPT (thin)")),
+    "small": Plan(8, 500, 1, (BASELINE, THIN)),
     "paper": Plan(100, 100, 3, tuple(VARIANTS)),
 }
 
@@ -83,11 +94,14 @@ def run(lab: Lab) -> Findings:
         f"784-256-256-10 on {len(train):,} images: {plan.epochs} epochs of SGD in batches of "
         f"{plan.batch_size}, {len(lab.seeds())} seeds. The baseline and each map chose among "
         f"{settings_tried(_PLAIN)} settings on a sixth of the training set. GS, HR and LS took "
-        "CP's; the regularisers took the baseline's, and chose among 3 weights.",
+        "CP's; the regularisers took the baseline's, and chose among 3 weights. MLP-X starts from "
+        f"Xavier's draw and MLP-N, by our guess, from a deviation of {_NORMAL_DEVIATION}. "
+        "The search may scale either.",
         [table],
         [
             table.beats("OPT improves the Xavier MLP.", ROTATED, [BASELINE], [_XAVIER]),
             table.beats("OPT improves the normal MLP.", ROTATED, [BASELINE], [_NORMAL]),
+            table.beats("The thin form improves the MLP.", [THIN], [BASELINE]),
             table.beats("The regularisers improve the MLP.", REGULARISED, [BASELINE], [_XAVIER]),
             table.beats("GS beats the regularisers.", ["OPT (GS)"], REGULARISED, [_XAVIER]),
         ],
@@ -110,7 +124,7 @@ def _network(start: str) -> nn.Sequential:
     network = mlp()
     for layer in network[0].modules() if start == _NORMAL else ():
         if isinstance(layer, nn.Linear):
-            nn.init.normal_(layer.weight, std=0.25)
+            nn.init.normal_(layer.weight, std=_NORMAL_DEVIATION)
     return network
 
 

@@ -11,7 +11,7 @@ from rotaframe.models.points import pointnet
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.samples import Samples
-from rotaframe.studies.opt.trials import BASELINE, ROTATED, VARIANTS, Problem, accuracies
+from rotaframe.studies.opt.trials import BASELINE, ROTATED, THIN, VARIANTS, Problem, accuracies
 from rotaframe.training.recipes import Recipe, warm_then_linear
 
 _PUBLISHED = {BASELINE: 87.1, "OPT (GS)": 87.23, "OPT (CP)": 87.81, "OPT (OGD)": 87.86}
@@ -40,16 +40,19 @@ def run(lab: Lab) -> Findings:
         Samples.of_tensor(torch.from_numpy(test.points), test.labels),
         Recipe(plan.epochs, plan.batch_size, 0.03, warm_then_linear, "none", optimizer="sgd"),
     )
-    table = Table("Test accuracy (%)")
+    table = Table("Test accuracy (%)", style=".2f")
     column = "ModelNet40" if path.name == "ModelNet40" else "ModelNet10, for ModelNet40"
     table.quote(column, _PUBLISHED)
-    for name in (*_PUBLISHED, "OPT (thin)"):
+    for name in (*_PUBLISHED, THIN):
         table.ours[name, column] = accuracies(lab, problem, VARIANTS[name], lab.seeds())
     return Findings(
         f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "
         f"{plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. No method was tuned.",
         [table],
-        [table.beats("OPT improves PointNet.", ROTATED, [BASELINE])],
+        [
+            table.beats("OPT improves PointNet.", ROTATED, [BASELINE]),
+            table.beats("The thin form improves it.", [THIN], [BASELINE]),
+        ],
     )
 
 

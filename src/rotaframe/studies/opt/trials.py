@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from rotaframe.data.loading import seeded
+from rotaframe.errors import Diverged
 from rotaframe.methods.learner import HeadLearner, Task
 from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
@@ -20,7 +21,7 @@ from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.samples import Samples
 from rotaframe.training import tuning
 from rotaframe.training.clock import Clock
-from rotaframe.training.loop import Diverged, Loop
+from rotaframe.training.loop import Loop
 from rotaframe.training.machine import Machine
 from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import Recipe, overridden
@@ -44,7 +45,9 @@ VARIANTS: dict[str, Flags] = {
     "OPT (thin)": {"rotation.method": "thin"},
 }
 REGULARISED = [name for name, flags in VARIANTS.items() if "penalty" in flags]
-ROTATED = [name for name, flags in VARIANTS.items() if "rotation.method" in flags]
+THIN = "OPT (thin)"
+"""The library's default, which the poster does not have."""
+ROTATED = [name for name, flags in VARIANTS.items() if "rotation.method" in flags and name != THIN]
 
 # Apart from the seeds that are reported, so that no lucky start is both chosen and shown.
 _FIRST_SEARCH_SEED = 1000
@@ -61,20 +64,24 @@ class Problem:
     recipe: Recipe
     measure: Callable[[nn.Sequential, Samples, torch.device], float] | None = None
     """A percentage, where higher is better. By default, the accuracy."""
+    built_in: bytes = b""
+    """Any data that is part of the network, such as a graph."""
 
     @cached_property
     def terms(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "data": hashlib.sha256(self.train.digest() + self.held_out.digest()).hexdigest(),
+            "data": hashlib.sha256(
+                self.train.digest() + self.held_out.digest() + self.built_in
+            ).hexdigest(),
             "recipe": self.recipe.described(),
         }
 
 
 def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
-    """The held-out percentage after the last step, for each seed. A run that diverges scores 0."""
+    """The held-out percentage after the last step, for each seed. NaN if the run diverged."""
     shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
-    return [
+    results = [
         lab.once(
             f"{problem.name}, seed {seed} {shown}",
             problem.terms | {"flags": flags, "seed": seed},
@@ -82,6 +89,7 @@ def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -
         )
         for seed in seeds
     ]
+    return [math.nan if result is None else result for result in results]
 
 
 def errors(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
@@ -93,10 +101,14 @@ def search(
 ) -> Flags:
     """Start from each flag's first value, then vary one flag at a time, keeping the best."""
     seeds = range(_FIRST_SEARCH_SEED, _FIRST_SEARCH_SEED + repeats)
+
+    def mean_accuracy(candidate: Flags) -> float:
+        return float(np.nan_to_num(accuracies(lab, validation, candidate, seeds)).mean())
+
     best = flags | {flag: values[0] for flag, values in space.items()}
     for flag, values in space.items():
         candidates = [best | {flag: value} for value in values]
-        best = max(candidates, key=lambda each: fmean(accuracies(lab, validation, each, seeds)))
+        best = max(candidates, key=mean_accuracy)
     return best
 
 
@@ -104,7 +116,9 @@ def settings_tried(space: Mapping[str, Sequence[Any]]) -> int:
     return 1 + sum(len(values) - 1 for values in space.values())
 
 
-def _train(problem: Problem, flags: Flags, seed: int, device: str, checkpoint: Path) -> float:
+def _train(
+    problem: Problem, flags: Flags, seed: int, device: str, checkpoint: Path
+) -> float | None:
     settings, machine = _settings(flags, seed), Machine(device, "fp32")
     recipe = overridden(problem.recipe, settings)
     with seeded(seed):
@@ -128,10 +142,9 @@ def _train(problem: Problem, flags: Flags, seed: int, device: str, checkpoint: P
         try:
             loop.run()
         except Diverged:
-            return 0.0
+            return None
         measure = problem.measure or _accuracy
-        figure = measure(merge(network).eval(), problem.held_out, machine.device)
-    return figure if math.isfinite(figure) else 0.0
+        return measure(merge(network).eval(), problem.held_out, machine.device)
 
 
 @torch.no_grad()

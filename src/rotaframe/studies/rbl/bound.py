@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -48,22 +47,14 @@ def least_loss(classes: int, width: int, radius: float, *, printed: bool = False
 
 
 def run(lab: Lab) -> Findings:
-    plan = lab.plan(PLANS)
-
-    def trials(work: partial) -> list:
-        name = f"{work.func.__name__.strip('_').replace('_', ' ').capitalize()} {work.args[1:]}"
-        terms = [name, plan.steps]
-        return [lab.once(f"{name}, seed {n}", [*terms, n], partial(work, n)) for n in lab.seeds()]
-
+    plan, seeds = lab.plan(PLANS), lab.seeds()
     lemma = Table("Lemma 4.1: squared length", style=".4f")
     theorem, curves = Table("Theorem 4.2: least loss", style=".4f"), {}
     for classes, width, radius in _PROBLEMS:
         row, frame = f"C = {classes}, d = {width}", simplex(classes, width)
         lemma.ours[row, _MEASURED] = [float((frame - frame.mean(0)).square().sum(1).mean())]
-        curves[f"{row}, ρ = {radius:g}"] = trials(
-            partial(_least_loss, plan, classes, width, radius)
-        )
-        *_, case = curves
+        case, work = f"{row}, ρ = {radius:g}", partial(_least_loss, plan, classes, width, radius)
+        curves[case] = lab.each_seed(f"Theorem 4.2, {case}", plan, seeds, work)
         theorem.ours[case, _FOUND] = [losses[-1] for losses in curves[case]]
         for column, printed in ((_CORRECTED, False), (_PRINTED, True)):
             lemma.ours[row, column] = [squared_length(classes, -1 / (width - 1), printed=printed)]
@@ -71,11 +62,13 @@ def run(lab: Lab) -> Findings:
     welch = Table("Welch bound: coherence", style=".4f")
     for classes, width in _FRAMES:
         row = f"{classes} in {width} dimensions"
-        welch.ours[row, _FOUND] = trials(partial(_least_coherence, plan, classes, width))
+        welch.ours[row, _FOUND] = lab.each_seed(
+            f"Frame of {row}", plan, seeds, partial(_least_coherence, plan, classes, width)
+        )
         welch.ours[row, "Bound"] = [welch_bound(classes, width)]
     return Findings(
         f"Free features of bounded length under RBL's head, at imbalance ratio {_RATIO}, and free "
-        f"unit vectors: {plan.steps} steps, {len(lab.seeds())} seeds.",
+        f"unit vectors: {plan.steps} steps, {len(seeds)} seeds.",
         [lemma, theorem, welch],
         [
             _equal("Lemma 4.1 as printed.", lemma, _MEASURED, _PRINTED),
@@ -104,9 +97,7 @@ def _welch_claim(table: Table) -> Claim:
     )
 
 
-def _least_loss(
-    plan: Plan, classes: int, width: int, radius: float, seed: int, checkpoint: Path
-) -> list[float]:
+def _least_loss(plan: Plan, classes: int, width: int, radius: float, seed: int) -> list[float]:
     counts = (_RATIO ** torch.linspace(1, 0, classes)).round().long()
     labels = torch.arange(classes).repeat_interleave(counts)
     with seeded(seed):
@@ -127,7 +118,7 @@ def _least_loss(
     return losses
 
 
-def _least_coherence(plan: Plan, classes: int, width: int, seed: int, checkpoint: Path) -> float:
+def _least_coherence(plan: Plan, classes: int, width: int, seed: int) -> float:
     with seeded(seed):
         frame = nn.Parameter(torch.randn(classes, width, dtype=torch.float64))
     optimizer = torch.optim.Adam([frame])

@@ -8,7 +8,6 @@ assume; steps on the paper's B, with T = B − Bᵀ, are these at a quarter of t
 import math
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -87,14 +86,8 @@ def run(lab: Lab) -> Findings:
     plan, table = lab.plan(PLANS), Table("Distance after the last step", style=".3g")
     found: dict[int, list[Curves]] = {}
     for size in plan.sizes:
-        found[size] = [
-            lab.once(
-                f"{size} samples, seed {seed}",
-                ["stability", size, plan.steps, plan.draws, seed],
-                partial(_trial, plan, size, seed),
-            )
-            for seed in lab.seeds()
-        ]
+        work = partial(_trial, plan, size)
+        found[size] = lab.each_seed(f"Twins of {size} samples", plan, lab.seeds(), work)
         for name, kinds in found[size][0].items():
             for kind in kinds:
                 table.ours[f"{name}, N = {size}", kind] = [t[name][kind][-1] for t in found[size]]
@@ -142,7 +135,7 @@ def _losses(state: Tensor, inputs: Tensor, labels: Tensor, is_rotation: bool) ->
     return -(logits.log_softmax(-1) * F.one_hot(labels, _WIDTH)).sum(-1)
 
 
-def _trial(plan: Plan, size: int, seed: int, checkpoint: Path) -> Curves:
+def _trial(plan: Plan, size: int, seed: int) -> Curves:
     with seeded(seed):
         free, turned = (
             train_twins(size, plan.steps, plan.draws, is_rotation=each) for each in (False, True)

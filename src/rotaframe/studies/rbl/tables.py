@@ -25,6 +25,8 @@ _TABLE_1 = {
     "HCL": (85.4, 81.4, None, 51.9, 46.7, None),
     "TSC": (82.9, 79.7, None, 47.4, 43.8, None),
 }
+# From their published training logs.
+_AUTHORS_LAST_EPOCH = (None, 83.48, 78.20, 56.99, 52.78, 47.93)
 
 _GROUPS = {"All": "balanced_accuracy", "Many": "many", "Medium": "medium", "Few": "few"}
 _TABLE_2 = {
@@ -76,8 +78,14 @@ def cifar(lab: Lab) -> Findings:
         runs = Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
         rows = list(_TABLE_1) if plan.is_whole or ratio == 100 else ["RBL", "Fixed"]
         table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows).items()}
-        setups += [f"{runs.name}: {runs.describe()}."] * (ratio == 100)
-    setup = f"{' '.join(setups)} {len(lab.seeds())} seeds. Columns give the imbalance ratio."
+        if ratio == 100:
+            setups.append(f"{runs.name}: {runs.describe()}.")
+    for column, figure in zip(columns, _AUTHORS_LAST_EPOCH, strict=True):
+        table.quote(column, {"RBL, the authors' last epoch": figure})
+    setup = (
+        f"{' '.join(setups)} {len(lab.seeds())} seeds. Columns give the imbalance ratio. Ours "
+        "is the last epoch; the paper's RBL and Fixed are the best of 600 test evaluations."
+    )
     return Findings(setup, [table], _claims(table, table.columns))
 
 

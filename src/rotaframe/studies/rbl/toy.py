@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -45,21 +44,19 @@ PLANS = {"small": Plan(600, 6), "paper": Plan(5000, 24)}
 def run(lab: Lab) -> Findings:
     plan, seeds = lab.plan(PLANS), lab.seeds(8)
 
-    def trials(work: partial) -> list[Any]:
-        terms = ["toy", work.func.__name__, repr(work.args)]
-        label = f"{work.args[1]}, seed"
-        return [lab.once(f"{label} {n}", [*terms, n], partial(work, n)) for n in seeds]
-
     starts, chosen = Table("Figure 1: test accuracy (%)"), []
     for name in _HEADS:
-        found = trials(partial(_try_starts, plan, name))
+        found = lab.each_seed(f"Figure 1, {name}", plan, seeds, partial(_try_starts, plan, name))
         chosen.append(found[0]["pictures"])
         starts.ours |= {(name, c): [each[c] for each in found] for c in (_LUCKY, _UNLUCKY, _GAP)}
     plots = {"figure-1": _plot(chosen)}
     angles = Table("Worst angle's distance from 120°", lower_is_better=True)
     for (column, radius), word in zip(_RADII.items(), ("figure-2", "figure-6"), strict=True):
         moved = {
-            name: trials(partial(_move_features, plan, name, radius)) for name in _FREE_FEATURES
+            name: lab.each_seed(
+                f"{column}, {name}", plan, seeds, partial(_move_features, plan, name, radius)
+            )
+            for name in _FREE_FEATURES
         }
         angles.ours |= {(name, column): [each["error"] for each in moved[name]] for name in moved}
         plots[word] = _plot([moved[name][0]["pictures"] for name in moved])
@@ -91,9 +88,7 @@ def _claims(starts: Table, angles: Table) -> list[Claim]:
     ]
 
 
-def _move_features(
-    plan: Plan, name: str, radius: float, seed: int, checkpoint: Path
-) -> dict[str, Any]:
+def _move_features(plan: Plan, name: str, radius: float, seed: int) -> dict[str, Any]:
     counts = torch.tensor(_FREE_FEATURES[name])
     labels = torch.arange(3).repeat_interleave(counts)
     with seeded(seed):
@@ -119,7 +114,7 @@ def _move_features(
     return {"error": float((angles - 120).abs().max()), "pictures": pictures}
 
 
-def _try_starts(plan: Plan, name: str, seed: int, checkpoint: Path) -> dict[str, Any]:
+def _try_starts(plan: Plan, name: str, seed: int) -> dict[str, Any]:
     with seeded(seed):
         centres = 2 * F.normalize(torch.randn(3, _BLOB_WIDTH))
         held_out = (_HELD_OUT_PER_CLASS,) * 3

@@ -114,7 +114,8 @@ SETTINGS = (
     "time-limit seed split-seed device precision cache rotation.method rotation.block-size "
     "rotation.sample "
     "rotation.round-steps rotation.classifier rotation.lr rotation.gain rotation.passes "
-    "rotation.beta rotation.train-neurons rotation.energy-steps rotation.unit-neurons"
+    "rotation.beta rotation.train-neurons rotation.energy-steps rotation.unit-neurons "
+    "rotation.neuron-scale penalty-weight preset"
 )
 
 
@@ -129,6 +130,7 @@ SETTINGS = (
         ("export", "out prior"),
         ("resume", "data"),
         ("demo", "seed"),
+        ("reproduce", "out data scale seeds device"),
     ],
 )
 def test_no_released_flag_is_lost(command, flags):

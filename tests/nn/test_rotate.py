@@ -278,6 +278,13 @@ def test_trainable_neurons_change_their_angles():
     assert (cosines(trained(model, torch.randn(8, 12))[0].weight) - before).abs().max() > 0.05
 
 
+def test_neurons_can_be_lengthened_first():
+    model = nn.Sequential(nn.Linear(6, 4), nn.Linear(4, 2))
+    before = model[0].weight.detach().clone()
+    rotate(model, neuron_scale=4)
+    torch.testing.assert_close(model[0].weight, 4 * before)
+
+
 def test_the_gain_scales_a_layer_as_one():
     model = network()
     before = model[0].weight.norm(dim=1)

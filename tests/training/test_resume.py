@@ -147,6 +147,13 @@ def test_a_run_in_format_1_still_loads_whole():
     assert run.scores["test"]["samples"] == 15
 
 
+def test_a_model_in_format_2_still_averages_mirror_images():
+    folder = FORMAT_1.with_name("format-2")
+    (prediction,) = load(folder / "model").predict(FORMAT_1 / "bee.png", top_k=3)
+    expected = json.loads((folder / "expected.json").read_text())
+    assert dict(prediction.top) == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     "file", ["model.json", "classifier.safetensors", "backbone/model.safetensors"]
 )

@@ -61,3 +61,10 @@ def test_cayley_follows_its_formula():
     assert_close(
         maps.cayley(generator), (identity + generator / 2) @ (identity - generator / 2).inverse()
     )
+
+
+def test_lowdin_is_exact_where_hundreds_of_singular_values_coincide():
+    turn = torch.randn(300, 20) @ torch.randn(20, 300) / 2000
+    free = torch.eye(300) + turn - turn.T
+    expected = maps.polar(free.double()).float()
+    torch.testing.assert_close(maps.lowdin(free), expected, atol=2e-6, rtol=0)

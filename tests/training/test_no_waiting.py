@@ -27,7 +27,7 @@ from rotaframe.training.settings import Settings
 
 # These read from the device inside their CUDA kernels, where the meta device does not.
 WAIT_INSIDE = ("check_errors", "matrix_exp", "svd", "eigh", "nonzero", "unique", "bincount")
-# Hungarian matching and an SVD are what define these two.
+# Hungarian matching and an eigendecomposition are what define these two.
 MUST_WAIT = {"tsc", "lowdin"}
 
 
@@ -84,7 +84,7 @@ def test_no_recipe_waits(recipe):
 @pytest.mark.parametrize("method", ["tsc", "lowdin"])
 def test_the_check_catches_those_that_do_wait(method):
     options = {"tune": "rotate", "rotation": {"method": method}}
-    with pytest.raises((AssertionError, NotImplementedError), match=r"svd|no data"):
+    with pytest.raises((AssertionError, NotImplementedError), match=r"eigh|no data"):
         step_without_values(**options if method == "lowdin" else {"method": method})
 
 

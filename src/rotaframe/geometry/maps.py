@@ -51,7 +51,12 @@ def polar(matrix: Tensor) -> Tensor:
 class _Lowdin(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, free: Tensor) -> Tensor:
-        left, values, right = torch.linalg.svd(free)
+        # LAPACK's SVD can fail to converge near an orthogonal matrix, whose singular values all
+        # coincide. The Gram matrix's eigenvectors are safe there, but need twice the digits.
+        exact = (free.cpu() if free.is_mps else free).double()
+        squares, left = torch.linalg.eigh(exact @ exact.mT)
+        factors = left, squares.sqrt(), left.mT @ exact / squares.sqrt()[..., None]
+        left, values, right = (factor.to(free) for factor in factors)
         ctx.save_for_backward(left, values, right)
         return left @ right
 

@@ -1,18 +1,21 @@
 """Linear layers in 8-bit integers, for faster inference on an x86 processor."""
 
 import copy
+from collections.abc import Iterable
 from functools import cache
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _NARROWEST = 128
-_INPUT_ZERO, _INPUT_REACH = 128, 127
+_TINY = 1e-20
+_INPUT_LEVELS = 255
 # AVX2 adds pairs of products in 16 bits, which weights of the full 8 would overflow.
-_WEIGHT_REACH = 63
+_WEIGHT_LEVELS = 63
 
 
 class Int8Linear(nn.Module):
@@ -26,31 +29,36 @@ class Int8Linear(nn.Module):
         super().__init__()
         # Some models read these in place of calling the layer.
         self.weight, self.bias = linear.weight, linear.bias
-        self._scales = _reach(linear.weight.detach())[:, 0] / _WEIGHT_REACH
-        self._zeros = torch.zeros(len(self._scales), dtype=torch.long)
-        integers = (linear.weight.detach() / self._scales[:, None]).round().to(torch.int8)
+        weight = linear.weight.detach()
+        self._scales = weight.abs().amax(1).clamp(min=_TINY) / _WEIGHT_LEVELS
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        integers = (weight / self._scales[:, None]).round().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
+        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        self._sums_and_bias = torch.stack([integers.sum(1) * self._scales, bias])
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """With x = low + step · q for bytes q, W x + b is step · W q + low · W 1 + b."""
         rows = inputs.reshape(-1, inputs.shape[-1])
-        scales = _reach(rows) / _INPUT_REACH
+        low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
+        step = (high - low).clamp(min=_TINY) / _INPUT_LEVELS
         # Going through int32 is several times as fast as converting floats to bytes directly.
-        integers = (rows * scales.reciprocal()).add_(_INPUT_ZERO + 0.5).int().to(torch.uint8)
+        integers = (rows - low).mul_(1 / step).round_().int().to(torch.uint8).contiguous()
         weights = (self._packed, self._scales, self._zeros, None)
-        outputs = torch.ops.onednn.qlinear_pointwise(
-            integers.contiguous(), 1.0, _INPUT_ZERO, *weights, 1.0, 0, torch.float32, "none", [], ""
-        ).mul_(scales)
-        if self.bias is not None:
-            outputs += self.bias
+        products = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
+        )
+        outputs = products.mul_(step).addmm_(F.pad(low, (0, 1), value=1), self._sums_and_bias)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
 
-def in_int8(model: Model) -> Model:
-    """A copy with its wide linear layers in int8. It shares `model`'s other parameters."""
-    quick = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+def in_int8(model: Model, exact: Iterable[nn.Module] = ()) -> Model:
+    """A copy with its wide linear layers in int8. It shares the parameters and `exact` modules."""
+    kept = {part for module in exact for part in module.modules()}
+    quick = copy.deepcopy(model, {id(shared): shared for shared in (*model.parameters(), *kept)})
     for module in list(quick.modules()):
         for name, child in module.named_children():
-            if isinstance(child, nn.Linear) and _is_wide(child):
+            if isinstance(child, nn.Linear) and _is_wide(child) and child not in kept:
                 setattr(module, name, Int8Linear(child))
     return quick
 
@@ -78,8 +86,3 @@ def is_available() -> bool:
 def _is_wide(linear: nn.Linear) -> bool:
     # A subclass may compute something else.
     return type(linear) is nn.Linear and linear.in_features >= _NARROWEST
-
-
-def _reach(rows: Tensor) -> Tensor:
-    # Two reductions are cheaper than making a tensor of absolute values.
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp(min=1e-20)

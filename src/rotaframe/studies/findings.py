@@ -91,7 +91,8 @@ class Table:
         It does not hold if one is behind, or is short of the published lead, beyond noise. Pairs
         that were not run, or that the published figures do not put in this order, are left out.
         """
-        winners, columns = list(winners), list(columns or self.columns)
+        winners, run = list(winners), {column for _, column in self.ours}
+        columns = [column for column in columns or self.columns if column in run]
         outcomes: dict[str, list[str]] = {outcome: [] for outcome in _VERDICTS}
         for column, winner, loser in product(columns, winners, losers):
             if found := self._compare((winner, column), (loser, column), allowance):

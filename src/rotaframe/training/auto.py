@@ -14,7 +14,7 @@ from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.frozen import fit_frozen
-from rotaframe.training.input_size import USUAL_EPOCHS
+from rotaframe.training.input_size import USUAL_EPOCHS, USUAL_SECONDS
 from rotaframe.training.job import Job, in_mode
 from rotaframe.training.selection import Folds, select_and_fit
 from rotaframe.training.tuned import TunedTraining
@@ -36,7 +36,9 @@ class AutoTraining:
 
     def __init__(self, job: Job) -> None:
         limit, epochs = Clock(job.settings.time_limit).limit, job.settings.epochs or _MOST_EPOCHS
-        self.frozen = in_mode(job, _SHARE_OF_TIME_FOR_FROZEN * limit, tune="frozen")
+        # Input size is what frozen features gain most from, so a short limit goes mostly to them.
+        usual = min(USUAL_SECONDS, _LATEST_START_OF_TUNING * limit)
+        self.frozen = in_mode(job, max(usual, _SHARE_OF_TIME_FOR_FROZEN * limit), tune="frozen")
         seconds_an_epoch = (1 - _SHARE_OF_TIME_FOR_FROZEN) * limit / epochs
         self.tuning = TunedTraining(
             in_mode(job, USUAL_EPOCHS * seconds_an_epoch, tune="rotate", epochs=epochs)

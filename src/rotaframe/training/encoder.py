@@ -138,7 +138,9 @@ class Encoder(nn.Module):
 
     @cached_property
     def _int8_backbone(self) -> Backbone:
-        return int8.in_int8(self.backbone).eval()
+        # On flat backgrounds, the first block alone makes four fifths of DINOv2's rounding error.
+        first = map(self.backbone.network.get_submodule, self.backbone.blocks()[:1])
+        return int8.in_int8(self.backbone, exact=first).eval()
 
     def _fill(
         self,

@@ -11,7 +11,7 @@ from rotaframe.models.backbone import Backbone
 
 # What two CPU cores can put through a small vision transformer, in single precision.
 _CPU_PIXELS_PER_SECOND = 5300 * 224**2 / 600
-_USUAL_SECONDS = 600
+USUAL_SECONDS = 600
 USUAL_EPOCHS = 3
 _LEAST_FROZEN_SIZE = 112
 _LEAST_TUNED_SIZE = 84
@@ -38,7 +38,7 @@ def choose_preprocessing(
     step = expects.size_step
     if size is None:
         typical_side = float(np.median(np.sqrt(sides.prod(1))))
-        pixels = _CPU_PIXELS_PER_SECOND * (_USUAL_SECONDS if math.isinf(seconds) else seconds)
+        pixels = _CPU_PIXELS_PER_SECOND * (USUAL_SECONDS if math.isinf(seconds) else seconds)
         affordable = math.sqrt(pixels / len(images))
         wanted = _ideal_size(backbone, typical_side, affordable, frozen=frozen, on_cpu=on_cpu)
         size = expects.size if step is None else max(1, round(wanted / step)) * step

@@ -157,9 +157,10 @@ def _with_input(job: Job, seconds: float) -> Job:
     encoder = job.encoder()  # Fails now if the backbone cannot take this size.
     if encoder and wants_int8 and settings.precision == "auto":
         job = replace(job, int8=survives_int8(encoder, job.splits["train"], job.machine))
+    precision = "int8" if job.int8 else job.machine.precision
     say(
         f"Backbone {settings.backbone}, --tune {settings.tune}, input size "
-        f"{preprocessing.size} px, on {job.machine.device.type}{' in int8' * job.int8}"
+        f"{preprocessing.size} px, on {job.machine.device.type} in {precision}"
     )
     return job
 

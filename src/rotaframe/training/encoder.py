@@ -67,6 +67,8 @@ class Encoder(nn.Module):
     def batch_size(self) -> int:
         """How many images to encode at once when no gradient is needed."""
         pixels = _PIXELS_PER_BATCH.get(self.mean.device.type, _PIXELS_PER_BATCH["cpu"])
+        if self.int8 and self.mean.is_cpu:
+            pixels //= 2  # Rounding makes more temporary tensors, which should stay in the cache.
         return min(512, max(1, pixels // self.preprocessing.size**2))
 
     @torch.no_grad()

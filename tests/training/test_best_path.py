@@ -52,6 +52,12 @@ def test_a_longer_run_augments_more_and_steps_less_unless_told():
     assert choose_recipe(Settings(recipe="fast", epochs=150, augment="flip")).augment == "flip"
 
 
+def test_the_head_steps_less_with_fewer_classes():
+    fast = choose_recipe(Settings(recipe="fast"))
+    rates = [fast.for_classes(count).head_lr for count in (2, 50, 100)]
+    assert rates == [pytest.approx(0.02), pytest.approx(0.1), None]
+
+
 @pytest.mark.parametrize(("augment", "mirrors"), [("flip", True), ("shift", False)])
 def test_a_model_averages_mirror_images_only_if_it_trained_on_them(
     augment, mirrors, photos, tmp_path

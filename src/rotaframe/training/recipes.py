@@ -12,6 +12,8 @@ from rotaframe.training.settings import Settings
 Schedule = Callable[[float, int], float]
 """From the progress, 0 to 1, and the number of epochs, to a share of the peak learning rate."""
 
+_LEAST_HEAD_SHARE = 0.1
+
 
 def constant(progress: float, epochs: int) -> float:
     return 1.0
@@ -57,12 +59,20 @@ class Recipe:
     class_cap: int = 0
     muon_share: float = 0.0
     """Muon's rate, as a share of `lr`."""
+    classes_for_full_rate: int = 0
+    """With fewer classes the loss curves more sharply, so the head's rate is cut in proportion."""
     first_side: float = 1.0
     """The share of their side that images start at. They are whole for the run's last fifth."""
     mirror: bool = False
     """Whether the model averages each image with its mirror image, if training mirrored any."""
     for_length: Callable[[int], dict[str, Any]] | None = None
     """The fields that depend on the number of epochs."""
+
+    def for_classes(self, count: int) -> "Recipe":
+        if count >= self.classes_for_full_rate:
+            return self
+        share = max(_LEAST_HEAD_SHARE, count / self.classes_for_full_rate)
+        return replace(self, head_lr=share * (self.head_lr or self.lr))
 
     def described(self) -> dict[str, Any]:
         """The fields that are not at their defaults, fit for JSON."""
@@ -88,6 +98,7 @@ RECIPES = {
         optimizer="muon",
         weight_decay=3e-4,
         projection=256,
+        classes_for_full_rate=100,
         first_side=0.5,
         mirror=True,
         for_length=_fast_for_length,

@@ -47,7 +47,8 @@ class TunedTraining:
         settings, machine = job.settings, job.machine
         encoder = job.encoder()
         assert encoder is not None
-        self.job, self.encoder, self.recipe = job, encoder, choose_recipe(settings)
+        self.job, self.encoder = job, encoder
+        self.recipe = choose_recipe(settings).for_classes(len(job.splits["train"].classes))
         if encoder.backbone.expects.size_step != 1:
             self.recipe = replace(self.recipe, first_side=1.0)
         encoder.mirror = self.recipe.mirror and self.recipe.augment not in NEVER_MIRRORED

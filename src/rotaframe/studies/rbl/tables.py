@@ -58,9 +58,9 @@ class ImageNetPlan:
     most_per_class: int | None = None
 
 
-CIFAR_PLANS = {"small": CifarPlan(SMALL | {"epochs": 8}, False), "paper": CifarPlan(PAPER, True)}
+CIFAR_PLANS = {"small": CifarPlan(SMALL | {"epochs": 6}, False), "paper": CifarPlan(PAPER, True)}
 IMAGENET_PLANS = {
-    "small": ImageNetPlan(SMALL | {"epochs": 4}, classes=24, most_per_class=150),
+    "small": ImageNetPlan(SMALL | {"epochs": 3}, classes=24, most_per_class=150),
     "paper": ImageNetPlan({"backbone": "resnext50", "image_size": 224, "recipe": "paper-imagenet"}),
 }
 

@@ -109,7 +109,7 @@ def test_the_cnn_tables(name, study, monkeypatch):
 def test_the_gcn_learns_pubmeds_layout(study):
     findings = study("opt-gcn", gcn.PLANS, steps=15, full_matrix_steps=15, search_seeds=1)
     assert findings.tables[0].ours["Baseline", "Pubmed"] == [100]
-    assert len(findings.tables[0].ours) == 5
+    assert len(findings.tables[0].ours) == 6
     assert findings.claims[0].verdict == "not tested"
 
 

@@ -25,6 +25,8 @@ from rotaframe.studies.opt.trials import (
 from rotaframe.training.recipes import Recipe, constant
 
 _NAMES = (BASELINE, "OPT (GS)", "OPT (CP)", "OPT (OGD)", THIN)
+# 500 validation nodes choose noisily, so a search can do worse than these.
+_UNTUNED = "Baseline, Kipf's settings"
 _FULL_MATRIX = ("OPT (GS)", "OPT (CP)")
 _PUBLISHED = {"Cora": (81.3, 81.9, 82.0, 82.3), "Pubmed": (79.0, 79.4, 79.4, 79.5), "Citeseer": ()}
 
@@ -79,6 +81,8 @@ def run(lab: Lab) -> Findings:
         if (path := lab.look_for(*_files(column))) is None:
             continue
         graph = read_graph(path)
+        usual = _problem(column, graph, graph.test, plan.steps)
+        table.ours[_UNTUNED, column] = accuracies(lab, usual, {}, lab.seeds(10))
         for name in _NAMES:
             if name in _FULL_MATRIX and graph.features.shape[1] > plan.widest_full_matrix:
                 continue
@@ -98,6 +102,7 @@ def run(lab: Lab) -> Findings:
         [
             *(table.beats(f"OPT improves {c}.", ROTATED, [BASELINE], [c]) for c in _PUBLISHED),
             table.beats("The thin form improves the GCN.", [THIN], [BASELINE]),
+            table.beats("OGD and thin beat Kipf's settings.", ["OPT (OGD)", THIN], [_UNTUNED]),
         ],
         details={"chosen": chosen},
     )

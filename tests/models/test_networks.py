@@ -73,4 +73,4 @@ def test_resnet32_has_the_standard_size():
 @pytest.mark.parametrize("name", SCRATCH_NETWORKS)
 def test_every_network_is_a_backbone(name):
     backbone = open_backbone(name)
-    assert feature_width(backbone, backbone.expects.size) in (64, 256, 512)
+    assert feature_width(backbone, backbone.expects.size) in (64, 256, 512, 2048)

@@ -83,7 +83,7 @@ def test_no_recipe_waits(recipe):
 
 @pytest.mark.parametrize("method", ["tsc", "lowdin"])
 def test_the_check_catches_those_that_do_wait(method):
-    options = {"tune": "rotate", "rotation": {"method": method}}
+    options = {"recipe": "opt", "tune": "rotate", "rotation": {"method": method}}
     with pytest.raises((AssertionError, NotImplementedError), match=r"eigh|no data"):
         step_without_values(**options if method == "lowdin" else {"method": method})
 

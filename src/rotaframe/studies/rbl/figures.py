@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.nn.prior import log_prior
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
-from rotaframe.studies.findings import Claim, Findings, Table
+from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.plots import add_legend, draw_lines
 from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
@@ -87,18 +87,14 @@ def width(lab: Lab) -> Findings:
         for size in _WIDTHS:
             scores = runs.scores(["RBL"], projection=size)["RBL"]
             table.ours[f"d = {size}", runs.name] = percentages(scores)
-    span = max(float(np.ptp([table.mean((row, r.name)) for row in table.rows])) for r in ten)
+    steady = f"With 10 classes, d = 8 is within {_STEADY_WITHIN:g} points of d = 128."
     drop = "With 100 classes, accuracy drops from d = 16 to d = 8."
     return Findings(
         f"{ten[0].describe()}. And {hundred[0].describe()}. {len(lab.seeds())} seeds. "
         "The paper has plots only.",
         [table],
         [
-            Claim.checked(
-                f"With 10 classes, the width moves accuracy by under {_STEADY_WITHIN:g} points.",
-                span < _STEADY_WITHIN,
-                f"The means span {span:.1f}.",
-            ),
+            table.beats(steady, ["d = 8"], ["d = 128"], [r.name for r in ten], _STEADY_WITHIN),
             table.beats(drop, ["d = 16"], ["d = 8"], [runs.name for runs in hundred]),
         ],
         {"widths": _plot_widths(table)},

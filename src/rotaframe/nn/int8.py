@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -34,21 +33,22 @@ class Int8Linear(nn.Module):
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
         integers = (weight / self._scales[:, None]).round().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
-        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
-        self._sums_and_bias = torch.stack([integers.sum(1) * self._scales, bias])
+        self._sums = integers.sum(1) * self._scales
+        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """With x = low + step · q for bytes q, W x + b is step · W q + low · W 1 + b."""
+        """With x = low + step · q for bytes q, W x + b is step · (W q + low / step · W 1) + b."""
         rows = inputs.reshape(-1, inputs.shape[-1])
         low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
         step = (high - low).clamp(min=_TINY) / _INPUT_LEVELS
-        # Going through int32 is several times as fast as converting floats to bytes directly.
-        integers = (rows - low).mul_(1 / step).round_().int().to(torch.uint8).contiguous()
+        # Going through int16 is three times as fast as converting floats to bytes directly.
+        integers = (rows - low).mul_(1 / step).round_().short().to(torch.uint8).contiguous()
         weights = (self._packed, self._scales, self._zeros, None)
-        products = torch.ops.onednn.qlinear_pointwise(
+        outputs = torch.ops.onednn.qlinear_pointwise(
             integers, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
         )
-        outputs = products.mul_(step).addmm_(F.pad(low, (0, 1), value=1), self._sums_and_bias)
+        outputs.addcmul_(low / step, self._sums)
+        torch.addcmul(self._bias, outputs, step, out=outputs)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
 

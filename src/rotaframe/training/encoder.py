@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -156,8 +156,11 @@ class Encoder(nn.Module):
         rounds = _chunks(batches, machine.processes)
         loaded = prefetch(load, batches[machine.process :: machine.processes], machine.workers)
         self.eval()
+        # Judged by all the rows, so that a resumed pass rounds as an unbroken one does.
+        are_many = len(features) > self.batch_size
+        encoded = machine.map(partial(self.infer, machine=machine), loaded, are_many=are_many)
         for dealt in track(rounds, "Extracting features", len(rounds)):
-            mine = self.infer(next(loaded), machine) if machine.process < len(dealt) else None
+            mine = next(encoded) if machine.process < len(dealt) else None
             for batch, result in zip(dealt, machine.gather(mine), strict=False):
                 features[batch] = result
             yield np.concatenate(dealt)

@@ -1,6 +1,7 @@
 """The device and the processes that a run uses."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,6 +11,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 from torch import nn
 
 from rotaframe.errors import InputError
+from rotaframe.training.threads import Item, Result, side_by_side
 
 _MOST_WORKERS = 8
 
@@ -48,6 +50,13 @@ class Machine:
     def autocast(self) -> AbstractContextManager[Any]:
         # Accelerate's own setting is fixed once per process, and one program may make many runs.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def map(
+        self, infer: Callable[[Item], Result], batches: Iterable[Item], *, are_many: bool
+    ) -> Iterator[Result]:
+        """`infer` of each batch, in order. A CPU takes several at once, if there are many."""
+        at_once = are_many and self.device.type == "cpu"
+        return side_by_side(infer, batches) if at_once else map(infer, batches)
 
     def share(self, module: nn.Module) -> nn.Module:
         """`module` on the device, with its gradients averaged over the processes."""

@@ -4,10 +4,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from rotaframe.data.decode import UnreadableImage
@@ -15,6 +16,7 @@ from rotaframe.data.manifest import Inputs, check_kind
 from rotaframe.data.pictures import Picture
 from rotaframe.evaluation.prior_shift import estimate_prior
 from rotaframe.nn.prior import NEVER
+from rotaframe.training.encoder import Encoder
 from rotaframe.training.machine import Machine
 from rotaframe.training.model import Model
 from rotaframe.training.priors import Prior, logit_shift
@@ -29,6 +31,14 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()
     """The likeliest classes with their probabilities, in order."""
     error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Read:
+    names: list[str]
+    errors: list[str | None]
+    images: list[Image.Image]
+    """One for each name without an error."""
 
 
 @dataclass(frozen=True)
@@ -76,22 +86,28 @@ def _score(
         return
 
     encoder.to(machine.device).eval()
-    pictures = _pictures(pieces)
+    batches = _read_batches(_pictures(pieces), encoder)
+    first = list(islice(batches, 2))
+
+    def score(batch: _Read) -> _Scored:
+        features = torch.empty(0, encoder.width)
+        if batch.images:
+            features = encoder.infer(encoder.preprocessing.stack(batch.images), machine)
+        return _Scored(batch.names, batch.errors, model.classifier(features).numpy())
+
+    yield from machine.map(score, chain(first, batches), are_many=len(first) > 1)
+
+
+def _read_batches(pictures: Iterator[Picture], encoder: Encoder) -> Iterator[_Read]:
     while batch := list(islice(pictures, encoder.batch_size)):
-        images, errors = [], []
+        read = _Read([picture.name for picture in batch], [], [])
         for picture in batch:
             try:
-                images.append(encoder.preprocessing.fit(encoder.preprocessing.open(picture)))
-                errors.append("")
+                read.images.append(encoder.preprocessing.fit(encoder.preprocessing.open(picture)))
+                read.errors.append(None)
             except UnreadableImage as fault:
-                errors.append(fault.cause)
-        features = torch.empty(0, encoder.width)
-        if images:
-            features = encoder.infer(encoder.preprocessing.stack(images), machine)
-        names = [picture.name for picture in batch]
-        yield _Scored(
-            names, [error or None for error in errors], model.classifier(features).numpy()
-        )
+                read.errors.append(fault.cause)
+        yield read
 
 
 def _pictures(pieces: Iterable[tuple[str, Inputs]]) -> Iterator[Picture]:

@@ -3,12 +3,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
+from torchvision.transforms import v2
 
 from rotaframe.data.arrays import from_arrays
 from rotaframe.data.augmentation import AUGMENTATIONS
-from rotaframe.data.loading import BatchMaker, prefetch
+from rotaframe.data.loading import BatchMaker, prefetch, seeded
 from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.reading import Reading
 from rotaframe.data.sampling import Draw, Sampler
+from rotaframe.data.sources import read_source
 from rotaframe.data.splits import assign_folds, validation_mask
 
 COUNTS = st.lists(st.integers(1, 60), min_size=2, max_size=8)
@@ -80,3 +84,26 @@ def test_worker_processes_make_the_same_batches():
 @pytest.mark.parametrize(("count", "sizes"), [(9, [4, 4]), (3, [3])])
 def test_no_batch_is_a_lone_last_image(count, sizes):
     assert [len(draw.rows) for draw in Sampler(np.arange(count) % 2, 4, seed=0).epoch(0)] == sizes
+
+
+@pytest.mark.parametrize(
+    ("name", "padding", "edge"), [("crop", 4, "constant"), ("nudge", 3, "symmetric")]
+)
+def test_shifts_and_flips_are_torchvisions(name, padding, edge):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype="u1"))
+    ours = v2.Compose(AUGMENTATIONS[name](Preprocessing(32, (0,) * 3, (1,) * 3, "bilinear", None)))
+    theirs = v2.Compose([v2.RandomCrop(32, padding, padding_mode=edge), v2.RandomHorizontalFlip()])
+
+    def views(change):
+        with seeded(0):
+            return [change(image).tobytes() for _ in range(50)]
+
+    assert views(ours) == views(theirs)
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_an_image_that_is_kept_decoded_stays_as_its_file_is(name, photos):
+    manifest = read_source(photos, Reading())["train"]
+    make = BatchMaker(manifest, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), name)
+    draw = Draw(np.arange(8), np.arange(8), seed=1)
+    assert torch.equal(make(draw).inputs, make(draw).inputs)

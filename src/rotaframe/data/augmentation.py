@@ -1,7 +1,9 @@
 """Random changes to training images. Every image gets its own draw, from torch's generator."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision.transforms import v2
@@ -13,16 +15,38 @@ Change = Callable[[Image.Image], Image.Image]
 _LARGEST_SIZE_TO_SHIFT = 64
 
 
+# torchvision has these three, but on a small image its dispatch costs five times the work.
+def _flip(image: Image.Image) -> Image.Image:
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if torch.rand(1) < 0.5 else image
+
+
+def _move_over_black(image: Image.Image, reach: int) -> Image.Image:
+    top, left = _offsets(reach)
+    return image.crop((left, top, left + image.width, top + image.height))
+
+
+def _move_over_reflection(image: Image.Image, reach: int) -> Image.Image:
+    pixels = np.asarray(image)
+    for axis, offset in enumerate(_offsets(reach)):
+        side = pixels.shape[axis]
+        places = np.arange(offset, offset + side) % (2 * side)
+        pixels = pixels.take(np.minimum(places, 2 * side - 1 - places), axis)
+    return Image.fromarray(pixels)
+
+
+def _offsets(reach: int) -> list[int]:
+    return torch.randint(-reach, reach + 1, (2,)).tolist()
+
+
 def _shift(preprocessing: Preprocessing) -> list[Change]:
     """The papers' pad-4 crop, scaled to the image size."""
-    size = preprocessing.size
-    return [preprocessing.fit, v2.RandomCrop(size, padding=max(1, size // 8))]
+    return [preprocessing.fit, partial(_move_over_black, reach=max(1, preprocessing.size // 8))]
 
 
 def _crop(preprocessing: Preprocessing) -> list[Change]:
     if preprocessing.size <= _LARGEST_SIZE_TO_SHIFT:
-        return [*_shift(preprocessing), v2.RandomHorizontalFlip()]
-    return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), v2.RandomHorizontalFlip()]
+        return [*_shift(preprocessing), _flip]
+    return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), _flip]
 
 
 def _nudge(preprocessing: Preprocessing) -> list[Change]:
@@ -30,8 +54,7 @@ def _nudge(preprocessing: Preprocessing) -> list[Change]:
     size = preprocessing.size
     if size > _LARGEST_SIZE_TO_SHIFT:
         return _crop(preprocessing)
-    shift = v2.RandomCrop(size, padding=max(1, size // 10), padding_mode="symmetric")
-    return [preprocessing.fit, shift, v2.RandomHorizontalFlip()]
+    return [preprocessing.fit, partial(_move_over_reflection, reach=max(1, size // 10)), _flip]
 
 
 def _cut_out(image: Image.Image) -> Image.Image:
@@ -47,7 +70,7 @@ NEVER_MIRRORED = ("none", "shift")
 
 AUGMENTATIONS: dict[str, Callable[[Preprocessing], list[Change]]] = {
     "none": lambda preprocessing: [preprocessing.fit],
-    "flip": lambda preprocessing: [preprocessing.fit, v2.RandomHorizontalFlip()],
+    "flip": lambda preprocessing: [preprocessing.fit, _flip],
     "shift": _shift,
     "nudge": _nudge,
     "crop": _crop,

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from rotaframe.data.augmentation import AUGMENTATIONS
 from rotaframe.data.manifest import Manifest
+from rotaframe.data.pictures import ImageFile
 from rotaframe.data.preprocessing import Preprocessing
 from rotaframe.data.sampling import Draw
 
 Job = TypeVar("Job")
 Loaded = TypeVar("Loaded")
+
+_MOST_PIXELS_TO_KEEP = 2**26
 
 
 class Batch(NamedTuple):
@@ -43,6 +47,7 @@ class BatchMaker:
     augmentation: str
     second_view: bool = False
     balanced_batch: bool = False
+    _decoded: dict[int, Image.Image] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, draw: Draw) -> Batch:
         with seeded(draw.seed):
@@ -59,10 +64,19 @@ class BatchMaker:
         changes = AUGMENTATIONS[self.augmentation](self.preprocessing)
         views: list[list[Any]] = [[] for _ in range(count)]
         for row in rows:
-            image = self.preprocessing.open(self.manifest.pictures[row])
+            image = self._open(row)
             for view in views:
                 view.append(reduce(lambda image, change: change(image), changes, image))
         return [self.preprocessing.stack(view) for view in views]
+
+    def _open(self, row: int) -> Image.Image:
+        """Small files are kept decoded. A user's `Dataset` may give another image each time."""
+        if (image := self._decoded.get(row)) is None:
+            image = self.preprocessing.open(picture := self.manifest.pictures[row])
+            is_small = image.width * image.height * len(self.manifest) <= _MOST_PIXELS_TO_KEEP
+            if is_small and isinstance(picture, ImageFile):
+                self._decoded[row] = image
+        return image
 
 
 @contextmanager

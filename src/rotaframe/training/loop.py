@@ -14,6 +14,7 @@ from rotaframe.console import say, track
 from rotaframe.data.loading import Batch, prefetch
 from rotaframe.data.sampling import Draw, Sampler
 from rotaframe.errors import Diverged, InputError
+from rotaframe.training.allocator import keeping_freed_memory
 from rotaframe.training.checkpoint import Checkpoint, Position
 from rotaframe.training.clock import Clock
 from rotaframe.training.machine import Machine
@@ -50,9 +51,10 @@ class Loop:
         self._saved_at = self.clock.elapsed
         self._shared = self.machine.share(self.objective)
         try:
-            while not position.finished:
-                self._run_epoch(position)
-                self._end_epoch(position)
+            with keeping_freed_memory():
+                while not position.finished:
+                    self._run_epoch(position)
+                    self._end_epoch(position)
         except torch.linalg.LinAlgError as error:
             raise self._diverged(position) from error
         finally:

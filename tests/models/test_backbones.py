@@ -7,7 +7,7 @@ import transformers
 from torch.testing import assert_close
 
 from rotaframe import InputError
-from rotaframe.models.catalog import open_backbone
+from rotaframe.models.catalog import feature_width, open_backbone
 
 
 def assert_round_trip(backbone, size, folder):
@@ -33,7 +33,7 @@ def test_a_timm_folder_saves_at_another_size(architecture, timm_folder, tmp_path
 
 SMALL = {
     "hidden_size": 16,
-    "num_hidden_layers": 1,
+    "num_hidden_layers": 2,
     "num_attention_heads": 2,
     "intermediate_size": 16,
 }
@@ -61,6 +61,10 @@ def test_other_families_keep_their_weights(build, tmp_path):
     kernel = next(p for p in backbone.parameters() if p.ndim == 4)
     assert any(torch.equal(kernel, p) for p in model.parameters())
     assert_round_trip(backbone, 48, tmp_path / "saved")
+    width = feature_width(backbone, 48)
+    backbone.add_inner_features()
+    is_transformer = not isinstance(model, transformers.ResNetModel)
+    assert feature_width(backbone, 48) == (2 * width if is_transformer else width)
 
 
 def test_pickled_weights_are_not_opened(tiny_dino, tmp_path):
@@ -90,3 +94,14 @@ def test_real_models_load_by_name(name, width):
             raise
         pytest.skip(f"{name} cannot be downloaded here")
     assert backbone(torch.zeros(1, 3, 112, 112)).shape == (1, width)
+
+
+@torch.no_grad()
+def test_inner_features_are_those_of_the_network_cut_short(tiny_dino):
+    backbone, images = open_backbone(tiny_dino), torch.randn(2, 3, 32, 32)
+    cut = open_backbone(tiny_dino)
+    del cut.network.encoder.layer[-1]
+    expected = torch.cat([backbone(images), cut(images)], dim=1)
+    backbone.add_inner_features()
+    assert_close(backbone(images), expected, atol=1e-2, rtol=1e-2)
+    assert backbone.describe() != cut.describe()

@@ -133,21 +133,26 @@ def test_auto_resumes(tiny_dino, photos, tmp_path, monkeypatch):
 @needs_int8
 def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, photos, tmp_path):
     def as_released(file):
-        content = json.loads(file.read_text())
+        content = json.loads(file.read_text()) | {"format": 1}
+        content.pop("defaults", None)
         del content["int8"]
-        content.get("settings", content.get("terms")).pop("precision", None)
+        for name in ("precision", "features"):
+            content.get("settings", content.get("terms")).pop(name, None)
         file.write_text(json.dumps(content))
 
-    train(photos, tmp_path / "run", backbone=wide_dino, precision="fp32")
+    train(photos, tmp_path / "run", backbone=wide_dino, precision="fp32", features="last")
+    unbroken = shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
     as_released(tmp_path / "run/run.json")
     (tmp_path / "run/results.json").unlink()
     assert not encoding(resume(tmp_path / "run"))["int8"]
+    assert_same_model(tmp_path / "run", unbroken)
     contest = {"out": tmp_path / "contest", "methods": ["ce"], **QUICK}
     compare(photos, seeds=1, recipe="standard", **contest)
     as_released(tmp_path / "contest/comparison.json")
     for seeds in (2, 2):
         winner = compare(photos, seeds=seeds, **contest).winner
-    assert json.loads((winner.folder / "run.json").read_text())["settings"]["recipe"] == "standard"
+    settings = json.loads((winner.folder / "run.json").read_text())["settings"]
+    assert (settings["recipe"], settings["features"]) == ("standard", "last")
 
 
 def test_presets_fill_only_what_was_left_open(tiny_dino):

@@ -147,8 +147,9 @@ def test_a_run_in_format_1_still_loads_whole():
     assert run.scores["test"]["samples"] == 15
 
 
-def test_a_model_in_format_2_still_averages_mirror_images():
-    folder = FORMAT_1.with_name("format-2")
+@pytest.mark.parametrize("name", ["format-2", "format-3"], ids=["mirror", "inner features"])
+def test_a_released_model_still_encodes_as_it_did(name):
+    folder = FORMAT_1.with_name(name)
     (prediction,) = load(folder / "model").predict(FORMAT_1 / "bee.png", top_k=3)
     expected = json.loads((folder / "expected.json").read_text())
     assert dict(prediction.top) == pytest.approx(expected, rel=1e-3)

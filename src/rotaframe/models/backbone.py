@@ -27,6 +27,7 @@ class Backbone(nn.Module, ABC):
     expects: Expects
     pretrained: bool
     network: nn.Module
+    has_inner_features = False
 
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor: ...
@@ -38,6 +39,9 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def describe(self) -> str:
         """Everything besides the weights that decides the features."""
+
+    def add_inner_features(self) -> None:
+        """Widen the features with those of an earlier block, if this kind of network can."""
 
     def resize(self, size: int) -> None:
         """Prepare for images of this side. Most networks need nothing."""

@@ -1,6 +1,7 @@
 """Backbones from Hugging Face transformers."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 import transformers
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone, Expects
@@ -17,6 +19,9 @@ from rotaframe.models.backbone import Backbone, Expects
 
 class TransformersBackbone(Backbone):
     """A vision model's class token beside its mean patch token, or its pooled map if it has none.
+
+    Inner features are the same pair from three quarters of the depth. They are less tied to the
+    pretraining images, so they help most with images unlike those.
 
     Of an image-and-text model such as CLIP only the vision tower is kept.
     """
@@ -54,9 +59,17 @@ class TransformersBackbone(Backbone):
         if hidden.ndim == 4:
             pooled = getattr(output, "pooler_output", None)
             return hidden.mean((2, 3)) if pooled is None else pooled.flatten(1)
-        if self._has_class_token:
-            return torch.cat([hidden[:, 0], hidden[:, 1 + self._registers :].mean(1)], dim=1)
-        return hidden.mean(1)
+        if not self._has_class_token:
+            return hidden.mean(1)
+        if not self.has_inner_features:
+            return self._pooled(hidden)
+        inner = output.hidden_states[-1 - math.ceil(self._config.num_hidden_layers / 4)]
+        inner = F.layer_norm(inner, inner.shape[2:])
+        return torch.cat([self._pooled(hidden), self._pooled(inner)], dim=1)
+
+    def add_inner_features(self) -> None:
+        if self._has_class_token and getattr(self._config, "num_hidden_layers", 0) > 1:
+            self.has_inner_features = self._arguments["output_hidden_states"] = True
 
     def save(self, folder: Path) -> None:
         """Write the hub's layout, whose tensor names outlast the renaming of modules."""
@@ -66,7 +79,11 @@ class TransformersBackbone(Backbone):
             self._processor.save_pretrained(folder)
 
     def describe(self) -> str:
-        return f"transformers {transformers.__version__} {self._config.to_json_string()}"
+        inner = " with inner features" if self.has_inner_features else ""
+        return f"transformers {transformers.__version__} {self._config.to_json_string()}{inner}"
+
+    def _pooled(self, tokens: Tensor) -> Tensor:
+        return torch.cat([tokens[:, 0], tokens[:, 1 + self._registers :].mean(1)], dim=1)
 
 
 def _read_expectations(processor: Any, config: Any) -> Expects:

@@ -21,10 +21,11 @@ from rotaframe.methods.registry import METHODS
 from rotaframe.training.assessment import assess, calibrate
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
-from rotaframe.training.folder import RUN_FORMAT, RunFolder, check_empty, locked
+from rotaframe.training.folder import RunFolder, check_empty, locked
 from rotaframe.training.frozen import fit_frozen, make_folds
 from rotaframe.training.job import Job, prepare
 from rotaframe.training.modes import check_method
+from rotaframe.training.records import RUN_FORMAT, read_comparison
 from rotaframe.training.run import Run
 from rotaframe.training.settings import Settings
 from rotaframe.training.train import make_record, name_of, save_run
@@ -65,8 +66,8 @@ def compare(
     folder = Path("runs", f"{name_of(data)}-compare") if out is None else Path(out).expanduser()
     if not (record := folder / "comparison.json").exists():
         check_empty(folder)
-    begun = read_json(record, newest_format=RUN_FORMAT) if record.exists() else {}
-    job = prepare(data, val, test, Settings.parse(_with_its_recipe(options, begun)))
+    begun = read_comparison(record) if record.exists() else {}
+    job = prepare(data, val, test, Settings.parse(begun.get("defaults", {}) | options))
     job = job.as_begun(begun) if begun else job
     if job.settings.tune == "auto":
         raise InputError("compare needs one mode for every method: --tune frozen, rotate or full.")
@@ -75,7 +76,7 @@ def compare(
         check_method(name, frozen=job.is_frozen)
 
     with locked(folder) if job.machine.is_main else nullcontext():
-        contest = _Contest(job, folder)
+        contest = _Contest(job, folder, begun)
         every_seed = range(job.settings.seed, job.settings.seed + seeds)
         rows = rank(contest.trials(names, every_seed))
         # The first seed is kept, because picking the luckiest would overstate the winner's score.
@@ -95,12 +96,12 @@ def compare(
 class _Contest:
     """Runs trials, and keeps what they can share: features, first stages and finished results."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, folder: Path, begun: dict[str, Any]) -> None:
         self.job, self.folder = job, folder
         has_val = "val" in job.splits or not job.is_frozen
         self.ranked_on = "validation" if has_val else "cross_validation"
         if job.machine.is_main:
-            self._claim_folder()
+            self._claim_folder(begun)
         self.folds = make_folds(job, Clock()) if job.is_frozen else None
 
     def job_for(self, method: str, seed: int) -> Job:
@@ -153,14 +154,13 @@ class _Contest:
             "correct": outcomes.correct.astype(int).tolist(),
         }
 
-    def _claim_folder(self) -> None:
-        path = self.folder / "comparison.json"
+    def _claim_folder(self, begun: dict[str, Any]) -> None:
         terms = self.job.settings.model_dump(
             mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
         )
         terms["data"] = self.job.fingerprint(("train", "val", "test"))
-        if path.exists() and any(self.folder.glob("trials/*")):
-            earlier = read_json(path, newest_format=RUN_FORMAT)["terms"]
+        if any(self.folder.glob("trials/*")):
+            earlier = begun.get("terms", {})
             if changed := sorted(
                 key for key in terms | earlier if terms.get(key) != earlier.get(key)
             ):
@@ -169,14 +169,9 @@ class _Contest:
                     "Use another --out."
                 )
         else:
-            write_json(path, {"format": RUN_FORMAT, "terms": terms, "int8": self.job.int8})
+            record = {"terms": terms, "defaults": begun.get("defaults", {}), "int8": self.job.int8}
+            write_json(self.folder / "comparison.json", {"format": RUN_FORMAT, **record})
         (self.folder / "trials").mkdir(exist_ok=True)
-
-
-def _with_its_recipe(options: dict[str, Any], begun: dict[str, Any]) -> dict[str, Any]:
-    """A comparison from before `fast` became the default keeps the default that it had."""
-    predates_fast = "int8" not in begun and begun.get("terms", {}).get("recipe") == "standard"
-    return {"recipe": "standard"} | options if predates_fast else options
 
 
 def _applicable(job: Job) -> list[str]:

@@ -10,9 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rotaframe.errors import InputError
-from rotaframe.files import read_json, remove, write_csv, write_json
-
-RUN_FORMAT = 1
+from rotaframe.files import remove, write_csv, write_json
+from rotaframe.training.records import RUN_FORMAT, read_run
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class RunFolder:
         if not self.record.exists():
             cause = "it has no run.json" if self.path.exists() else "it does not exist"
             raise InputError(f"{self.path} is not a run folder: {cause}.")
-        return read_json(self.record, newest_format=RUN_FORMAT)
+        return read_run(self.record)
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         columns = list(dict.fromkeys(name for row in history for name in row))

@@ -114,6 +114,8 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
     splits = _read_splits(data, val, test, settings)
     machine = Machine(settings.device, settings.precision)
     backbone = open_backbone(settings.backbone) if splits["train"].holds_images else None
+    if backbone is not None and settings.features == "both":
+        backbone.add_inner_features()
     settings = settle_mode(settings, backbone)
     splits = {name: keep_readable(split, settings.cache) for name, split in splits.items()}
     _check_classes(splits["train"])

@@ -18,7 +18,7 @@ from rotaframe.methods.classifier import Classifier
 from rotaframe.models.catalog import open_backbone
 from rotaframe.training.encoder import Encoder
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 _LOGITS_AT_ONCE = 2**23
 
@@ -58,6 +58,7 @@ class Model:
             "kept_prior": None if self.kept_prior is None else self.kept_prior.tolist(),
             "preprocessing": self.encoder and asdict(self.encoder.preprocessing),
             "encoding": self.encoder and {"mirror": self.encoder.mirror, "int8": self.encoder.int8},
+            "inner_features": self.encoder and self.encoder.backbone.has_inner_features,
             "columns": self.columns,
             "frozen": self.is_frozen,
         }
@@ -101,7 +102,8 @@ def _open_encoder(folder: Path, description: dict) -> Encoder | None:
     encoding = description["encoding"] if description["format"] >= 2 else {}
     # Building a network draws random weights, which should not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
-        encoder = Encoder(
-            open_backbone(folder), Preprocessing(**preprocessing | tuples), **encoding
-        )
+        backbone = open_backbone(folder)
+        if description["format"] >= 3 and description["inner_features"]:
+            backbone.add_inner_features()
+        encoder = Encoder(backbone, Preprocessing(**preprocessing | tuples), **encoding)
     return encoder.to(memory_format=torch.channels_last).eval()

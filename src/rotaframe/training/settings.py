@@ -71,6 +71,8 @@ class Settings(Reading):
     OPT poster). Default: fast from scratch (standard if rotating), finetune otherwise."""
     image_size: int | None = Field(default=None, ge=4, le=4096)
     """The side of the backbone's input. Default: chosen for the images and the device."""
+    features: Literal["both", "last"] = "both"
+    """Of a Hugging Face transformer: its last block's and an inner block's, or the last's alone."""
     epochs: int | None = Field(default=None, ge=1)
     """Default: the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)

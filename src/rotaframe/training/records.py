@@ -1,0 +1,40 @@
+"""Reading the record of a run or a comparison, in any released format, as today's.
+
+Work carries on as it began, so an older record is given the defaults of its day. Format 1 predates
+inner features. Its first release also predates int8 and the fast recipe, and has no "int8" key.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from rotaframe.errors import InputError
+from rotaframe.files import read_json
+
+RUN_FORMAT = 2
+
+_IN_FORMAT_1 = {"features": "last"}
+
+
+def read_run(path: Path) -> dict[str, Any]:
+    record = _read(path, "settings")
+    if record["format"] == 1:
+        return {"int8": False} | record | {"settings": record["settings"] | _IN_FORMAT_1}
+    return record
+
+
+def read_comparison(path: Path) -> dict[str, Any]:
+    """Its "terms" are what every trial shares. Its "defaults" stand in for today's."""
+    record = _read(path, "terms")
+    if record["format"] == 1:
+        terms = record["terms"]
+        predates_fast = "int8" not in record and terms.get("recipe") == "standard"
+        defaults = _IN_FORMAT_1 | ({"recipe": "standard"} if predates_fast else {})
+        return {"int8": False} | record | {"terms": terms | _IN_FORMAT_1, "defaults": defaults}
+    return record
+
+
+def _read(path: Path, section: str) -> dict[str, Any]:
+    record = read_json(path, newest_format=RUN_FORMAT)
+    if not isinstance(record.get(section), dict):
+        raise InputError(f"{path} is damaged: it has no {section}.")
+    return record

@@ -1,6 +1,6 @@
 """Images a second, beside the plain loops that a user would write. Reading files is included.
 
-Contenders take turns, and each figure is the median of the rounds after a warm-up.
+Contenders take turns, and each figure is the median of the rounds, which leaves out a cold one.
 """
 
 import argparse
@@ -28,16 +28,17 @@ from rotaframe.training.tuned import TunedTraining
 
 BACKBONE = "facebook/dinov2-small"
 ROUNDS = 3
+EPOCHS = 4
 
 
 def race(title, count, contenders):
     seconds = {name: [] for name in contenders}
-    for _ in range(1 + ROUNDS):
+    for _ in range(ROUNDS):
         for name, work in contenders.items():
             started = time.perf_counter()
             work()
             seconds[name].append(time.perf_counter() - started)
-    rates = {name: count / statistics.median(times[1:]) for name, times in seconds.items()}
+    rates = {name: count / statistics.median(times) for name, times in seconds.items()}
     best_plain = max(rate for name, rate in rates.items() if name.startswith("plain"))
     for name, rate in rates.items():
         print(f"{title}, {name}: {rate:.1f} a second, {rate / best_plain:.2f}×", flush=True)
@@ -78,25 +79,33 @@ def training(folder, images):
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
 
     def plain(workers):
-        for inputs, labels in DataLoader(dataset, 128, shuffle=True, num_workers=workers):
-            optimizer.zero_grad()
-            F.cross_entropy(model(inputs), labels).backward()
-            optimizer.step()
+        loader = DataLoader(
+            dataset, 128, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+        )
+
+        def fit():
+            for _ in range(EPOCHS):
+                for inputs, labels in loader:
+                    optimizer.zero_grad()
+                    F.cross_entropy(model(inputs), labels).backward()
+                    optimizer.step()
+
+        return fit
 
     def ours(recipe):
-        flags = {"epochs": 1, "batch_size": 128, "augment": "crop", "val_fraction": 0}
+        flags = {"epochs": EPOCHS, "batch_size": 128, "augment": "crop", "val_fraction": 0}
         settings = Settings(backbone="resnet32", recipe=recipe, device="cpu", **flags)
         job = prepare(images, None, None, settings)
 
-        def epoch():
+        def fit():
             with tempfile.TemporaryDirectory() as scratch:
                 TunedTraining(job).fit(Path(scratch, "checkpoint"), Clock())
 
-        return epoch
+        return fit
 
-    contenders = {"plain": lambda: plain(0), "plain with 2 workers": lambda: plain(2)}
+    contenders = {"plain": plain(0), "plain with 2 workers": plain(2)}
     contenders |= {"--recipe standard": ours("standard"), "--recipe fast": ours("fast")}
-    race("ResNet-32", len(images), contenders)
+    race("ResNet-32", EPOCHS * len(images), contenders)
 
 
 def main():
@@ -111,9 +120,9 @@ def main():
 
     with hushed():
         if arguments.only != "training":
-            extraction(some(96), 154)
+            extraction(some(192), 154)
         if arguments.only != "extraction":
-            training(arguments.folder, some(1280))
+            training(arguments.folder, some(640))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from rotaframe.methods.on_features import DescentFitter, Setting, TrainingSet
 from rotaframe.methods.whitening import Spread
 from rotaframe.nn.prior import bar_empty
 from rotaframe.training.clock import Clock
+from rotaframe.training.search import defaults, one_at_a_time
 
 FOLDS = 4
 
@@ -43,6 +46,9 @@ class _Validated(NamedTuple):
     strength: float
     accuracy: float
     logits: Tensor
+
+
+_accuracy = attrgetter("accuracy")
 
 
 class Folds:
@@ -101,21 +107,23 @@ def select_and_fit(method: Method, folds: Folds, seed: int, clock: Clock) -> Sel
     The search does not depend on `seed`, so that runs with different seeds share it.
     """
     fits = _Fits(method, folds, clock)
-    best = {name: values[0] for name, values in fits.fitter.space.items()}
-    kept = _Validated(fits.decision.strengths[0], -1.0, torch.empty(0, folds.classes))
     tried: list[dict[str, Any]] = []
-    for name, values in fits.fitter.space.items() if folds.used else ():
-        for setting in [best | {name: v} for v in values if not tried or v != best[name]]:
-            if tried and clock.is_past(_SHARE_OF_TIME_FOR_SEARCH):
-                break
-            found = fits.cross_validate(setting, _SEARCH_SEED)
-            tried.append(
-                setting | fits.named(found.strength) | {"val_balanced_accuracy": found.accuracy}
-            )
-            if found.accuracy > kept.accuracy:
-                best, kept = setting, found
-    if folds.used and seed != _SEARCH_SEED:
-        kept = fits.cross_validate(best, seed)
+
+    def attempt(setting: dict[str, float]) -> _Validated:
+        found = fits.cross_validate(setting, _SEARCH_SEED)
+        tried.append(
+            setting | fits.named(found.strength) | {"val_balanced_accuracy": found.accuracy}
+        )
+        return found
+
+    if folds.used:
+        out_of_time = partial(clock.is_past, _SHARE_OF_TIME_FOR_SEARCH)
+        best, kept = one_at_a_time(fits.fitter.space, attempt, _accuracy, out_of_time)
+        if seed != _SEARCH_SEED:
+            kept = fits.cross_validate(best, seed)
+    else:
+        best = defaults(fits.fitter.space)
+        kept = _Validated(fits.decision.strengths[0], 0.0, torch.empty(0, folds.classes))
     data = folds.training_set(_EVERYTHING, best["shrinkage"])
     classifier = data.conditioner.before(fits.decide(_EVERYTHING, best, seed, kept.strength))
     return Selected(classifier, kept.logits, best | fits.named(kept.strength), tried)
@@ -148,7 +156,7 @@ class _Fits:
                 strength, balanced_accuracy(logits, folds.labels[folds.held_out]), logits
             )
 
-        return max(map(under, self.decision.strengths), key=lambda each: each.accuracy)
+        return max(map(under, self.decision.strengths), key=_accuracy)
 
     def decide(self, fold: int, setting: Setting, seed: int, strength: float) -> Classifier:
         data = self.folds.training_set(fold, setting["shrinkage"])

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from rotaframe.training.loop import Loop
 from rotaframe.training.machine import Machine
 from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import Recipe, overridden
+from rotaframe.training.search import Space, one_at_a_time
 from rotaframe.training.settings import Settings
 
 Flags = dict[str, Any]
@@ -96,23 +97,18 @@ def errors(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> li
     return [100 - accuracy for accuracy in accuracies(lab, problem, flags, seeds)]
 
 
-def search(
-    lab: Lab, validation: Problem, flags: Flags, space: Mapping[str, Sequence[Any]], repeats: int
-) -> Flags:
-    """Start from each flag's first value, then vary one flag at a time, keeping the best."""
+def search(lab: Lab, validation: Problem, flags: Flags, space: Space, repeats: int) -> Flags:
+    """`flags`, with the values from `space` that have the best mean accuracy."""
     seeds = range(_FIRST_SEARCH_SEED, _FIRST_SEARCH_SEED + repeats)
-
-    def mean_accuracy(candidate: Flags) -> float:
-        return float(np.nan_to_num(accuracies(lab, validation, candidate, seeds)).mean())
-
-    best = flags | {flag: values[0] for flag, values in space.items()}
-    for flag, values in space.items():
-        candidates = [best | {flag: value} for value in values]
-        best = max(candidates, key=mean_accuracy)
-    return best
+    best, _ = one_at_a_time(
+        space,
+        attempt=lambda candidate: accuracies(lab, validation, flags | candidate, seeds),
+        merit=lambda results: float(np.nan_to_num(results).mean()),
+    )
+    return flags | best
 
 
-def settings_tried(space: Mapping[str, Sequence[Any]]) -> int:
+def settings_tried(space: Space) -> int:
     return 1 + sum(len(values) - 1 for values in space.values())
 
 

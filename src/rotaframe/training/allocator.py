@@ -1,30 +1,36 @@
-"""Keeping one training step's memory for the next."""
+"""Keeping one batch's memory for the next."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The options of glibc's `mallopt`, and the values that its own adjustment of them ends at.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_LARGEST_HEAP_BLOCK = 2**25
-_USUAL_SPARE_BYTES = 2**26
-_MOST_SPARE_BYTES = 2**30
+# The options of glibc's `mallopt`. A thread's heaps are 64 MB each, and need that pad to be kept.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_KEEPING = {_TRIM_THRESHOLD: 2**30, _TOP_PAD: 2**26, _MMAP_THRESHOLD: 2**25}
+# Setting any of them ends glibc's own adjustment. This is where that would have led.
+_USUAL = {_TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17, _MMAP_THRESHOLD: 2**25}
+
+_keepers: set[object] = set()
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Stop glibc from returning the activations to the system after every step.
+    """Stop glibc from returning the activations to the system after every batch.
 
-    Each step would otherwise fault all of their pages in again. Other allocators are left alone.
+    Each batch would otherwise fault all of their pages in again. Other allocators are left alone.
     """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
-    libc.mallopt(_TRIM_THRESHOLD, _MOST_SPARE_BYTES)
+    _keepers.add(keeper := object())
+    _set(_KEEPING)
     try:
         yield
     finally:
-        libc.mallopt(_TRIM_THRESHOLD, _USUAL_SPARE_BYTES)
+        _keepers.remove(keeper)
+        if not _keepers:
+            _set(_USUAL)
+
+
+def _set(options: dict[int, int]) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in options.items():
+            ctypes.CDLL(None).mallopt(option, value)

@@ -11,6 +11,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 from torch import nn
 
 from rotaframe.errors import InputError
+from rotaframe.training.allocator import keeping_freed_memory
 from rotaframe.training.threads import Item, Result, side_by_side
 
 _MOST_WORKERS = 8
@@ -56,7 +57,8 @@ class Machine:
     ) -> Iterator[Result]:
         """`infer` of each batch, in order. A CPU takes several at once, if there are many."""
         at_once = are_many and self.device.type == "cpu"
-        return side_by_side(infer, batches) if at_once else map(infer, batches)
+        with keeping_freed_memory():
+            yield from side_by_side(infer, batches) if at_once else map(infer, batches)
 
     def share(self, module: nn.Module) -> nn.Module:
         """`module` on the device, with its gradients averaged over the processes."""

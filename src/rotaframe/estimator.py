@@ -17,7 +17,8 @@ from rotaframe.evaluation.calibration import fit_sharpness
 from rotaframe.methods.registry import METHODS
 from rotaframe.nn.prior import log_prior
 from rotaframe.training.clock import Clock
-from rotaframe.training.selection import Folds, select_and_fit
+from rotaframe.training.folds import Folds
+from rotaframe.training.selection import select_and_fit
 
 
 class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):

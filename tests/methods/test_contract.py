@@ -41,9 +41,9 @@ def test_it_rotates_a_backbone_with_a_one_image_class_and_an_empty_one(method, t
 @pytest.fixture
 def _short_searches(monkeypatch):
     from rotaframe.methods import on_features, rebalancing
-    from rotaframe.training import selection
+    from rotaframe.training import folds
 
-    monkeypatch.setattr(selection, "FOLDS", 2)
+    monkeypatch.setattr(folds, "FOLDS", 2)
     monkeypatch.setattr(
         on_features.DescentFitter, "space", {"shrinkage": (0.3,), "rate": (0.2,), "decay": (2e-3,)}
     )

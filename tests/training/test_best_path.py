@@ -3,20 +3,27 @@
 import copy
 import json
 import shutil
+from itertools import count
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
-from support import QUICK, assert_same_model
+from support import QUICK, assert_same_model, blobs
 
 from rotaframe import InputError, compare, load, resume, train
+from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.methods.registry import METHODS
 from rotaframe.models.catalog import open_backbone
 from rotaframe.nn import int8
-from rotaframe.training import auto, precision
+from rotaframe.training import auto, precision, tuned
+from rotaframe.training.clock import Clock
+from rotaframe.training.folds import Folds
 from rotaframe.training.loop import Loop
 from rotaframe.training.modes import settle_mode
 from rotaframe.training.objective import side_at
 from rotaframe.training.recipes import choose_recipe
+from rotaframe.training.selection import select_and_fit
 from rotaframe.training.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -174,3 +181,28 @@ def test_what_cannot_be_combined_is_refused(tiny_dino, photos, tmp_path):
         train(photos, tmp_path, backbone=tiny_dino, tune="full", precision="int8")
     with pytest.raises(InputError, match="whole networks from scratch"):
         train(photos, tmp_path, backbone=tiny_dino, tune="full", recipe="fast")
+
+
+@pytest.mark.parametrize("inner", [0, 1])
+def test_inner_features_are_used_only_if_they_help(inner):
+    telling, labels = blobs([60, 30, 12], noise=1.5)
+    noise = np.random.default_rng(1).normal(size=telling.shape).astype(np.float32)
+    features = torch.from_numpy(np.hstack([noise, telling] if inner else [telling, noise]))
+    folds = Folds(features, labels, 3, seed=0, has_inner=True)
+    selected = select_and_fit(METHODS["rbl"], folds, 0, Clock())
+    assert selected.chosen["inner"] == inner
+    assert selected.classifier.weights[0][:, 16:].any() == inner
+    assert balanced_accuracy(selected.classifier(features), labels) > 0.85
+
+
+@pytest.mark.parametrize("pays", [False, True])
+def test_a_tuned_model_mirrors_only_if_that_validates_better(
+    pays, tiny_dino, photos, tmp_path, monkeypatch
+):
+    scores = count(step=1 if pays else 0)
+    monkeypatch.setattr(tuned, "balanced_accuracy", lambda *_: next(scores) / 100)
+    options = {"backbone": tiny_dino, "tune": "rotate", "epochs": 1, "val": photos / "test"}
+    run = train(photos / "train", tmp_path, **options)
+    assert encoding(run)["mirror"] == pays
+    error = load(tmp_path).evaluate(photos)["calibration_error"]
+    assert error == pytest.approx(run.scores["validation"]["calibration_error"], abs=1e-5)

@@ -16,7 +16,7 @@ from rotaframe.training.fit import Fit
 from rotaframe.training.frozen import fit_frozen
 from rotaframe.training.input_size import USUAL_EPOCHS, USUAL_SECONDS
 from rotaframe.training.job import Job, in_mode
-from rotaframe.training.selection import Folds, select_and_fit
+from rotaframe.training.selection import select_and_fit
 from rotaframe.training.tuned import TunedTraining
 
 _SHARE_OF_TIME_FOR_FROZEN = 0.3
@@ -72,10 +72,7 @@ class AutoTraining:
         train, features = job.frozen_features("train")
         # By content, because the time limit may have left some images without features.
         rows = np.flatnonzero(~np.isin(np.asarray(train.digests), np.asarray(val.digests)))
-        rest = train.take(rows)
-        folds = Folds(
-            features[rows], rest.labels, len(rest.classes), job.settings.split_seed, rest.groups
-        )
+        folds = job.folds(train.take(rows), features[rows])
         classifier = select_and_fit(job.method, folds, job.settings.seed, clock).classifier
         return balanced_accuracy(classifier(job.features_of(val)), val.labels)
 

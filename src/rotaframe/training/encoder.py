@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -83,9 +84,10 @@ class Encoder(nn.Module):
             )
         return features
 
-    def encode(self, manifest: Manifest, machine: Machine) -> Tensor:
-        """The (N, width) features of every image."""
-        return self.encode_with(_PlainLoader(manifest, self.preprocessing), len(manifest), machine)
+    def encode(self, manifest: Manifest, machine: Machine, *, flipped: bool = False) -> Tensor:
+        """The (N, width) features of every image, or of its mirror image."""
+        load = _PlainLoader(manifest, self.preprocessing, flipped)
+        return self.encode_with(load, len(manifest), machine)
 
     def encode_with(
         self, load: Callable[[np.ndarray], Tensor], count: int, machine: Machine
@@ -178,12 +180,15 @@ class Encoder(nn.Module):
         return digest.hexdigest()[:24]
 
 
+@dataclass(frozen=True)
 class _PlainLoader:
-    def __init__(self, manifest: Manifest, preprocessing: Preprocessing) -> None:
-        self.pictures, self.preprocessing = manifest.pictures, preprocessing
+    manifest: Manifest
+    preprocessing: Preprocessing
+    flipped: bool = False
 
     def __call__(self, rows: np.ndarray) -> Tensor:
-        return self.preprocessing.pixels([self.pictures[row] for row in rows])
+        pixels = self.preprocessing.pixels([self.manifest.pictures[row] for row in rows])
+        return pixels.flip(3) if self.flipped else pixels
 
 
 def _chunks(items: Sequence[Job] | np.ndarray, size: int) -> list:

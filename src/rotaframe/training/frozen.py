@@ -3,13 +3,13 @@
 from rotaframe.console import say, warn
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit, HeldOut
+from rotaframe.training.folds import FOLDS, Folds
 from rotaframe.training.job import Job
-from rotaframe.training.selection import FOLDS, Folds, select_and_fit
+from rotaframe.training.selection import select_and_fit
 
 
 def make_folds(job: Job, clock: Clock) -> Folds:
-    train, features = job.frozen_features("train", clock)
-    return Folds(features, train.labels, len(train.classes), job.settings.split_seed, train.groups)
+    return job.folds(*job.frozen_features("train", clock))
 
 
 def fit_frozen(job: Job, clock: Clock, folds: Folds | None = None) -> Fit:

@@ -24,6 +24,7 @@ from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import open_backbone
 from rotaframe.training.clock import Clock
 from rotaframe.training.encoder import Encoder
+from rotaframe.training.folds import Folds
 from rotaframe.training.input_size import choose_preprocessing
 from rotaframe.training.machine import Machine
 from rotaframe.training.modes import settle_mode
@@ -81,7 +82,14 @@ class Job:
 
     def features_of(self, manifest: Manifest) -> Tensor:
         """The frozen features of any images."""
+        if manifest is self.splits.get("val"):
+            return self.frozen_features("val")[1]
         return self._extract(manifest, Clock())[1]
+
+    def folds(self, samples: Manifest, features: Tensor) -> Folds:
+        has_inner = self.backbone is not None and self.backbone.has_inner_features
+        split = (len(samples.classes), self.settings.split_seed, samples.groups)
+        return Folds(features, samples.labels, *split, has_inner=has_inner)
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""

@@ -30,7 +30,7 @@ from rotaframe.training.job import Job
 from rotaframe.training.loop import Loop
 from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import choose_recipe
-from rotaframe.training.selection import Folds, select_and_fit
+from rotaframe.training.selection import select_and_fit
 
 _START_IMAGES_PER_CLASS = 12
 _START_SHRINKAGE = 0.7
@@ -180,8 +180,21 @@ class TunedTraining:
             classifier, chosen = max(
                 candidates, key=lambda each: balanced_accuracy(each[0](features), val.labels)
             )
+            if self.encoder.backbone.pretrained and self.recipe.augment not in NEVER_MIRRORED:
+                features = self._mirror_if_it_pays(classifier, val, features)
             held_out = HeldOut("validation", val, classifier(features), features)
         return Fit(self.encoder, classifier, self.counts.numpy(), held_out, history, chosen)
+
+    def _mirror_if_it_pays(self, classifier: Classifier, val: Manifest, plain: Tensor) -> Tensor:
+        """Averaging with mirror images doubles the cost of predicting, so it must validate better.
+
+        Returns the validation features, as the encoder gives them from now on.
+        """
+        averaged = (plain + self.encoder.encode(val, self.job.machine, flipped=True)) / 2
+        before, after = (balanced_accuracy(classifier(x), val.labels) for x in (plain, averaged))
+        say(f"Averaging with mirror images takes validation from {before:.1%} to {after:.1%}")
+        self.encoder.mirror = self.job.machine.agree(after > before)
+        return averaged if self.encoder.mirror else plain
 
     def _refit(self, clock: Clock) -> tuple[Classifier, dict[str, float]]:
         """The head that the frozen path would fit to the tuned features."""
@@ -190,7 +203,7 @@ class TunedTraining:
             at_most_per_class(self.train.labels, _REFIT_IMAGES_PER_CLASS, settings.seed)
         )
         features = self.encoder.encode(sample, self.job.machine)
-        folds = Folds(features, sample.labels, len(self.counts), settings.split_seed, sample.groups)
+        folds = self.job.folds(sample, features)
         selected = select_and_fit(self.job.method, folds, settings.seed, clock)
         return selected.classifier, selected.chosen
 

@@ -65,11 +65,14 @@ def test_the_head_steps_less_with_fewer_classes():
     assert rates == [pytest.approx(0.02), pytest.approx(0.1), None]
 
 
-@pytest.mark.parametrize(("augment", "mirrors"), [("flip", True), ("shift", False)])
+@pytest.mark.parametrize(
+    ("options", "mirrors"),
+    [({}, True), ({"augment": "shift"}, False), ({"mirror": "never"}, False)],
+)
 def test_a_model_averages_mirror_images_only_if_it_trained_on_them(
-    augment, mirrors, photos, tmp_path
+    options, mirrors, photos, tmp_path
 ):
-    train(photos, tmp_path, **QUICK | {"augment": augment, "lr": 0.01, "val_fraction": 0})
+    train(photos, tmp_path, **QUICK | options | {"lr": 0.01, "val_fraction": 0})
     pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
     first, second = load(tmp_path).predict([Image.fromarray(p) for p in (pixels, pixels[:, ::-1])])
     assert (first.probability == pytest.approx(second.probability, abs=1e-6)) == mirrors
@@ -143,7 +146,7 @@ def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, pho
         content = json.loads(file.read_text()) | {"format": 1}
         content.pop("defaults", None)
         del content["int8"]
-        for name in ("precision", "features"):
+        for name in ("precision", "features", "mirror"):
             content.get("settings", content.get("terms")).pop(name, None)
         file.write_text(json.dumps(content))
 
@@ -159,7 +162,11 @@ def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, pho
     for seeds in (2, 2):
         winner = compare(photos, seeds=seeds, **contest).winner
     settings = json.loads((winner.folder / "run.json").read_text())["settings"]
-    assert (settings["recipe"], settings["features"]) == ("standard", "last")
+    assert [settings[name] for name in ("recipe", "features", "mirror")] == [
+        "standard",
+        "last",
+        "never",
+    ]
 
 
 def test_presets_fill_only_what_was_left_open(tiny_dino):

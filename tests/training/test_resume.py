@@ -15,6 +15,8 @@ from rotaframe import InputError, load, resume, train
 from rotaframe.methods.registry import METHODS
 from rotaframe.training import checkpoint, loop
 from rotaframe.training.encoder import Encoder
+from rotaframe.training.records import read_run
+from rotaframe.training.settings import Settings
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -145,6 +147,12 @@ def test_a_run_in_format_1_still_loads_whole():
     expected = json.loads((FORMAT_1 / "expected.json").read_text())
     assert dict(prediction.top) == pytest.approx(expected, abs=1e-4)
     assert run.scores["test"]["samples"] == 15
+
+
+@pytest.mark.parametrize(("file", "features"), [("format-1/run", "last"), ("format-3", "both")])
+def test_a_released_record_keeps_its_meaning(file, features):
+    record = read_run(FORMAT_1.parent / file / "run.json")
+    assert (Settings.parse(record["settings"]).features, record["int8"]) == (features, False)
 
 
 @pytest.mark.parametrize("name", ["format-2", "format-3"], ids=["mirror", "inner features"])

@@ -1,8 +1,11 @@
 """Batches that run side by side."""
 
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count, islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -60,3 +63,15 @@ def test_many_batches_give_what_one_does(tiny_dino, photos, tmp_path, monkeypatc
     whole = probabilities("whole")
     monkeypatch.setattr(encoder.Encoder, "batch_size", 2)
     assert probabilities("split") == pytest.approx(whole, abs=1e-3)
+
+
+def test_a_half_read_stream_leaves_new_threads_their_full_count():
+    with closing(side_by_side(abs, count())) as stream, ThreadPoolExecutor(1) as pool:
+        next(stream)
+        assert pool.submit(torch.get_num_threads).result() == 2
+
+
+def test_a_model_with_inner_features_can_be_sent_to_another_process(photos):
+    run = load(Path(__file__).parents[1] / "fixtures/format-3/model")
+    expected = run.predict(photos / "test")
+    assert pickle.loads(pickle.dumps(run)).predict(photos / "test") == expected

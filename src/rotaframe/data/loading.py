@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from rotaframe.data.augmentation import AUGMENTATIONS
 from rotaframe.data.manifest import Manifest
@@ -74,7 +74,8 @@ class BatchMaker:
         if (image := self._decoded.get(row)) is None:
             image = self.preprocessing.open(picture := self.manifest.pictures[row])
             is_small = image.width * image.height * len(self.manifest) <= _MOST_PIXELS_TO_KEEP
-            if is_small and isinstance(picture, ImageFile):
+            # A worker process lasts one epoch, and would never meet the image again.
+            if is_small and isinstance(picture, ImageFile) and get_worker_info() is None:
                 self._decoded[row] = image
         return image
 

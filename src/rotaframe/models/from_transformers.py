@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone, Expects
+
+_this_thread = threading.local()
 
 
 class TransformersBackbone(Backbone):
@@ -63,13 +66,18 @@ class TransformersBackbone(Backbone):
             return hidden.mean(1)
         if not self.has_inner_features:
             return self._pooled(hidden)
-        inner = output.hidden_states[-1 - math.ceil(self._config.num_hidden_layers / 4)]
+        inner = vars(_this_thread).pop("inner_tokens")
         inner = F.layer_norm(inner, inner.shape[2:])
         return torch.cat([self._pooled(hidden), self._pooled(inner)], dim=1)
 
     def add_inner_features(self) -> None:
-        if self._has_class_token and getattr(self._config, "num_hidden_layers", 0) > 1:
-            self.has_inner_features = self._arguments["output_hidden_states"] = True
+        blocks = self.blocks()
+        is_one_stack = len(blocks) == getattr(self._config, "num_hidden_layers", None)
+        if self._has_class_token and is_one_stack and len(blocks) > 1:
+            inner = self.network.get_submodule(blocks[-1 - math.ceil(len(blocks) / 4)])
+            # `output_hidden_states` would keep every block's, by hooks that cannot be pickled.
+            inner.register_forward_hook(_keep_inner_tokens)
+            self.has_inner_features = True
 
     def save(self, folder: Path) -> None:
         """Write the hub's layout, whose tensor names outlast the renaming of modules."""
@@ -84,6 +92,10 @@ class TransformersBackbone(Backbone):
 
     def _pooled(self, tokens: Tensor) -> Tensor:
         return torch.cat([tokens[:, 0], tokens[:, 1 + self._registers :].mean(1)], dim=1)
+
+
+def _keep_inner_tokens(block: nn.Module, inputs: Any, output: Any) -> None:
+    _this_thread.inner_tokens = output[0] if isinstance(output, tuple) else output
 
 
 def _read_expectations(processor: Any, config: Any) -> Expects:

@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 # The options of glibc's `mallopt`. A thread's heaps are 64 MB each, and need that pad to be kept.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
@@ -31,6 +33,12 @@ def keeping_freed_memory() -> Iterator[None]:
 
 
 def _set(options: dict[int, int]) -> None:
-    if platform.libc_ver()[0] == "glibc":
+    if (libc := _glibc()) is not None:
         for option, value in options.items():
-            ctypes.CDLL(None).mallopt(option, value)
+            libc.mallopt(option, value)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    is_present = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+    return ctypes.CDLL(None) if is_present else None

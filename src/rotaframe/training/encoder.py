@@ -1,7 +1,7 @@
 """A backbone with its preprocessing: pictures in, features out."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -94,8 +94,7 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """The features of rows 0 to `count`, whose pixels `load` supplies."""
         features = torch.empty(count, self.width)
-        for _ in self._fill(features, np.arange(count), load, machine):
-            pass
+        self._fill(features, np.arange(count), load, machine)
         return features
 
     def encode_cached(
@@ -122,13 +121,15 @@ class Encoder(nn.Module):
             say(f"Features of {manifest.origin}: {known.sum():,} of {len(keys):,} cached")
             turns = rank_within_class(manifest.labels, seed=0)
             order = np.argsort(turns, kind="stable")
-            load = _PlainLoader(manifest, self.preprocessing)
-            for rows in self._fill(features, order[~known[order]], load, machine):
+
+            def keep_and_look_at_the_time(rows: np.ndarray) -> bool:
                 known[rows] = True
                 if machine.accelerator.is_local_main_process:
                     cache.put((keys[row], features[row].numpy().tobytes()) for row in rows)
-                if turns[rows[-1]] > 0 and machine.agree(out_of_time()):
-                    break
+                return turns[rows[-1]] > 0 and machine.agree(out_of_time())
+
+            load = _PlainLoader(manifest, self.preprocessing)
+            self._fill(features, order[~known[order]], load, machine, keep_and_look_at_the_time)
         return features, known
 
     def _through(self, backbone: Backbone, pixels: Tensor) -> Tensor:
@@ -152,8 +153,9 @@ class Encoder(nn.Module):
         rows: np.ndarray,
         load: Callable[[np.ndarray], Tensor],
         machine: Machine,
-    ) -> Iterator[np.ndarray]:
-        """Encode `rows` into `features`, a batch a process at a time, yielding those done."""
+        is_enough: Callable[[np.ndarray], bool] = lambda done: False,
+    ) -> None:
+        """Encode `rows` into `features`, a batch a process at a time, until `is_enough`."""
         batches = _chunks(rows, self.batch_size)
         rounds = _chunks(batches, machine.processes)
         loaded = prefetch(load, batches[machine.process :: machine.processes], machine.workers)
@@ -161,11 +163,13 @@ class Encoder(nn.Module):
         # Judged by all the rows, so that a resumed pass rounds as an unbroken one does.
         are_many = len(features) > self.batch_size
         encoded = machine.map(partial(self.infer, machine=machine), loaded, are_many=are_many)
-        for dealt in track(rounds, "Extracting features", len(rounds)):
-            mine = next(encoded) if machine.process < len(dealt) else None
-            for batch, result in zip(dealt, machine.gather(mine), strict=False):
-                features[batch] = result
-            yield np.concatenate(dealt)
+        with closing(encoded):
+            for dealt in track(rounds, "Extracting features", len(rounds)):
+                mine = next(encoded) if machine.process < len(dealt) else None
+                for batch, result in zip(dealt, machine.gather(mine), strict=False):
+                    features[batch] = result
+                if is_enough(np.concatenate(dealt)):
+                    break
 
     def _fingerprint(self, machine: Machine) -> str:
         settings = (

@@ -1,7 +1,7 @@
 """The device and the processes that a run uses."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -54,7 +54,7 @@ class Machine:
 
     def map(
         self, infer: Callable[[Item], Result], batches: Iterable[Item], *, are_many: bool
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """`infer` of each batch, in order. A CPU takes several at once, if there are many."""
         at_once = are_many and self.device.type == "cpu"
         with keeping_freed_memory():

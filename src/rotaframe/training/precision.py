@@ -31,5 +31,8 @@ def survives_int8(encoder: Encoder, images: Manifest, machine: Machine) -> bool:
     """Whether a few images keep their features. Some backbones' activations are too uneven."""
     rows = np.linspace(0, len(images) - 1, _IMAGES_TO_TRY, dtype=np.int64)
     pixels = encoder.preprocessing.pixels(images.take(rows).pictures)
-    cosines = F.cosine_similarity(encoder.eval()(pixels), encoder.infer(pixels, machine))
+    exact, rounded = encoder.eval()(pixels), encoder.infer(pixels, machine)
+    # Inner features have had less rounding, and would hide what became of the last block's.
+    last = slice(encoder.width // 2 if encoder.backbone.has_inner_features else None)
+    cosines = F.cosine_similarity(exact[:, last], rounded[:, last])
     return machine.agree(bool(cosines.mean() > _LEAST_COSINE))

@@ -83,6 +83,8 @@ class Settings(Reading):
     """Default: the recipe's."""
     augment: str | None = None
     """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's."""
+    mirror: Literal["auto", "never"] = "auto"
+    """Whether a tuned model may average each image with its mirror image, at twice the cost."""
     class_cap: int | None = Field(default=None, ge=0)
     """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
     projection: int | None = Field(default=None, ge=0)

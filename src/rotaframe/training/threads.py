@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Barrier, Lock
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,9 @@ Result = TypeVar("Result")
 
 # Each holds a batch's activations, and they share one interpreter.
 _MOST_WORKERS = 8
+_MOST_IDLE_SHARE = 0.1
+
+_starting = Lock()
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -20,12 +24,13 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     `items` is read in the caller's thread, a little ahead. The first is worked on alone, so that
     whatever `work` builds or repairs on first use is ready before it is shared.
     """
-    threads = torch.get_num_threads()
+    with _starting:
+        threads = torch.get_num_threads()
     workers = _worker_count(threads)
     if workers == 1:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(threads // workers,))
+    pool = _start_pool(workers, threads)
     pending: deque[Future[Result]] = deque()
     try:
         for index, item in enumerate(items):
@@ -36,7 +41,6 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # The workers' count had become the default for new threads.
 
 
 def _worker_count(threads: int) -> int:
@@ -44,7 +48,18 @@ def _worker_count(threads: int) -> int:
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (is_x86 and torch.backends.openmp.is_available()):
         return 1
-    return max(range(1, _MOST_WORKERS + 1), key=lambda count: (threads // count * count, count))
+    counts = range(1, _MOST_WORKERS + 1)
+    return max(count for count in counts if threads % count <= _MOST_IDLE_SHARE * threads)
+
+
+def _start_pool(workers: int, threads: int) -> ThreadPoolExecutor:
+    """A thread's own count also becomes the default for new threads, so that is put back."""
+    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(threads // workers,))
+    everyone = Barrier(workers, timeout=60)
+    with _starting:
+        list(pool.map(lambda _: everyone.wait(), range(workers)))
+        torch.set_num_threads(threads)
+    return pool
 
 
 def _use_threads(count: int) -> None:

@@ -51,7 +51,8 @@ class TunedTraining:
         self.recipe = choose_recipe(settings).for_classes(len(job.splits["train"].classes))
         if encoder.backbone.expects.size_step != 1:
             self.recipe = replace(self.recipe, first_side=1.0)
-        encoder.mirror = self.recipe.mirror and self.recipe.augment not in NEVER_MIRRORED
+        self._may_mirror = settings.mirror == "auto" and self.recipe.augment not in NEVER_MIRRORED
+        encoder.mirror = self._may_mirror and self.recipe.mirror
         self.train, self.val = _split(job)
         self.sampler = Sampler(
             self.train.labels,
@@ -180,7 +181,7 @@ class TunedTraining:
             classifier, chosen = max(
                 candidates, key=lambda each: balanced_accuracy(each[0](features), val.labels)
             )
-            if self.encoder.backbone.pretrained and self.recipe.augment not in NEVER_MIRRORED:
+            if self._may_mirror and self.encoder.backbone.pretrained:
                 features = self._mirror_if_it_pays(classifier, val, features)
             held_out = HeldOut("validation", val, classifier(features), features)
         return Fit(self.encoder, classifier, self.counts.numpy(), held_out, history, chosen)

@@ -19,7 +19,7 @@ from rotaframe.training.settings import Settings
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="class folders under train/ and test/")
-    job = prepare(parser.parse_args().data, None, None, Settings())
+    job = prepare(parser.parse_args().data, None, None, Settings(precision="fp32", features="last"))
     (train, train_features), (test, test_features) = map(job.frozen_features, ("train", "test"))
     peer = LogisticRegressionCV(
         Cs=np.logspace(-4, 0, 9), cv=4, class_weight="balanced", scoring="balanced_accuracy"

@@ -1,31 +1,37 @@
-"""One frozen run's accuracy from exact and from int8 features of the same validation images."""
+"""What int8 costs: the cross-validated accuracy of one head on exact and on rounded features."""
 
 import argparse
 from pathlib import Path
 
-from from_scratch import left_out
+import numpy as np
 
-from rotaframe.data.splits import at_most_per_class
-from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.training.machine import Machine
-from rotaframe.training.model import Model
+from rotaframe.evaluation.metrics import balanced_weights
+from rotaframe.training.clock import Clock
+from rotaframe.training.folds import Folds
+from rotaframe.training.job import prepare
+from rotaframe.training.selection import select_and_fit
+from rotaframe.training.settings import Settings
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="a frozen run on CIFAR-100-LT")
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--each", type=int, default=10, help="images a class")
-    arguments = parser.parse_args()
-    model, images = Model.open(arguments.run / "model"), left_out(arguments.data)
-    images = images.take(at_most_per_class(images.labels, arguments.each, seed=0))
-    predictions = []
-    for name in ("fp32", "int8"):
-        model.encoder.int8 = name == "int8"
-        logits = model.classifier(model.encoder.encode(images, Machine("cpu")))
-        predictions.append(logits.argmax(1))
-        print(f"{name}: {balanced_accuracy(logits, images.labels):.1%}")
-    print(f"{(predictions[0] != predictions[1]).sum()} of {len(images)} predictions differ")
+    parser.add_argument("folder", type=Path, help="class folders")
+    folder = parser.parse_args().folder
+    correct, width = [], None
+    # The default run's features begin with the last block's, so its cache serves here.
+    for settings in (Settings(precision="fp32", features="last"), Settings(precision="int8")):
+        job = prepare(folder, None, None, settings)
+        images, features = job.frozen_features("train")
+        width = width or features.shape[1]
+        folds = Folds(features[:, :width], images.labels, len(images.classes), seed=0)
+        logits = select_and_fit(job.method, folds, 0, Clock()).logits
+        labels = images.labels[folds.held_out]
+        correct.append(logits.argmax(1).numpy() == labels)
+        print(f"{settings.precision}: {balanced_weights(labels) @ correct[-1]:.2%}")
+    changes = correct[1].astype(float) - correct[0]
+    for name, weights in (("balanced", balanced_weights(labels)), ("plain", 1 / len(labels))):
+        parts = 100 * weights * changes
+        print(f"{name} accuracy changes by {parts.sum():+.2f} ± {1.96 * np.linalg.norm(parts):.2f}")
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ _SHARE_OF_TIME_FOR_FROZEN = 0.3
 _LATEST_START_OF_TUNING = 0.6
 _LATEST_STOP = 0.8
 _MOST_EPOCHS = 6
-# The most balanced accuracy that tuning is expected to add over its whole schedule.
-_HOPED_FOR_GAIN = 0.08
+# The most that tuning may add over a whole schedule. On plankton, two thirds of one added 0.097.
+_HOPED_FOR_GAIN = 0.14
 
 
 class _TooFarBehind(Exception):

@@ -1,4 +1,4 @@
-"""Time `rotaframe train DATA/train` with no other setting, twice, and score it on DATA/test.
+"""Time `rotaframe train DATA/train` with any further flags, twice, and score it on DATA/test.
 
 For a cold first run, point ROTAFRAME_CACHE at a new folder.
 """
@@ -20,10 +20,11 @@ def rotaframe(*arguments: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
+    arguments, flags = parser.parse_known_args()
+    data = arguments.data
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("first", "second"):
-            seconds = rotaframe("train", data / "train", "--out", Path(scratch, name))
+            seconds = rotaframe("train", data / "train", "--out", Path(scratch, name), *flags)
             print(f"The {name} run took {seconds:.0f} s", flush=True)
         rotaframe("evaluate", Path(scratch, "second"), data / "test")
 

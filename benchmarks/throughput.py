@@ -56,13 +56,13 @@ def extraction(images, size):
             opened = [Image.open(file).convert("RGB") for file in files[start : start + 32]]
             model(**processor(images=opened, return_tensors="pt"))
 
-    def ours(precision):
-        settings = Settings(backbone=BACKBONE, image_size=size, precision=precision, device="cpu")
+    def ours():
+        settings = Settings(backbone=BACKBONE, image_size=size, device="cpu")
         job = prepare(images, None, None, settings)
         encoder = job.encoder()
         return lambda: encoder.encode(images, job.machine)
 
-    contenders = {"plain": plain, "--precision fp32": ours("fp32"), "default": ours("auto")}
+    contenders = {"plain": plain, "rotaframe": ours()}
     race(f"Extraction at {size} px", len(images), contenders)
 
 
@@ -120,7 +120,7 @@ def main():
 
     with hushed():
         if arguments.only != "training":
-            extraction(some(192), 154)
+            extraction(some(528), 154)
         if arguments.only != "extraction":
             training(arguments.folder, some(640))
 

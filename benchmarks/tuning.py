@@ -15,6 +15,7 @@ from rotaframe.training.settings import Settings
 from rotaframe.training.tuned import TunedTraining
 
 # Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.
+SHARED = {"precision": "fp32", "features": "last", "mirror": "never"}
 MODES = {
     "rotate": {"tune": "rotate"},
     "full": {"tune": "full"},
@@ -40,7 +41,10 @@ def main() -> None:
     for mode in arguments.modes:
         clock = Clock(arguments.time_limit)
         job = prepare(
-            arguments.data, None, None, Settings(time_limit=arguments.time_limit, **MODES[mode])
+            arguments.data,
+            None,
+            None,
+            Settings(time_limit=arguments.time_limit, **SHARED, **MODES[mode]),
         )
         training = TunedTraining(job)
         if mode == "lora":

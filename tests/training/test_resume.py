@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -32,10 +33,10 @@ def _frequent_checkpoints(monkeypatch):
 def fail_on_call(patch, owner, name, number, error=KeyboardInterrupt):
     original, calls = getattr(owner, name), iter(range(1, 10**6))
 
-    def failing(*arguments):
+    def failing(*arguments, **options):
         if next(calls) == number:
             raise error
-        return original(*arguments)
+        return original(*arguments, **options)
 
     patch.setattr(owner, name, failing)
 
@@ -84,7 +85,8 @@ def test_extraction_resumes(photos, tiny_dino, tmp_path, capsys):
     assert_resumes_exactly(
         photos, tmp_path, {"backbone": tiny_dino, "image_size": 192}, Encoder, "infer", 3
     )
-    assert "28 of 44 cached" in capsys.readouterr().err
+    # The second and third batches may run side by side, and start in either order.
+    assert re.search("(14|28) of 44 cached", capsys.readouterr().err)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(photos, tmp_path, capsys):

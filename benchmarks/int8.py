@@ -1,4 +1,7 @@
-"""What int8 costs: the cross-validated accuracy of one head on exact and on rounded features."""
+"""What int8 costs: the cross-validated accuracy from exact and from rounded features.
+
+Each gets its own search, whose trials are printed so that equal settings can be compared too.
+"""
 
 import argparse
 from pathlib import Path
@@ -24,9 +27,10 @@ def main():
         images, features = job.frozen_features("train")
         width = width or features.shape[1]
         folds = Folds(features[:, :width], images.labels, len(images.classes), seed=0)
-        logits = select_and_fit(job.method, folds, 0, Clock()).logits
+        selected = select_and_fit(job.method, folds, 0, Clock())
+        print(*selected.tried, sep="\n")
         labels = images.labels[folds.held_out]
-        correct.append(logits.argmax(1).numpy() == labels)
+        correct.append(selected.logits.argmax(1).numpy() == labels)
         print(f"{settings.precision}: {balanced_weights(labels) @ correct[-1]:.2%}")
     changes = correct[1].astype(float) - correct[0]
     for name, weights in (("balanced", balanced_weights(labels)), ("plain", 1 / len(labels))):

@@ -14,8 +14,8 @@ from rotaframe.training.job import prepare
 from rotaframe.training.settings import Settings
 from rotaframe.training.tuned import TunedTraining
 
-# Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.
 SHARED = {"precision": "fp32", "features": "last", "mirror": "never"}
+# Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.
 MODES = {
     "rotate": {"tune": "rotate"},
     "full": {"tune": "full"},

@@ -81,12 +81,15 @@ def test_a_second_stage_resumes(photos, tmp_path):
     assert_resumes_exactly(photos, tmp_path, QUICK | {"method": "crt"}, Encoder, "encode_with", 3)
 
 
-def test_extraction_resumes(photos, tiny_dino, tmp_path, capsys):
+# Side by side, the second and third batches may start in either order.
+@pytest.mark.parametrize(("at_once", "cached"), [(False, "28"), (True, "(14|28)")])
+def test_extraction_resumes(at_once, cached, photos, tiny_dino, tmp_path, capsys, monkeypatch):
+    if not at_once:
+        monkeypatch.setattr("rotaframe.training.machine.side_by_side", map)
     assert_resumes_exactly(
         photos, tmp_path, {"backbone": tiny_dino, "image_size": 192}, Encoder, "infer", 3
     )
-    # The second and third batches may run side by side, and start in either order.
-    assert re.search("(14|28) of 44 cached", capsys.readouterr().err)
+    assert re.search(f"{cached} of 44 cached", capsys.readouterr().err)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(photos, tmp_path, capsys):

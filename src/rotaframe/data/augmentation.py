@@ -15,7 +15,7 @@ Change = Callable[[Image.Image], Image.Image]
 _LARGEST_SIZE_TO_SHIFT = 64
 
 
-# torchvision has these three, but on a small image its dispatch costs five times the work.
+# torchvision has these three, but on a small image its dispatch outweighs the work.
 def _flip(image: Image.Image) -> Image.Image:
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if torch.rand(1) < 0.5 else image
 

@@ -112,7 +112,7 @@ SETTINGS = (
     f"{READING} out val test method backbone tune recipe image-size epochs batch-size lr "
     "weight-decay augment class-cap projection last-blocks penalty val-fraction stop-after "
     "time-limit seed split-seed device precision cache rotation.method rotation.block-size "
-    "rotation.sample features mirror "
+    "rotation.sample features mirror refit "
     "rotation.round-steps rotation.classifier rotation.lr rotation.gain rotation.passes "
     "rotation.beta rotation.train-neurons rotation.energy-steps rotation.unit-neurons "
     "rotation.neuron-scale penalty-weight preset"

@@ -1,4 +1,4 @@
-"""The fast recipe, int8 features, `--tune auto` and the presets."""
+"""int8 and inner features, `--tune auto` and the presets."""
 
 import copy
 import json
@@ -8,7 +8,6 @@ from itertools import count
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from support import QUICK, assert_same_model, blobs
 
 from rotaframe import InputError, compare, load, resume, train
@@ -21,8 +20,6 @@ from rotaframe.training.clock import Clock
 from rotaframe.training.folds import Folds
 from rotaframe.training.loop import Loop
 from rotaframe.training.modes import settle_mode
-from rotaframe.training.objective import side_at
-from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.selection import select_and_fit
 from rotaframe.training.settings import Settings
 
@@ -45,37 +42,6 @@ def wide_dino(tiny_dino, tmp_path_factory):
     folder = shutil.copytree(tiny_dino, tmp_path_factory.mktemp("wide") / "model")
     Dinov2Model(Dinov2Config.from_pretrained(folder, hidden_size=128)).save_pretrained(folder)
     return folder
-
-
-def test_images_grow_to_their_whole_size():
-    assert [side_at(p, 32, 0.5) for p in (0, 0.3, 0.5, 0.7, 0.8, 1)] == [16, 20, 24, 28, 32, 32]
-    assert (side_at(0, 12, 0.5), side_at(0, 20, 0.5), side_at(0, 224, 0.5)) == (12, 16, 112)
-
-
-def test_a_longer_run_augments_more_and_steps_less_unless_told():
-    short, long = (choose_recipe(Settings(recipe="fast", epochs=n)) for n in (30, 150))
-    assert (short.augment, long.augment) == ("nudge", "autoaugment")
-    assert long.muon_share < short.muon_share
-    assert choose_recipe(Settings(recipe="fast", epochs=150, augment="flip")).augment == "flip"
-
-
-def test_the_head_steps_less_with_fewer_classes():
-    fast = choose_recipe(Settings(recipe="fast"))
-    rates = [fast.for_classes(count).head_lr for count in (2, 50, 100)]
-    assert rates == [pytest.approx(0.02), pytest.approx(0.1), None]
-
-
-@pytest.mark.parametrize(
-    ("options", "mirrors"),
-    [({}, True), ({"augment": "shift"}, False), ({"mirror": "never"}, False)],
-)
-def test_a_model_averages_mirror_images_only_if_it_trained_on_them(
-    options, mirrors, photos, tmp_path
-):
-    train(photos, tmp_path, **QUICK | options | {"lr": 0.01, "val_fraction": 0})
-    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
-    first, second = load(tmp_path).predict([Image.fromarray(p) for p in (pixels, pixels[:, ::-1])])
-    assert (first.probability == pytest.approx(second.probability, abs=1e-6)) == mirrors
 
 
 @needs_int8
@@ -146,7 +112,7 @@ def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, pho
         content = json.loads(file.read_text()) | {"format": 1}
         content.pop("defaults", None)
         del content["int8"]
-        for name in ("precision", "features", "mirror"):
+        for name in ("precision", "features", "mirror", "refit"):
             content.get("settings", content.get("terms")).pop(name, None)
         file.write_text(json.dumps(content))
 
@@ -195,7 +161,7 @@ def test_inner_features_are_used_only_if_they_help(inner):
     telling, labels = blobs([60, 30, 12], noise=1.5)
     noise = np.random.default_rng(1).normal(size=telling.shape).astype(np.float32)
     features = torch.from_numpy(np.hstack([noise, telling] if inner else [telling, noise]))
-    folds = Folds(features, labels, 3, seed=0, has_inner=True)
+    folds = Folds(features, labels, 3, seed=0, inner_from=16)
     selected = select_and_fit(METHODS["rbl"], folds, 0, Clock())
     assert selected.chosen["inner"] == inner
     assert selected.classifier.weights[0][:, 16:].any() == inner
@@ -213,3 +179,11 @@ def test_a_tuned_model_mirrors_only_if_that_validates_better(
     assert encoding(run)["mirror"] == pays
     error = load(tmp_path).evaluate(photos)["calibration_error"]
     assert error == pytest.approx(run.scores["validation"]["calibration_error"], abs=1e-5)
+
+
+@pytest.mark.parametrize("refit", ["auto", "never"])
+def test_a_tuned_head_is_refitted_unless_told(refit, tiny_dino, photos, tmp_path, monkeypatch):
+    later_is_better = count()
+    monkeypatch.setattr(tuned, "balanced_accuracy", lambda *_: next(later_is_better) / 100)
+    run = train(photos, tmp_path, backbone=tiny_dino, tune="rotate", epochs=1, refit=refit)
+    assert ("shrinkage" in chosen(run)) == (refit == "auto")

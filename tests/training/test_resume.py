@@ -154,7 +154,9 @@ def test_a_run_in_format_1_still_loads_whole():
     assert run.scores["test"]["samples"] == 15
 
 
-@pytest.mark.parametrize(("file", "features"), [("format-1/run", "last"), ("format-3", "both")])
+@pytest.mark.parametrize(
+    ("file", "features"), [("format-1/run", "last"), ("format-3", "both"), ("record-3", "both")]
+)
 def test_a_released_record_keeps_its_meaning(file, features):
     record = read_run(FORMAT_1.parent / file / "run.json")
     assert (Settings.parse(record["settings"]).features, record["int8"]) == (features, False)

@@ -43,6 +43,10 @@ class Backbone(nn.Module, ABC):
     def add_inner_features(self) -> None:
         """Widen the features with those of an earlier block, if this kind of network can."""
 
+    def without_inner(self, features: Tensor) -> Tensor:
+        """The columns of (N, width) features that the last block gave. They come first."""
+        return features.chunk(2, dim=1)[0] if self.has_inner_features else features
+
     def resize(self, size: int) -> None:
         """Prepare for images of this side. Most networks need nothing."""
 

@@ -66,8 +66,9 @@ def compare(
     folder = Path("runs", f"{name_of(data)}-compare") if out is None else Path(out).expanduser()
     if not (record := folder / "comparison.json").exists():
         check_empty(folder)
-    begun = read_comparison(record) if record.exists() else {}
-    job = prepare(data, val, test, Settings.parse(begun.get("defaults", {}) | options))
+    begun = read_comparison(record) if record.exists() and _has_trials(folder) else {}
+    left_open = {k: v for k, v in begun.get("defaults", {}).items() if options.get(k) is None}
+    job = prepare(data, val, test, Settings.parse(options | left_open))
     job = job.as_begun(begun) if begun else job
     if job.settings.tune == "auto":
         raise InputError("compare needs one mode for every method: --tune frozen, rotate or full.")
@@ -159,7 +160,7 @@ class _Contest:
             mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
         )
         terms["data"] = self.job.fingerprint(("train", "val", "test"))
-        if any(self.folder.glob("trials/*")):
+        if _has_trials(self.folder):
             earlier = begun.get("terms", {})
             if changed := sorted(
                 key for key in terms | earlier if terms.get(key) != earlier.get(key)
@@ -169,9 +170,13 @@ class _Contest:
                     "Use another --out."
                 )
         else:
-            record = {"terms": terms, "defaults": begun.get("defaults", {}), "int8": self.job.int8}
+            record = {"terms": terms, "int8": self.job.int8}
             write_json(self.folder / "comparison.json", {"format": RUN_FORMAT, **record})
         (self.folder / "trials").mkdir(exist_ok=True)
+
+
+def _has_trials(folder: Path) -> bool:
+    return any(folder.glob("trials/*"))
 
 
 def _applicable(job: Job) -> list[str]:

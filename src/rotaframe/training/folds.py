@@ -25,8 +25,8 @@ _MOST_NUMBERS_TO_KEEP_CONDITIONED = 2**25
 class Folds:
     """Methods that use the same folds share their work.
 
-    With `has_inner`, the second half of the columns are a backbone's inner features. They help
-    with some images and only add noise with others, so whether to use them is a setting.
+    Any columns from `inner_from` on are a backbone's inner features. They help with some images
+    and only add noise with others, so whether to use them is a setting.
     """
 
     def __init__(
@@ -37,10 +37,11 @@ class Folds:
         seed: int,
         groups: Any = None,
         *,
-        has_inner: bool = False,
+        inner_from: int | None = None,
     ) -> None:
         self.features, self.labels, self.classes = features, labels, classes
-        self.space: Space = {"inner": (0, 1)} if has_inner else {}
+        self._inner_from = inner_from or features.shape[1]
+        self.space: Space = {"inner": (0, 1)} if self._inner_from < features.shape[1] else {}
         self._fold_of = assign_folds(labels, FOLDS, seed, groups)
         rows = np.flatnonzero(self._fold_of >= 0)
         if len(rows) > (most := _MOST_HELD_OUT_LOGITS // classes):
@@ -88,4 +89,4 @@ class Folds:
         return Classifier([(F.pad(weight, (0, unused)), bias), *rest])
 
     def _width(self, setting: Setting) -> int:
-        return self.features.shape[1] // (1 if setting.get("inner", 1) else 2)
+        return self.features.shape[1] if setting.get("inner") else self._inner_from

@@ -78,7 +78,7 @@ class Job:
 
     def as_begun(self, record: dict[str, Any]) -> "Job":
         """Work that began in single precision ends in it, whatever the default is by now."""
-        return replace(self, int8=self.int8 and record.get("int8", False))
+        return replace(self, int8=self.int8 and record["int8"])
 
     def features_of(self, manifest: Manifest) -> Tensor:
         """The frozen features of any images."""
@@ -87,9 +87,9 @@ class Job:
         return self._extract(manifest, Clock())[1]
 
     def folds(self, samples: Manifest, features: Tensor) -> Folds:
-        has_inner = self.backbone is not None and self.backbone.has_inner_features
+        last = features if self.backbone is None else self.backbone.without_inner(features)
         split = (len(samples.classes), self.settings.split_seed, samples.groups)
-        return Folds(features, samples.labels, *split, has_inner=has_inner)
+        return Folds(features, samples.labels, *split, inner_from=last.shape[1])
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""

@@ -24,6 +24,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 # Reading the loss makes a GPU wait, so it is looked at only now and then.
 _STEPS_BETWEEN_LOOKS = 20
+_NEAR_THE_END = 0.975
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Loop:
     stop_after: int | None = None
     share_of_time: float = 1.0
     """How much of the time limit may have passed when the schedule ends."""
+    make_last_batch: Callable[[Draw], Batch] | None = None
+    """Takes the place of `make_batch` near the end."""
 
     def run(self) -> Position:
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -82,7 +85,8 @@ class Loop:
         epoch = len(position.history)
         done = position.step - epoch * self.sampler.steps
         draws = self.sampler.epoch(epoch)[done:]
-        batches = zip(draws, prefetch(self.make_batch, draws, self.machine.workers), strict=True)
+        make_batch = self._batch_maker(epoch, done, position.progress)
+        batches = zip(draws, prefetch(make_batch, draws, self.machine.workers), strict=True)
         label = f"Epoch {epoch + 1} of {self._last_epoch}"
         losses: list[Tensor] = []
         self.objective.train()
@@ -98,6 +102,14 @@ class Loop:
                 if self.machine.agree(is_due):
                     self._save(position)
         self._add_up(losses, position)
+
+    def _batch_maker(self, epoch: int, done: int, progress: float) -> Callable[[Draw], Batch]:
+        """One for the whole epoch. `progress` runs ahead of the epochs under a time limit."""
+        epochs = self.recipe.epochs
+        began_at = max(epoch / epochs, progress - done / (epochs * self.sampler.steps))
+        if self.make_last_batch is not None and began_at >= _NEAR_THE_END:
+            return self.make_last_batch
+        return self.make_batch
 
     def _step(self, batch: Batch, seed: int, progress: float) -> Tensor:
         share = self.recipe.schedule(progress, self.recipe.epochs)

@@ -63,8 +63,12 @@ class Recipe:
     """With fewer classes the loss curves more sharply, so the head's rate is cut in proportion."""
     first_side: float = 1.0
     """The share of their side that images start at. They are whole for the run's last fifth."""
+    last_augment: str | None = None
+    """Takes the place of `augment` for the epochs in the run's last 2.5%."""
     mirror: bool = False
     """Whether the model averages each image with its mirror image, if training mirrored any."""
+    blend: bool = False
+    """Whether a head that has a closed form is blended with it at the end."""
     for_length: Callable[[int], dict[str, Any]] | None = None
     """The fields that depend on the number of epochs."""
 
@@ -81,11 +85,12 @@ class Recipe:
 
 
 def _fast_for_length(epochs: int) -> dict[str, Any]:
-    """A short run has yet to fit its data, and a long one must be kept from memorising it."""
-    return {
-        "augment": "nudge" if epochs < 60 else "autoaugment",
-        "muon_share": 0.4 * min(1.0, (14 / epochs) ** 0.4),
-    }
+    """A short run has yet to fit its data, and a long one must be kept from memorising it.
+
+    The long one ends on images like those that it will be shown.
+    """
+    strong = {"augment": "autoaugment", "last_augment": "nudge"} if epochs >= 60 else {}
+    return {"muon_share": 0.4 * min(1.0, (14 / epochs) ** 0.4), **strong}
 
 
 RECIPES = {
@@ -101,6 +106,7 @@ RECIPES = {
         classes_for_full_rate=100,
         first_side=0.5,
         mirror=True,
+        blend=True,
         for_length=_fast_for_length,
     ),
     "standard": Recipe(epochs=30, batch_size=64, lr=0.1, schedule=warm_then_linear, augment="crop"),
@@ -157,6 +163,10 @@ def overridden(recipe: Recipe, settings: Settings) -> Recipe:
     given = {name: value for name in OVERRIDES if (value := getattr(settings, name)) is not None}
     if settings.rotation.lr or settings.lr:
         given["rotation_lr"] = settings.rotation.lr or settings.lr
+    if settings.augment is not None:
+        given["last_augment"] = None
+    if settings.refit == "never":
+        given["blend"] = False
     recipe = replace(recipe, **given)
     look_up("augmentation", recipe.augment, AUGMENTATIONS)
     return recipe

@@ -1,8 +1,10 @@
 """Reading the record of a run or a comparison, in any released format, as today's.
 
-Work carries on as it began, so an older record is given the defaults of its day. Format 1 has no
-inner features, and mirrors only under the fast recipe. Its first release also predates int8 and
-that recipe, and has no "int8" key.
+Work carries on as it began, so an older record is given the defaults of its day.
+
+- Format 1 has no inner features, and mirrors only under the fast recipe. Its first release also
+  predates int8 and that recipe, and has no "int8" key.
+- Under the fast recipe, formats 1 and 2 neither refit the head nor end on lighter augmentation.
 """
 
 from pathlib import Path
@@ -11,31 +13,38 @@ from typing import Any
 from rotaframe.errors import InputError
 from rotaframe.files import read_json
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 
 
 def read_run(path: Path) -> dict[str, Any]:
     record = _read(path, "settings")
-    if record["format"] == 1:
-        settings = record["settings"]
-        return {"int8": False} | record | {"settings": settings | _implied_by_format_1(settings)}
-    return record
+    settings = record["settings"] | _implied(record["format"], record["settings"])
+    return {"int8": False} | record | {"settings": settings}
 
 
 def read_comparison(path: Path) -> dict[str, Any]:
     """Its "terms" are what every trial shares. Its "defaults" stand in for today's."""
     record = _read(path, "terms")
-    if record["format"] == 1:
-        terms = record["terms"]
-        implied = _implied_by_format_1(terms)
-        predates_fast = "int8" not in record and terms.get("recipe") == "standard"
-        defaults = implied | ({"recipe": "standard"} if predates_fast else {})
-        return {"int8": False} | record | {"terms": terms | implied, "defaults": defaults}
-    return record
+    terms = record["terms"]
+    implied = _implied(record["format"], terms)
+    defaults = record.get("defaults", {}) | implied
+    if "int8" not in record and terms.get("recipe") == "standard":
+        defaults["recipe"] = "standard"
+    return {"int8": False} | record | {"terms": terms | implied, "defaults": defaults}
 
 
-def _implied_by_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    return {"features": "last"} | ({} if settings.get("recipe") == "fast" else {"mirror": "never"})
+def _implied(version: int, settings: dict[str, Any]) -> dict[str, Any]:
+    is_fast = settings.get("recipe") == "fast"
+    implied: dict[str, Any] = {}
+    if version < 2:
+        implied |= {"features": "last"} if is_fast else {"features": "last", "mirror": "never"}
+    if version < 3 and is_fast:
+        implied["refit"] = "never"
+        # Naming the recipe's own augmentation of the time keeps it to the last epoch.
+        epochs = settings.get("epochs")
+        if isinstance(epochs, int) and epochs >= 60 and settings.get("augment") is None:
+            implied["augment"] = "autoaugment"
+    return implied
 
 
 def _read(path: Path, section: str) -> dict[str, Any]:

@@ -85,6 +85,8 @@ class Settings(Reading):
     """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's."""
     mirror: Literal["auto", "never"] = "auto"
     """Whether a tuned model may average each image with its mirror image, at twice the cost."""
+    refit: Literal["auto", "never"] = "auto"
+    """Whether rbl's trained head may be replaced by its closed form, or blended with it."""
     class_cap: int | None = Field(default=None, ge=0)
     """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
     projection: int | None = Field(default=None, ge=0)

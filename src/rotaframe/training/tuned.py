@@ -18,12 +18,14 @@ from rotaframe.data.manifest import Manifest
 from rotaframe.data.sampling import Draw, Sampler
 from rotaframe.data.splits import at_most_per_class, validation_mask
 from rotaframe.evaluation.metrics import balanced_accuracy, balanced_weights
+from rotaframe.methods.blending import blend
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.learner import Task
 from rotaframe.methods.whitening import Conditioner, Spread
 from rotaframe.nn.prior import bar_empty
 from rotaframe.nn.rotate import merge
 from rotaframe.training import tuning
+from rotaframe.training.checkpoint import Position
 from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit, HeldOut
 from rotaframe.training.job import Job
@@ -32,12 +34,17 @@ from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.selection import select_and_fit
 
+Candidate = tuple[Classifier, dict[str, float]]
+"""A final classifier, and the settings that it stands for."""
+
 _START_IMAGES_PER_CLASS = 12
 _START_SHRINKAGE = 0.7
 _BATCHES_TO_SETTLE_NORMS = 25
 _REFIT_IMAGES_PER_CLASS = 64
 # As a share of the time limit.
 _LATEST_REFIT = 0.85
+# A pass over this share of the images that training saw fits in the time that training leaves.
+_QUICK_PASS = 0.1
 
 
 class TunedTraining:
@@ -79,7 +86,7 @@ class TunedTraining:
     def fit(
         self, checkpoint: Path, clock: Clock, on_epoch: Callable[[list[Any]], None] = lambda _: None
     ) -> Fit:
-        job, settings = self.job, self.job.settings
+        job, settings, last = self.job, self.job.settings, self.recipe.last_augment
         with seeded(settings.seed):
             task = self._task(is_resuming=job.machine.agree(checkpoint.exists()))
             self.learner = job.method.learner(task).to(job.machine.device)
@@ -88,11 +95,7 @@ class TunedTraining:
                 Objective(self.learner, self.recipe, settings),
                 tuning.make_optimizer(self.learner, self.recipe, settings),
                 self.sampler,
-                replace(
-                    self.make_batch,
-                    second_view=self.learner.second_view,
-                    balanced_batch=self.learner.balanced_batch,
-                ),
+                self._batches_for_learner(self.recipe.augment),
                 self.recipe,
                 checkpoint,
                 job.machine,
@@ -102,9 +105,18 @@ class TunedTraining:
                 settings.stop_after,
                 # The rest is for the last validation, and any second stage's pass over the data.
                 share_of_time=0.93 if job.method.second_stage is None else 0.7,
+                make_last_batch=self._batches_for_learner(last) if last else None,
             ).run()
         self.encoder.backbone = merge(self.encoder.backbone)
-        return self._finish(position.history, clock)
+        return self._finish(position, clock)
+
+    def _batches_for_learner(self, augmentation: str) -> BatchMaker:
+        return replace(
+            self.make_batch,
+            augmentation=augmentation,
+            second_view=self.learner.second_view,
+            balanced_batch=self.learner.balanced_batch,
+        )
 
     def _task(self, *, is_resuming: bool) -> Task:
         recipe, width = self.recipe, self.encoder.width
@@ -156,7 +168,7 @@ class TunedTraining:
             "val_balanced_accuracy": balanced_accuracy(logits, self.val.labels),
         }
 
-    def _finish(self, history: list[Any], clock: Clock) -> Fit:
+    def _finish(self, position: Position, clock: Clock) -> Fit:
         """Run any second stage, and keep the final classifier that validates best."""
         method, classifier = self.job.method, self.learner.classifier()
         if method.second_stage is not None:
@@ -170,21 +182,22 @@ class TunedTraining:
             )
             for strength in strengths
         ]
+        if method.on_frozen and self.job.settings.refit == "auto":
+            candidates = self._with_closed_form(candidates, position.step, clock)
         (classifier, chosen), held_out = candidates[0], None
         if (val := self.val) is not None:
             if self._val_features is None:  # The last epoch ended before an interruption.
                 self._val_features = self.encoder.encode(val, self.job.machine)
             features = self._val_features
-            has_time = self.job.machine.agree(not clock.is_past(_LATEST_REFIT))
-            if method.on_frozen and self.conditioner is not None and has_time:
-                candidates.append(self._refit(clock))
             classifier, chosen = max(
                 candidates, key=lambda each: balanced_accuracy(each[0](features), val.labels)
             )
             if self._may_mirror and self.encoder.backbone.pretrained:
                 features = self._mirror_if_it_pays(classifier, val, features)
             held_out = HeldOut("validation", val, classifier(features), features)
-        return Fit(self.encoder, classifier, self.counts.numpy(), held_out, history, chosen)
+        return Fit(
+            self.encoder, classifier, self.counts.numpy(), held_out, position.history, chosen
+        )
 
     def _mirror_if_it_pays(self, classifier: Classifier, val: Manifest, plain: Tensor) -> Tensor:
         """Averaging with mirror images doubles the cost of predicting, so it must validate better.
@@ -197,16 +210,24 @@ class TunedTraining:
         self.encoder.mirror = self.job.machine.agree(after > before)
         return averaged if self.encoder.mirror else plain
 
-    def _refit(self, clock: Clock) -> tuple[Classifier, dict[str, float]]:
-        """The head that the frozen path would fit to the tuned features."""
-        settings = self.job.settings
+    def _with_closed_form(
+        self, trained: list[Candidate], steps: int, clock: Clock
+    ) -> list[Candidate]:
+        """Add a head from the tuned features' closed form. The first needs no validation."""
+        job, seed = self.job, self.job.settings.seed
         sample = self.train.take(
-            at_most_per_class(self.train.labels, _REFIT_IMAGES_PER_CLASS, settings.seed)
+            at_most_per_class(self.train.labels, _REFIT_IMAGES_PER_CLASS, seed)
         )
-        features = self.encoder.encode(sample, self.job.machine)
-        folds = self.job.folds(sample, features)
-        selected = select_and_fit(self.job.method, folds, settings.seed, clock)
-        return selected.classifier, selected.chosen
+        has_time = job.machine.agree(not clock.is_past(_LATEST_REFIT))
+        is_quick = len(sample) <= _QUICK_PASS * steps * self.recipe.batch_size
+        if self.recipe.blend and (has_time or is_quick):
+            features, labels = self.encoder.encode(sample, job.machine), torch.tensor(sample.labels)
+            return [(blend(trained[0][0], features, labels, self.counts), {"blend": 1}), *trained]
+        if self.conditioner is not None and self.val is not None and has_time:
+            folds = job.folds(sample, self.encoder.encode(sample, job.machine))
+            selected = select_and_fit(job.method, folds, seed, clock)
+            return [*trained, (selected.classifier, selected.chosen)]
+        return trained
 
     def _one_epoch_of_features(self) -> tuple[Tensor, Tensor]:
         """What the head sees of one augmented view of each image, under any class cap."""

@@ -77,7 +77,8 @@ class Runs:
 
     @cached_property
     def _job(self) -> Job:
-        settings = Settings.parse(self.flags | {"device": self.lab.device})
+        # Refitting is not the paper's, and would favour RBL over the other rows.
+        settings = Settings.parse(self.flags | {"device": self.lab.device, "refit": "never"})
         return prepare(self.train, None, self.test, settings)
 
     @cached_property

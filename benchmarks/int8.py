@@ -1,6 +1,7 @@
 """What int8 costs: the cross-validated accuracy from exact and from rounded features.
 
-Each gets its own search, whose trials are printed so that equal settings can be compared too.
+Each gets its own search. One search's result turns on a few images of the rarest classes, so it is
+repeated over several ways of dealing the images into folds.
 """
 
 import argparse
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.evaluation.metrics import balanced_weights
+from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.training.clock import Clock
 from rotaframe.training.folds import Folds
 from rotaframe.training.job import prepare
@@ -19,23 +20,22 @@ from rotaframe.training.settings import Settings
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="class folders")
-    folder = parser.parse_args().folder
-    correct, width = [], None
+    parser.add_argument("--seeds", type=int, default=8)
+    arguments = parser.parse_args()
+    scores, width = {"fp32": [], "int8": []}, None
     # The default run's features begin with the last block's, so its cache serves here.
     for settings in (Settings(precision="fp32", features="last"), Settings(precision="int8")):
-        job = prepare(folder, None, None, settings)
+        job = prepare(arguments.folder, None, None, settings)
         images, features = job.frozen_features("train")
         width = width or features.shape[1]
-        folds = Folds(features[:, :width], images.labels, len(images.classes), seed=0)
-        selected = select_and_fit(job.method, folds, 0, Clock())
-        print(*selected.tried, sep="\n")
-        labels = images.labels[folds.held_out]
-        correct.append(selected.logits.argmax(1).numpy() == labels)
-        print(f"{settings.precision}: {balanced_weights(labels) @ correct[-1]:.2%}")
-    changes = correct[1].astype(float) - correct[0]
-    for name, weights in (("balanced", balanced_weights(labels)), ("plain", 1 / len(labels))):
-        parts = 100 * weights * changes
-        print(f"{name} accuracy changes by {parts.sum():+.2f} ± {1.96 * np.linalg.norm(parts):.2f}")
+        for seed in range(arguments.seeds):
+            folds = Folds(features[:, :width], images.labels, len(images.classes), seed)
+            selected = select_and_fit(job.method, folds, 0, Clock())
+            score = 100 * balanced_accuracy(selected.logits, images.labels[folds.held_out])
+            scores[settings.precision].append(score)
+            print(f"{settings.precision}, seed {seed}: {score:.2f} {selected.chosen}", flush=True)
+    changes = np.subtract(scores["int8"], scores["fp32"])
+    print(f"int8 changes it by {changes.mean():+.2f}, deviation {changes.std(ddof=1):.2f}")
 
 
 if __name__ == "__main__":

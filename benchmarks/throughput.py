@@ -28,7 +28,7 @@ from rotaframe.training.tuned import TunedTraining
 
 BACKBONE = "facebook/dinov2-small"
 ROUNDS = 3
-EPOCHS = 4
+EPOCHS = 3
 
 
 def race(title, count, contenders):
@@ -94,7 +94,9 @@ def training(folder, images):
 
     def ours(recipe):
         flags = {"epochs": EPOCHS, "batch_size": 128, "augment": "crop", "val_fraction": 0}
-        settings = Settings(backbone="resnet32", recipe=recipe, device="cpu", **flags)
+        settings = Settings(
+            backbone="resnet32", recipe=recipe, refit="never", device="cpu", **flags
+        )
         job = prepare(images, None, None, settings)
 
         def fit():
@@ -122,7 +124,7 @@ def main():
         if arguments.only != "training":
             extraction(some(528), 154)
         if arguments.only != "extraction":
-            training(arguments.folder, some(640))
+            training(arguments.folder, some(1920))
 
 
 if __name__ == "__main__":

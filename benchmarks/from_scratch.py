@@ -30,6 +30,7 @@ def main():
     parser.add_argument("--method", default="rbl")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--augment")
+    parser.add_argument("--refit", default="auto")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--test", action="store_true")
     options = vars(parser.parse_args())

@@ -213,7 +213,7 @@ class TunedTraining:
     def _with_closed_form(
         self, trained: list[Candidate], steps: int, clock: Clock
     ) -> list[Candidate]:
-        """Add a head from the tuned features' closed form. The first needs no validation."""
+        """Add a closed-form head. A blend goes first, which is kept if nothing is held out."""
         job, seed = self.job, self.job.settings.seed
         sample = self.train.take(
             at_most_per_class(self.train.labels, _REFIT_IMAGES_PER_CLASS, seed)

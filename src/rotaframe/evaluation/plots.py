@@ -136,7 +136,8 @@ def _dots(count: int) -> dict[str, Any]:
 
 def _class_size_axis(axes: Axes, counts: np.ndarray) -> None:
     low, high = 0.8 * counts[counts > 0].min(), 1.25 * counts.max()
-    axes.set(xscale="log", xlabel="Training samples in the class", xlim=(low, high))
+    axes.set_xlim(low, high)  # First: when all counts are equal, a log scale cannot find its own.
+    axes.set(xscale="log", xlabel="Training samples in the class")
     ticks = [n * 10**power for power in range(9) for n in (1, 2, 5) if low <= n * 10**power <= high]
     axes.set_xticks(ticks if len(ticks) > 1 else np.unique(counts[counts > 0]))
     axes.xaxis.set_major_formatter(ScalarFormatter())

@@ -1,21 +1,18 @@
-"""int8 and inner features, `--tune auto` and the presets."""
+"""Inner features, `--tune auto` and the presets."""
 
-import copy
 import json
-import shutil
 from itertools import count
 
 import numpy as np
 import pytest
 import torch
-from support import QUICK, assert_same_model, blobs
+from support import assert_same_model, blobs
 
 from rotaframe import InputError, compare, load, resume, train
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.registry import METHODS
 from rotaframe.models.catalog import open_backbone
-from rotaframe.nn import int8
-from rotaframe.training import auto, precision, tuned
+from rotaframe.training import auto, tuned
 from rotaframe.training.clock import Clock
 from rotaframe.training.folds import Folds
 from rotaframe.training.loop import Loop
@@ -24,7 +21,6 @@ from rotaframe.training.selection import select_and_fit
 from rotaframe.training.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("no_report")
-needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="This processor has no int8 path.")
 
 
 def chosen(run):
@@ -33,33 +29,6 @@ def chosen(run):
 
 def encoding(run):
     return json.loads((run.folder / "model/model.json").read_text())["encoding"]
-
-
-@pytest.fixture(scope="module")
-def wide_dino(tiny_dino, tmp_path_factory):
-    from transformers import Dinov2Config, Dinov2Model
-
-    folder = shutil.copytree(tiny_dino, tmp_path_factory.mktemp("wide") / "model")
-    Dinov2Model(Dinov2Config.from_pretrained(folder, hidden_size=128)).save_pretrained(folder)
-    return folder
-
-
-@needs_int8
-def test_a_frozen_transformer_runs_in_int8_from_training_to_prediction(wide_dino, photos, tmp_path):
-    quick = train(photos, tmp_path / "int8", backbone=wide_dino)
-    exact = train(photos, tmp_path / "fp32", backbone=wide_dino, precision="fp32")
-    assert (encoding(quick)["int8"], encoding(exact)["int8"]) == (True, False)
-    assert quick.scores["test"]["balanced_accuracy"] == exact.scores["test"]["balanced_accuracy"]
-    loaded = load(quick.folder)
-    scores = loaded.evaluate(photos, cache=tmp_path / "empty")
-    assert scores["calibration_error"] == pytest.approx(quick.scores["test"]["calibration_error"])
-    assert copy.deepcopy(loaded).export().exists()
-
-
-@needs_int8
-def test_a_backbone_that_int8_would_spoil_stays_exact(wide_dino, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "_LEAST_COSINE", 1.0)
-    assert not encoding(train(photos, tmp_path, backbone=wide_dino))["int8"]
 
 
 @pytest.mark.parametrize(("to_beat", "winner"), [(0.0, "rotate"), (1.0, "frozen")])
@@ -104,35 +73,6 @@ def test_auto_resumes(tiny_dino, photos, tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             train(photos, tmp_path / "broken", **options)
     assert_same_model(resume(tmp_path / "broken").folder, unbroken.folder)
-
-
-@needs_int8
-def test_work_from_before_the_new_defaults_carries_on_as_it_began(wide_dino, photos, tmp_path):
-    def as_released(file):
-        content = json.loads(file.read_text()) | {"format": 1}
-        content.pop("defaults", None)
-        del content["int8"]
-        for name in ("precision", "features", "mirror", "refit"):
-            content.get("settings", content.get("terms")).pop(name, None)
-        file.write_text(json.dumps(content))
-
-    train(photos, tmp_path / "run", backbone=wide_dino, precision="fp32", features="last")
-    unbroken = shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
-    as_released(tmp_path / "run/run.json")
-    (tmp_path / "run/results.json").unlink()
-    assert not encoding(resume(tmp_path / "run"))["int8"]
-    assert_same_model(tmp_path / "run", unbroken)
-    contest = {"out": tmp_path / "contest", "methods": ["ce"], **QUICK}
-    compare(photos, seeds=1, recipe="standard", **contest)
-    as_released(tmp_path / "contest/comparison.json")
-    for seeds in (2, 2):
-        winner = compare(photos, seeds=seeds, **contest).winner
-    settings = json.loads((winner.folder / "run.json").read_text())["settings"]
-    assert [settings[name] for name in ("recipe", "features", "mirror")] == [
-        "standard",
-        "last",
-        "never",
-    ]
 
 
 def test_presets_fill_only_what_was_left_open(tiny_dino):

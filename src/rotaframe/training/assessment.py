@@ -37,6 +37,7 @@ def calibrate(job: Job, fit: Fit) -> tuple[Model, float]:
         fit.trained_counts if keeps_prior else None,
         train.columns,
         job.is_frozen,
+        job.rounding["bf16"],
     )
     return model, sharpness
 

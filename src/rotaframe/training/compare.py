@@ -68,8 +68,7 @@ def compare(
         check_empty(folder)
     begun = read_comparison(record) if record.exists() and _has_trials(folder) else {}
     left_open = {k: v for k, v in begun.get("defaults", {}).items() if options.get(k) is None}
-    job = prepare(data, val, test, Settings.parse(options | left_open))
-    job = job.as_begun(begun) if begun else job
+    job = prepare(data, val, test, Settings.parse(options | left_open), begun=begun)
     if job.settings.tune == "auto":
         raise InputError("compare needs one mode for every method: --tune frozen, rotate or full.")
     names = list(dict.fromkeys(methods or _applicable(job)))
@@ -170,7 +169,7 @@ class _Contest:
                     "Use another --out."
                 )
         else:
-            record = {"terms": terms, "int8": self.job.int8}
+            record = {"terms": terms, **self.job.rounding}
             write_json(self.folder / "comparison.json", {"format": RUN_FORMAT, **record})
         (self.folder / "trials").mkdir(exist_ok=True)
 

@@ -69,8 +69,9 @@ def export_onnx(model: Model, path: Path, prior: Prior) -> None:
                 f"The export differs from the model by {difference:.2g}; it was not kept."
             )
     say(f"Checked with onnxruntime: probabilities agree to {difference:.0e}")
-    if model.encoder is not None and model.encoder.int8:
-        say("That is in single precision. On this CPU `predict` uses int8, and differs a little.")
+    if model.encoder is not None and (model.encoder.int8 or model.bf16):
+        rounding = "bf16" if model.bf16 else "int8"
+        say(f"That is in single precision. Where `predict` uses {rounding}, it differs a little.")
 
 
 def _examples(model: Model, count: int) -> Tensor:

@@ -28,7 +28,12 @@ from rotaframe.training.folds import Folds
 from rotaframe.training.input_size import choose_preprocessing
 from rotaframe.training.machine import Machine
 from rotaframe.training.modes import settle_mode
-from rotaframe.training.precision import INT8_SPEED, suits_int8, survives_int8
+from rotaframe.training.precision import (
+    REDUCED_SPEED,
+    gains_from_rounding,
+    suits_int8,
+    survives_int8,
+)
 from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.settings import Settings
 
@@ -56,6 +61,11 @@ class Job:
     def is_frozen(self) -> bool:
         return self.settings.tune == "frozen"
 
+    @property
+    def rounding(self) -> dict[str, bool]:
+        """What a record keeps of the precision, for `prepare` to carry on with."""
+        return {"int8": self.int8, "bf16": self.machine.precision == "bf16"}
+
     def encoder(self) -> Encoder | None:
         """The frozen encoder, or a new one to tune. None if the data is embeddings already."""
         if self.backbone is None or self.preprocessing is None:
@@ -75,10 +85,6 @@ class Job:
         if split not in self._features:
             self._features[split] = self._extract(self.splits[split], clock or Clock())
         return self._features[split]
-
-    def as_begun(self, record: dict[str, Any]) -> "Job":
-        """Work that began in single precision ends in it, whatever the default is by now."""
-        return replace(self, int8=self.int8 and record["int8"])
 
     def features_of(self, manifest: Manifest) -> Tensor:
         """The frozen features of any images."""
@@ -115,8 +121,14 @@ class Job:
         return manifest.take(np.flatnonzero(reached)), features[reached]
 
 
-def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
-    """Cheap checks come first, so that a mistake shows at once."""
+def prepare(
+    data: Source, val: Source, test: Source, settings: Settings, begun: dict[str, Any] | None = None
+) -> Job:
+    """Cheap checks come first, so that a mistake shows at once.
+
+    `begun` is the record of unfinished work. It takes up no rounding that it began without.
+    """
+    allowed = begun or {"int8": True, "bf16": True}
     look_up("method", settings.method, METHODS)
     choose_recipe(settings)
     splits = _read_splits(data, val, test, settings)
@@ -135,11 +147,16 @@ def prepare(data: Source, val: Source, test: Source, settings: Settings) -> Job:
         f"{counts.sum():,} training samples in {len(counts):,} classes, "
         f"from {counts.max():,} down to {counts.min():,}"
     )
+    if backbone is None:
+        return Job(settings, splits, machine)
+    if allowed["bf16"] and settings.precision == "auto" and gains_from_rounding(backbone):
+        machine = machine.preferring_bf16()
     job = Job(settings, splits, machine, backbone)
-    if backbone is None or settings.tune == "auto":
+    if settings.tune == "auto":
         return job
     limit = Clock(settings.time_limit).limit
-    return _with_input(job, _SHARE_OF_PRESET_FOR_INPUT * limit if settings.preset else math.inf)
+    job = _with_input(job, _SHARE_OF_PRESET_FOR_INPUT * limit if settings.preset else math.inf)
+    return replace(job, int8=job.int8 and allowed["int8"])
 
 
 def in_mode(job: Job, seconds: float, **changes: Any) -> Job:
@@ -150,27 +167,28 @@ def in_mode(job: Job, seconds: float, **changes: Any) -> Job:
 
 def _with_input(job: Job, seconds: float) -> Job:
     """Settle the size and the precision of the backbone's work."""
-    backbone, settings, on_cpu = job.backbone, job.settings, job.machine.device.type == "cpu"
+    backbone, settings, machine = job.backbone, job.settings, job.machine
     assert backbone is not None
-    wants_int8 = job.is_frozen and on_cpu and suits_int8(backbone, settings.precision)
+    wants_int8 = job.is_frozen and suits_int8(backbone, settings.precision, machine)
+    is_quicker = wants_int8 or (machine.precision == "bf16" and gains_from_rounding(backbone))
     preprocessing = choose_preprocessing(
         backbone,
         job.splits["train"],
         size=settings.image_size,
         frozen=job.is_frozen,
-        on_cpu=on_cpu,
-        seconds=seconds * (INT8_SPEED if wants_int8 else 1),
+        on_cpu=machine.device.type == "cpu",
+        seconds=seconds * (REDUCED_SPEED if is_quicker else 1),
     )
     backbone.resize(preprocessing.size)
     settings = settings.model_copy(update={"image_size": preprocessing.size})
     job = replace(job, settings=settings, preprocessing=preprocessing, int8=wants_int8)
     encoder = job.encoder()  # Fails now if the backbone cannot take this size.
     if encoder and wants_int8 and settings.precision == "auto":
-        job = replace(job, int8=survives_int8(encoder, job.splits["train"], job.machine))
-    precision = "int8" if job.int8 else job.machine.precision
+        job = replace(job, int8=survives_int8(encoder, job.splits["train"], machine))
+    precision = "int8" if job.int8 else machine.precision
     say(
         f"Backbone {settings.backbone}, --tune {settings.tune}, input size "
-        f"{preprocessing.size} px, on {job.machine.device.type} in {precision}"
+        f"{preprocessing.size} px, on {machine.device.type} in {precision}"
     )
     return job
 

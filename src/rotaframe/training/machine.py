@@ -1,9 +1,10 @@
 """The device and the processes that a run uses."""
 
+import copy
 import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
@@ -15,6 +16,11 @@ from rotaframe.training.allocator import keeping_freed_memory
 from rotaframe.training.threads import Item, Result, side_by_side
 
 _MOST_WORKERS = 8
+
+
+def cpu_has_bf16() -> bool:
+    """In hardware: emulated, it is slower than single precision. torch's check is not public."""
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 class Machine:
@@ -47,6 +53,13 @@ class Machine:
     @property
     def is_main(self) -> bool:
         return self.process == 0
+
+    def preferring_bf16(self) -> Self:
+        """A copy that works in bf16 on a CPU too, if the processor has it."""
+        machine = copy.copy(self)
+        if self.device.type == "cpu" and cpu_has_bf16():
+            machine.precision = "bf16"
+        return machine
 
     def autocast(self) -> AbstractContextManager[Any]:
         # Accelerate's own setting is fixed once per process, and one program may make many runs.

@@ -39,6 +39,8 @@ class Model:
     """The names of the inputs, if they came from a table of numbers."""
     is_frozen: bool
     """Whether the backbone is as pretrained, so that other runs can use its cached features."""
+    bf16: bool
+    """Whether it was trained in bf16, and so predicts in it on a processor that has it."""
 
     @property
     def embedding_width(self) -> int | None:
@@ -61,6 +63,7 @@ class Model:
             "inner_features": self.encoder and self.encoder.backbone.has_inner_features,
             "columns": self.columns,
             "frozen": self.is_frozen,
+            "bf16": self.bf16,
         }
         with atomically(folder) as partial:
             partial.mkdir()
@@ -88,6 +91,7 @@ class Model:
                 None if kept_prior is None else np.array(kept_prior),
                 None if columns is None else tuple(columns),
                 description["frozen"],
+                description.get("bf16", False),
             )
         except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"The model in {folder} is damaged: {first_line(error)}") from error

@@ -1,4 +1,4 @@
-"""Whether a frozen backbone should run in int8 on this CPU."""
+"""Whether a backbone should run in less than single precision on this CPU."""
 
 import numpy as np
 import torch
@@ -11,19 +11,27 @@ from rotaframe.nn import int8
 from rotaframe.training.encoder import Encoder
 from rotaframe.training.machine import Machine
 
-INT8_SPEED = 1.4
-"""Of a small vision transformer, as a multiple of its speed in single precision."""
+REDUCED_SPEED = 1.4
+"""The least that int8 or bf16 multiplies a small vision transformer's speed by."""
 
 _LEAST_SHARE = 0.5
 _IMAGES_TO_TRY = 4
 _LEAST_COSINE = 0.98
 
 
-def suits_int8(backbone: Backbone, precision: str) -> bool:
+def gains_from_rounding(backbone: Backbone) -> bool:
+    """On a CPU it is wide linear layers that speed up. Small convolutions hardly do."""
+    return backbone.pretrained and int8.share_in_int8(backbone) > _LEAST_SHARE
+
+
+def suits_int8(backbone: Backbone, precision: str, machine: Machine) -> bool:
+    """Where the processor has bf16, that is as fast and rounds less."""
+    if machine.device.type != "cpu" or machine.precision == "bf16":
+        return False
     if precision == "int8" and not int8.is_available():
         raise InputError("--precision int8 needs an x86 processor with AVX2, and oneDNN in torch.")
-    is_mostly_linear = backbone.pretrained and int8.share_in_int8(backbone) > _LEAST_SHARE
-    return precision == "int8" or (precision == "auto" and is_mostly_linear and int8.is_available())
+    by_default = precision == "auto" and gains_from_rounding(backbone)
+    return precision == "int8" or (by_default and int8.is_available())
 
 
 @torch.no_grad()

@@ -5,6 +5,7 @@ Work carries on as it began, so an older record is given the defaults of its day
 - Format 1 has no inner features, and mirrors only under the fast recipe. Its first release also
   predates int8 and that recipe, and has no "int8" key.
 - Under the fast recipe, formats 1 and 2 neither refit the head nor end on lighter augmentation.
+- Without a "bf16" key, a CPU works in bf16 only if the settings ask for it.
 """
 
 from pathlib import Path
@@ -15,11 +16,13 @@ from rotaframe.files import read_json
 
 RUN_FORMAT = 3
 
+_NO_ROUNDING = {"int8": False, "bf16": False}
+
 
 def read_run(path: Path) -> dict[str, Any]:
     record = _read(path, "settings")
     settings = record["settings"] | _implied(record["format"], record["settings"])
-    return {"int8": False} | record | {"settings": settings}
+    return _NO_ROUNDING | record | {"settings": settings}
 
 
 def read_comparison(path: Path) -> dict[str, Any]:
@@ -30,7 +33,7 @@ def read_comparison(path: Path) -> dict[str, Any]:
     defaults = record.get("defaults", {}) | implied
     if "int8" not in record and terms.get("recipe") == "standard":
         defaults["recipe"] = "standard"
-    return {"int8": False} | record | {"terms": terms | implied, "defaults": defaults}
+    return _NO_ROUNDING | record | {"terms": terms | implied, "defaults": defaults}
 
 
 def _implied(version: int, settings: dict[str, Any]) -> dict[str, Any]:

@@ -56,13 +56,13 @@ class Run:
         if top_k < 1:
             raise InputError(f"--top-k must be at least 1, not {top_k}.")
         pieces = read_unlabelled(inputs, Reading.parse(reading), self._model.columns)
-        return stream_predictions(self._model, pieces, prior, top_k, Machine(self._device))
+        return stream_predictions(self._model, pieces, prior, top_k, self._machine())
 
     def evaluate(
         self, data: Source, *, prior: Prior = None, cache: Path | None = None, **reading: Any
     ) -> Scores:
         """Score labelled data: its test split, if it has splits. Classes are matched by name."""
-        model, machine = self._model, Machine(self._device)
+        model, machine = self._model, self._machine()
         shift = None if prior == "estimate" else logit_shift(model, prior)
         manifest = read_held_out(data, Reading.parse(reading))
         manifest = keep_readable(
@@ -84,6 +84,10 @@ class Run:
         target = self.folder / "model.onnx" if path is None else Path(path)
         export_onnx(self._model, target, prior)
         return target
+
+    def _machine(self) -> Machine:
+        machine = Machine(self._device)
+        return machine.preferring_bf16() if self._model.bf16 else machine
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> Run:

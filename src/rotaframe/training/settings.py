@@ -112,7 +112,7 @@ class Settings(Reading):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where the backbone runs."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """Default: bf16 on a CUDA device that has it, int8 for a frozen transformer on an x86 CPU,
-    otherwise fp32."""
+    """Default: bf16 on a CUDA device that has it. On an x86 CPU, a pretrained transformer runs in
+    bf16 if the processor has it, or else in int8 while frozen. Otherwise fp32."""
     cache: Path | None = None
     """Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe."""

@@ -82,7 +82,7 @@ def resume(
             f"This run's {lost[0]} came from Python. Pass it again: resume(run, {lost[0]}=...)."
         )
     clock = Clock(settings.time_limit)
-    job = prepare(**sources, settings=settings).as_begun(record)
+    job = prepare(**sources, settings=settings, begun=record)
     if job.fingerprint() != fingerprint:
         raise InputError(
             f"The data has changed since {folder.path} began, so it cannot be resumed."
@@ -134,7 +134,7 @@ def make_record(job: Job, data: Source, val: Source, test: Source) -> dict[str, 
     ):
         settings["backbone"] = place(job.settings.backbone)
     sources = {"data": place(data), "val": place(val), "test": place(test)}
-    return {**sources, "fingerprint": job.fingerprint(), "settings": settings, "int8": job.int8}
+    return {**sources, "fingerprint": job.fingerprint(), "settings": settings, **job.rounding}
 
 
 def name_of(data: Source) -> str:

@@ -44,7 +44,7 @@ def race(title, count, contenders):
         print(f"{title}, {name}: {rate:.1f} a second, {rate / best_plain:.2f}×", flush=True)
 
 
-def extraction(images, size):
+def extraction(images, size, precision):
     model = AutoModel.from_pretrained(BACKBONE).eval()
     sizes = {"size": {"shortest_edge": size}, "crop_size": {"height": size, "width": size}}
     processor = AutoImageProcessor.from_pretrained(BACKBONE, **sizes)
@@ -57,7 +57,7 @@ def extraction(images, size):
             model(**processor(images=opened, return_tensors="pt"))
 
     def ours():
-        settings = Settings(backbone=BACKBONE, image_size=size, device="cpu")
+        settings = Settings(backbone=BACKBONE, image_size=size, precision=precision, device="cpu")
         job = prepare(images, None, None, settings)
         encoder = job.encoder()
         return lambda: encoder.encode(images, job.machine)
@@ -114,6 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="class folders of 32 px images")
     parser.add_argument("--only", choices=["extraction", "training"])
+    parser.add_argument("--precision", default="auto", help="of rotaframe's extraction")
     arguments = parser.parse_args()
     images = read_source(arguments.folder, Reading())["train"]
 
@@ -122,7 +123,7 @@ def main():
 
     with hushed():
         if arguments.only != "training":
-            extraction(some(528), 154)
+            extraction(some(528), 154, arguments.precision)
         if arguments.only != "extraction":
             training(arguments.folder, some(1920))
 

@@ -54,6 +54,17 @@ def take_steps(model, optimizer, inputs, steps, penalty=lambda model: 0):
     return losses
 
 
+def fail_on_call(patch, owner, name, number, error=KeyboardInterrupt):
+    original, calls = getattr(owner, name), iter(range(1, 10**6))
+
+    def failing(*arguments, **options):
+        if next(calls) == number:
+            raise error
+        return original(*arguments, **options)
+
+    patch.setattr(owner, name, failing)
+
+
 def assert_same_model(first, second):
     files = sorted(p.relative_to(first) for p in (first / "model").rglob("*.safetensors"))
     assert files

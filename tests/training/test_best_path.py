@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 import torch
-from support import assert_same_model, blobs
+from support import assert_same_model, blobs, fail_on_call
 
 from rotaframe import InputError, compare, load, resume, train
 from rotaframe.evaluation.metrics import balanced_accuracy
@@ -62,16 +62,9 @@ def test_auto_resumes(tiny_dino, photos, tmp_path, monkeypatch):
     options = {"backbone": tiny_dino, "tune": "auto", "epochs": 2}
     monkeypatch.setattr(auto.AutoTraining, "_score_frozen", lambda *_: 0.0)
     unbroken = train(photos, tmp_path / "unbroken", **options)
-    end_epoch = Loop._end_epoch
-
-    def stop(*arguments):
-        end_epoch(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_end_epoch", stop)
-        with pytest.raises(KeyboardInterrupt):
-            train(photos, tmp_path / "broken", **options)
+    fail_on_call(monkeypatch, Loop, "_end_epoch", 2)
+    with pytest.raises(KeyboardInterrupt):
+        train(photos, tmp_path / "broken", **options)
     assert_same_model(resume(tmp_path / "broken").folder, unbroken.folder)
 
 

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from support import QUICK, assert_same_model
+from support import QUICK, assert_same_model, fail_on_call
 
 from rotaframe import compare, load, resume, train
 from rotaframe.nn import int8
@@ -94,16 +94,9 @@ def test_tuning_resumes_in_the_precision_it_began_in(
 ):
     options = {"backbone": wide_dino, "tune": "rotate", "epochs": 2}
     unbroken = train(photos, tmp_path / "unbroken", **options)
-    end_epoch = Loop._end_epoch
-
-    def stop(*arguments):
-        end_epoch(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_end_epoch", stop)
-        with pytest.raises(KeyboardInterrupt):
-            train(photos, tmp_path / "broken", **options)
+    fail_on_call(monkeypatch, Loop, "_end_epoch", 2)
+    with pytest.raises(KeyboardInterrupt):
+        train(photos, tmp_path / "broken", **options)
     monkeypatch.setattr(machine, "cpu_has_bf16", lambda: True)
     resumed = resume(tmp_path / "broken")
     assert precision_of(resumed) == expected

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import QUICK, assert_same_model, write_images
+from support import QUICK, assert_same_model, fail_on_call, write_images
 
 from rotaframe import InputError, load, resume, train
 from rotaframe.methods.registry import METHODS
@@ -28,17 +28,6 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def _frequent_checkpoints(monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(loop, "_STEPS_BETWEEN_LOOKS", 4)
-
-
-def fail_on_call(patch, owner, name, number, error=KeyboardInterrupt):
-    original, calls = getattr(owner, name), iter(range(1, 10**6))
-
-    def failing(*arguments, **options):
-        if next(calls) == number:
-            raise error
-        return original(*arguments, **options)
-
-    patch.setattr(owner, name, failing)
 
 
 def assert_resumes_exactly(data, scratch, options, *failure):

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import rotaframe
+from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_held_out
 from rotaframe.data.splits import at_most_per_class
 
 

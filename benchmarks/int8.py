@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.training.clock import Clock
-from rotaframe.training.folds import Folds
+from rotaframe.methods.folds import Folds
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.training.job import prepare
-from rotaframe.training.selection import select_and_fit
 from rotaframe.training.settings import Settings
 
 

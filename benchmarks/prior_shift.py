@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import rotaframe
-from rotaframe.data.cifar import make_long_tailed
+from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_held_out
 
 
 def main() -> None:

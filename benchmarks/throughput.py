@@ -17,11 +17,11 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 from transformers import AutoImageProcessor, AutoModel
 
+from rotaframe.compute.clock import Clock
 from rotaframe.console import hushed
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_source
 from rotaframe.models.networks import resnet32
-from rotaframe.training.clock import Clock
 from rotaframe.training.job import prepare
 from rotaframe.training.settings import Settings
 from rotaframe.training.tuned import TunedTraining

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import peft
 
+from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import score
 from rotaframe.nn.layers import find_slots
 from rotaframe.training.assessment import assess, calibrate
-from rotaframe.training.clock import Clock
 from rotaframe.training.job import prepare
 from rotaframe.training.settings import Settings
 from rotaframe.training.tuned import TunedTraining

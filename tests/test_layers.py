@@ -11,8 +11,8 @@ import rotaframe
 
 ORDER = [
     *("errors", "console", "options", "files"),
-    *("geometry", "nn", "models", "data", "methods", "evaluation", "training", "estimator"),
-    *("studies", "cli"),
+    *("data", "geometry", "nn", "models", "evaluation", "compute", "methods", "tuning"),
+    *("training", "estimator", "studies", "cli"),
 ]
 SOURCE = Path(rotaframe.__file__).parent
 

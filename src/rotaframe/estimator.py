@@ -13,12 +13,12 @@ from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.calibration import fit_sharpness
+from rotaframe.methods.folds import Folds
 from rotaframe.methods.registry import METHODS
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.nn.prior import log_prior
-from rotaframe.training.clock import Clock
-from rotaframe.training.folds import Folds
-from rotaframe.training.selection import select_and_fit
 
 
 class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):

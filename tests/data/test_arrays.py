@@ -6,10 +6,10 @@ import torch
 from torch.utils.data import TensorDataset
 
 from rotaframe import InputError
-from rotaframe.data.cifar import make_long_tailed
 from rotaframe.data.manifest import Manifest
+from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_source
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
 PLANES = IMAGES.transpose(0, 3, 1, 2)

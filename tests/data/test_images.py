@@ -6,10 +6,10 @@ from PIL import Image
 from support import write_images
 
 from rotaframe import InputError
-from rotaframe.data import decode as decoding
-from rotaframe.data.decode import UnreadableImage, decode
-from rotaframe.data.folders import read_folders
 from rotaframe.data.inspection import inspect_data
+from rotaframe.data.kinds import decode as decoding
+from rotaframe.data.kinds.decode import UnreadableImage, decode
+from rotaframe.data.readers.folders import read_folders
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
 

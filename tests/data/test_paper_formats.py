@@ -5,11 +5,11 @@ import pytest
 from formats import write_box, write_idx, write_modelnet, write_planetoid
 
 from rotaframe import InputError
-from rotaframe.data import inert
-from rotaframe.data.graphs import read_graph
+from rotaframe.data.readers import inert
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.shapes import read_clouds, read_off
-from rotaframe.data.sources import read_source
+from rotaframe.studies.opt.graph_files import read_graph
+from rotaframe.studies.opt.shape_files import read_clouds, read_off
 
 
 @pytest.mark.parametrize("compressed", [False, True])

@@ -6,14 +6,16 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import v2
 
-from rotaframe.data.arrays import from_arrays
-from rotaframe.data.augmentation import AUGMENTATIONS
-from rotaframe.data.loading import BatchMaker, prefetch, seeded
-from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.compute.prefetch import prefetch
+from rotaframe.compute.seeding import seeded
+from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.readers.arrays import from_arrays
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.sampling import Draw, Sampler
-from rotaframe.data.sources import read_source
 from rotaframe.data.splits import assign_folds, validation_mask
+from rotaframe.tuning.augmentation import AUGMENTATIONS
+from rotaframe.tuning.loading import BatchMaker
+from rotaframe.tuning.sampling import Draw, Sampler
 
 COUNTS = st.lists(st.integers(1, 60), min_size=2, max_size=8)
 

@@ -4,9 +4,10 @@ import pytest
 from support import write_images
 
 from rotaframe import InputError
-from rotaframe.data import grids, manifest
+from rotaframe.data import manifest
+from rotaframe.data.readers import grids
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_source
 
 CLEAN = "length,mass,label\n1.5,1200.25,Müller\n-2,0.5,007\n3.25,4,NA\n"
 EXPECTED = ([[1.5, 1200.25], [-2, 0.5], [3.25, 4]], ["Müller", "007", "NA"])

@@ -7,7 +7,7 @@ from support import QUICK, blobs, write_images
 from torch import nn
 
 from rotaframe import InputError, load, train
-from rotaframe.data.loading import Batch
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.learner import Task
 from rotaframe.methods.registry import METHODS
 
@@ -40,8 +40,7 @@ def test_it_rotates_a_backbone_with_a_one_image_class_and_an_empty_one(method, t
 
 @pytest.fixture
 def _short_searches(monkeypatch):
-    from rotaframe.methods import on_features, rebalancing
-    from rotaframe.training import folds
+    from rotaframe.methods import folds, on_features, rebalancing
 
     monkeypatch.setattr(folds, "FOLDS", 2)
     monkeypatch.setattr(

@@ -6,8 +6,8 @@ from support import take_steps
 from torch import nn
 from torch.nn import functional as F
 
+from rotaframe.compute import int8
 from rotaframe.geometry import maps
-from rotaframe.nn import int8
 from rotaframe.nn.muon import Muon, nearly_orthogonal
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="This processor has no int8 path.")

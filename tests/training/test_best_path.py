@@ -9,15 +9,15 @@ import torch
 from support import assert_same_model, blobs, fail_on_call
 
 from rotaframe import InputError, compare, load, resume, train
+from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.methods.folds import Folds
 from rotaframe.methods.registry import METHODS
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.models.catalog import open_backbone
 from rotaframe.training import auto, tuned
-from rotaframe.training.clock import Clock
-from rotaframe.training.folds import Folds
 from rotaframe.training.loop import Loop
 from rotaframe.training.modes import settle_mode
-from rotaframe.training.selection import select_and_fit
 from rotaframe.training.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -11,16 +11,16 @@ from PIL import Image
 from support import QUICK, assert_same_model
 
 from rotaframe import compare, load, resume, train
-from rotaframe.data.folders import read_folders
-from rotaframe.data.loading import BatchMaker
+from rotaframe.compute.machine import Machine
+from rotaframe.data.readers.folders import read_folders
 from rotaframe.methods.blending import blend
 from rotaframe.training import loop, tuned
-from rotaframe.training.machine import Machine
 from rotaframe.training.model import Model
 from rotaframe.training.objective import side_at
 from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.records import read_run
 from rotaframe.training.settings import Settings
+from rotaframe.tuning.loading import BatchMaker
 
 pytestmark = pytest.mark.usefixtures("no_report")
 

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rotaframe.data.loading import Batch
-from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.geometry import maps
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.learner import Task
 from rotaframe.methods.registry import METHODS
 from rotaframe.models.scratch import ScratchBackbone

@@ -8,8 +8,8 @@ import pytest
 from support import QUICK, assert_same_model, fail_on_call
 
 from rotaframe import compare, load, resume, train
-from rotaframe.nn import int8
-from rotaframe.training import machine, precision
+from rotaframe.compute import int8, machine
+from rotaframe.training import precision
 from rotaframe.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -14,10 +14,11 @@ from support import QUICK, assert_same_model, fail_on_call, write_images
 
 from rotaframe import InputError, load, resume, train
 from rotaframe.methods.registry import METHODS
-from rotaframe.training import checkpoint, loop
+from rotaframe.training import loop
 from rotaframe.training.encoder import Encoder
 from rotaframe.training.records import read_run
 from rotaframe.training.settings import Settings
+from rotaframe.tuning import checkpoint
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -74,7 +75,7 @@ def test_a_second_stage_resumes(photos, tmp_path):
 @pytest.mark.parametrize(("at_once", "cached"), [(False, "28"), (True, "(14|28)")])
 def test_extraction_resumes(at_once, cached, photos, tiny_dino, tmp_path, capsys, monkeypatch):
     if not at_once:
-        monkeypatch.setattr("rotaframe.training.machine.side_by_side", map)
+        monkeypatch.setattr("rotaframe.compute.machine.side_by_side", map)
     assert_resumes_exactly(
         photos, tmp_path, {"backbone": tiny_dino, "image_size": 192}, Encoder, "infer", 3
     )

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from rotaframe import load, train
-from rotaframe.training import encoder, threads
-from rotaframe.training.threads import side_by_side
+from rotaframe.compute import threads
+from rotaframe.compute.threads import side_by_side
+from rotaframe.training import encoder
 
 pytestmark = pytest.mark.skipif(
     threads._worker_count(2) == 1, reason="This processor takes one batch at a time."

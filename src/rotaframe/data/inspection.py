@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.cifar import make_long_tailed
 from rotaframe.data.manifest import Manifest, shot_groups
+from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import find_duplicates, screen
-from rotaframe.data.sources import Source, read_source
 
 
 def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:

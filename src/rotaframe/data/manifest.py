@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from rotaframe.console import warn
+from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.limits import MAX_CLASSES, MAX_ROWS
-from rotaframe.data.pictures import Picture
 from rotaframe.errors import InputError, some
 
 MANY_ABOVE = 100

@@ -11,9 +11,9 @@ import numpy as np
 
 from rotaframe.console import track, warn
 from rotaframe.data.cache import Cache
-from rotaframe.data.decode import UnreadableImage
+from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.pictures import Picture
 from rotaframe.errors import InputError, some
 
 _IMAGES_PER_WRITE = 512

@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from rotaframe.data.decode import UnreadableImage
+from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.manifest import Manifest, shot_groups
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON, Evidence

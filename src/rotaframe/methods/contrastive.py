@@ -7,8 +7,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch
 from rotaframe.geometry.frames import simplex, tight_frame
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier, affine_of
 from rotaframe.methods.learner import HeadLearner, Learner, Task, linear_head
 from rotaframe.nn.contrastive import k_positive_loss, supervised_contrastive_loss

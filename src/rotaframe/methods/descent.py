@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rotaframe.data.loading import Batch
+from rotaframe.methods.batch import Batch
 
 BATCH_SIZE = 256
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier, affine_of
 from rotaframe.nn.head import RotatedHead
 from rotaframe.nn.rotate import merge

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.descent import BATCH_SIZE, descend
 from rotaframe.methods.learner import Learner, Task

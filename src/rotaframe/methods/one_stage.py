@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch
 from rotaframe.geometry import maps
 from rotaframe.geometry.frames import mix_into_simplex, tight_frame
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier, affine_of
 from rotaframe.methods.learner import HeadLearner, Learner, Task, linear_head, rotated_head
 from rotaframe.nn import losses

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch, seeded
+from rotaframe.compute.seeding import seeded
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.descent import BATCH_SIZE, descend
 from rotaframe.nn.prior import log_prior

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.data.folders import find_images
+from rotaframe.data.kinds.pictures import ImageFile, Picture
 from rotaframe.data.manifest import Manifest, Splits
-from rotaframe.data.pictures import ImageFile, Picture
+from rotaframe.data.readers.folders import find_images
+from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_source
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.errors import InputError
 from rotaframe.studies.lab import Lab

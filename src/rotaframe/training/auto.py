@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from rotaframe.compute.clock import Clock
 from rotaframe.console import say, warn
 from rotaframe.errors import Diverged, first_line
 from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.training.clock import Clock
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.training.fit import Fit
 from rotaframe.training.frozen import fit_frozen
 from rotaframe.training.input_size import USUAL_EPOCHS, USUAL_SECONDS
 from rotaframe.training.job import Job, in_mode
-from rotaframe.training.selection import select_and_fit
 from rotaframe.training.tuned import TunedTraining
 
 _SHARE_OF_TIME_FOR_FROZEN = 0.3

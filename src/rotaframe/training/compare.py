@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rotaframe.compute.clock import Clock
 from rotaframe.console import say, warn
-from rotaframe.data.sources import Source
+from rotaframe.data.readers.sources import Source
 from rotaframe.errors import Diverged, InputError, look_up, some
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON
@@ -19,7 +20,6 @@ from rotaframe.evaluation.ranking import Trial, rank
 from rotaframe.files import atomically, read_json, write_csv, write_json
 from rotaframe.methods.registry import METHODS
 from rotaframe.training.assessment import assess, calibrate
-from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RunFolder, check_empty, locked
 from rotaframe.training.frozen import fit_frozen, make_folds

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rotaframe.compute import int8
+from rotaframe.compute.machine import Machine
+from rotaframe.compute.prefetch import prefetch
 from rotaframe.console import say, track
 from rotaframe.data.cache import Cache
-from rotaframe.data.loading import prefetch
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.preprocessing import Preprocessing
 from rotaframe.data.splits import rank_within_class
 from rotaframe.errors import Diverged
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import feature_width
-from rotaframe.nn import int8
-from rotaframe.training.machine import Machine
 
 Job = TypeVar("Job")
 

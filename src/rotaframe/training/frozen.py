@@ -1,11 +1,11 @@
 """Training with the backbone frozen: features once, then a head chosen by cross-validation."""
 
+from rotaframe.compute.clock import Clock
 from rotaframe.console import say, warn
-from rotaframe.training.clock import Clock
+from rotaframe.methods.folds import FOLDS, Folds
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.training.fit import Fit, HeldOut
-from rotaframe.training.folds import FOLDS, Folds
 from rotaframe.training.job import Job
-from rotaframe.training.selection import select_and_fit
 
 
 def make_folds(job: Job, clock: Clock) -> Folds:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.preprocessing import Preprocessing
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone
 

@@ -10,23 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.compute.seeding import seeded
 from rotaframe.console import say, warn
-from rotaframe.data.cifar import make_long_tailed
-from rotaframe.data.loading import seeded
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest, Splits
-from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.sources import Source, read_held_out, read_source
 from rotaframe.data.screening import find_duplicates, keep_readable
-from rotaframe.data.sources import Source, read_held_out, read_source
 from rotaframe.errors import InputError, look_up, some
+from rotaframe.methods.folds import Folds
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import METHODS
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.catalog import open_backbone
-from rotaframe.training.clock import Clock
 from rotaframe.training.encoder import Encoder
-from rotaframe.training.folds import Folds
 from rotaframe.training.input_size import choose_preprocessing
-from rotaframe.training.machine import Machine
 from rotaframe.training.modes import settle_mode
 from rotaframe.training.precision import (
     REDUCED_SPEED,

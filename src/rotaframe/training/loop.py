@@ -10,15 +10,16 @@ from accelerate.utils import broadcast
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from rotaframe.compute.allocator import keeping_freed_memory
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.compute.prefetch import prefetch
 from rotaframe.console import say, track
-from rotaframe.data.loading import Batch, prefetch
-from rotaframe.data.sampling import Draw, Sampler
 from rotaframe.errors import Diverged, InputError
-from rotaframe.training.allocator import keeping_freed_memory
-from rotaframe.training.checkpoint import Checkpoint, Position
-from rotaframe.training.clock import Clock
-from rotaframe.training.machine import Machine
+from rotaframe.methods.batch import Batch
 from rotaframe.training.recipes import Recipe
+from rotaframe.tuning.checkpoint import Checkpoint, Position
+from rotaframe.tuning.sampling import Draw, Sampler
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
 

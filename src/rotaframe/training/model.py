@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically, read_json, write_json
 from rotaframe.methods.classifier import Classifier

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import Batch
+from rotaframe.methods.batch import Batch
 from rotaframe.methods.learner import Learner
 from rotaframe.nn import penalties
 from rotaframe.training.recipes import Recipe

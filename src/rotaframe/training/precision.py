@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from rotaframe.compute import int8
+from rotaframe.compute.machine import Machine
 from rotaframe.data.manifest import Manifest
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Backbone
-from rotaframe.nn import int8
 from rotaframe.training.encoder import Encoder
-from rotaframe.training.machine import Machine
 
 REDUCED_SPEED = 1.4
 """The least that int8 or bf16 multiplies a small vision transformer's speed by."""

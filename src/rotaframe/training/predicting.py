@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rotaframe.data.decode import UnreadableImage
+from rotaframe.compute.machine import Machine
+from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.manifest import Inputs, check_kind
-from rotaframe.data.pictures import Picture
 from rotaframe.evaluation.prior_shift import estimate_prior
 from rotaframe.nn.prior import NEVER
 from rotaframe.training.encoder import Encoder
-from rotaframe.training.machine import Machine
 from rotaframe.training.model import Model
 from rotaframe.training.priors import Prior, logit_shift
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rotaframe.data.grids import Cell, as_text, read_grids
-from rotaframe.data.numbers import read_numbers
+from rotaframe.data.readers.grids import Cell, as_text, read_grids
+from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, some
 from rotaframe.nn.prior import NEVER, log_prior

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from rotaframe.data.augmentation import AUGMENTATIONS
 from rotaframe.errors import look_up
 from rotaframe.training.settings import Settings
+from rotaframe.tuning.augmentation import AUGMENTATIONS
 
 Schedule = Callable[[float, int], float]
 """From the progress, 0 to 1, and the number of epochs, to a share of the peak learning rate."""

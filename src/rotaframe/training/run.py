@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
+from rotaframe.compute.machine import Machine
+from rotaframe.data.readers.sources import Source, read_held_out, read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
-from rotaframe.data.sources import Source, read_held_out, read_unlabelled
 from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.files import read_json
 from rotaframe.training.export import export_onnx
 from rotaframe.training.folder import RunFolder
-from rotaframe.training.machine import Machine
 from rotaframe.training.model import Model
 from rotaframe.training.predicting import Prediction, estimated_shift, stream_predictions
 from rotaframe.training.priors import Prior, logit_shift

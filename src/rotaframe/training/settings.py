@@ -1,22 +1,13 @@
 """Every setting of a run. Nothing here imports torch."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rotaframe.compute.clock import seconds_in
 from rotaframe.data.reading import Reading
 from rotaframe.options import Options
-
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-
-
-def seconds_in(duration: str) -> float:
-    parts = re.fullmatch(r"(\d+\.?\d*) ?(s|m|min|h|)", duration)
-    if parts is None or float(parts[1]) == 0:
-        raise ValueError("expected a time such as 90s, 30m or 2h")
-    return float(parts[1]) * _SECONDS_IN[parts[2]]
 
 
 def _checked_duration(value: Any) -> str | None:

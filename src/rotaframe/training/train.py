@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from rotaframe.compute.clock import Clock
 from rotaframe.console import say
-from rotaframe.data.sources import Source, is_path
+from rotaframe.data.readers.sources import Source, is_path
 from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import score
 from rotaframe.evaluation.report import write_report
 from rotaframe.files import remove, write_json
 from rotaframe.training.assessment import assess, calibrate
 from rotaframe.training.auto import AutoTraining
-from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit
 from rotaframe.training.folder import RunFolder, locked, unused_path
 from rotaframe.training.frozen import fit_frozen

@@ -11,28 +11,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.seeding import seeded
 from rotaframe.console import say, warn
-from rotaframe.data.augmentation import NEVER_MIRRORED
-from rotaframe.data.loading import BatchMaker, seeded
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.sampling import Draw, Sampler
 from rotaframe.data.splits import at_most_per_class, validation_mask
 from rotaframe.evaluation.metrics import balanced_accuracy, balanced_weights
 from rotaframe.methods.blending import blend
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.learner import Task
+from rotaframe.methods.selection import select_and_fit
 from rotaframe.methods.whitening import Conditioner, Spread
 from rotaframe.nn.prior import bar_empty
 from rotaframe.nn.rotate import merge
 from rotaframe.training import tuning
-from rotaframe.training.checkpoint import Position
-from rotaframe.training.clock import Clock
 from rotaframe.training.fit import Fit, HeldOut
 from rotaframe.training.job import Job
 from rotaframe.training.loop import Loop
 from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import choose_recipe
-from rotaframe.training.selection import select_and_fit
+from rotaframe.tuning.augmentation import NEVER_MIRRORED
+from rotaframe.tuning.checkpoint import Position
+from rotaframe.tuning.loading import BatchMaker
+from rotaframe.tuning.sampling import Draw, Sampler
 
 Candidate = tuple[Classifier, dict[str, float]]
 """A final classifier, and the settings that it stands for."""

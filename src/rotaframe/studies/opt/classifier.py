@@ -7,8 +7,8 @@ import numpy as np
 from torch import nn
 
 from rotaframe.data.manifest import Manifest
+from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_held_out
 from rotaframe.data.splits import validation_mask
 from rotaframe.models import networks
 from rotaframe.studies.datasets import cut, read_omniglot, train_and_test

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.seeding import seeded
 from rotaframe.models import networks
 from rotaframe.nn.measures import hidden_slots, model_energy
 from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.seeding import seeded
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.data.manifest import Manifest
+from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_held_out
 from rotaframe.errors import InputError
 from rotaframe.methods.one_stage import CosineHead
 from rotaframe.models.networks import conv4

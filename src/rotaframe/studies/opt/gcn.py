@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from rotaframe.data.graphs import Graph, read_graph
 from rotaframe.models.graph import gcn
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.graph_files import Graph, read_graph
 from rotaframe.studies.opt.samples import Samples
 from rotaframe.studies.opt.trials import (
     BASELINE,

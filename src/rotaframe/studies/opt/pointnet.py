@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rotaframe.data.shapes import read_clouds
 from rotaframe.models.points import pointnet
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.shape_files import read_clouds
 from rotaframe.studies.opt.trials import BASELINE, ROTATED, THIN, VARIANTS, Problem, accuracies
 from rotaframe.training.recipes import Recipe, warm_then_linear
 

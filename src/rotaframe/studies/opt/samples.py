@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotaframe.data.loading import Batch, BatchMaker, seeded
+from rotaframe.compute.seeding import seeded
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.preprocessing import Preprocessing
-from rotaframe.data.sampling import Draw, Sampler
+from rotaframe.methods.batch import Batch
 from rotaframe.models.backbone import Expects
+from rotaframe.tuning.loading import BatchMaker
+from rotaframe.tuning.sampling import Draw, Sampler
 
 _BATCH_WITHOUT_GRADIENTS = 128
 

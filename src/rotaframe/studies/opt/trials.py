@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.compute.seeding import seeded
 from rotaframe.errors import Diverged
 from rotaframe.methods.learner import HeadLearner, Task
+from rotaframe.methods.search import Space, one_at_a_time
 from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.samples import Samples
 from rotaframe.training import tuning
-from rotaframe.training.clock import Clock
 from rotaframe.training.loop import Loop
-from rotaframe.training.machine import Machine
 from rotaframe.training.objective import Objective
 from rotaframe.training.recipes import Recipe, overridden
-from rotaframe.training.search import Space, one_at_a_time
 from rotaframe.training.settings import Settings
 
 Flags = dict[str, Any]

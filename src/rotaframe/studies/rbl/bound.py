@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from torch import nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.seeding import seeded
 from rotaframe.evaluation.plots import GREY, ORANGE, new_figure
 from rotaframe.geometry.frames import coherence, simplex, welch_bound
 from rotaframe.nn.head import RotatedHead

@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch.nn import functional as F
 
+from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.nn.prior import log_prior
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
@@ -16,7 +17,6 @@ from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.plots import add_legend, draw_lines
 from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
-from rotaframe.training.clock import Clock
 from rotaframe.training.tuned import TunedTraining
 
 _WIDTHS = (8, 16, 32, 64, 128)

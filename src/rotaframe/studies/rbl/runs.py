@@ -5,11 +5,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from rotaframe.compute.clock import Clock
 from rotaframe.data.manifest import Manifest
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.methods.registry import METHODS
 from rotaframe.studies.lab import Lab
-from rotaframe.training.clock import Clock
 from rotaframe.training.job import Job, prepare
 from rotaframe.training.recipes import choose_recipe
 from rotaframe.training.settings import Settings

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional as F
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.seeding import seeded
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.geometry.frames import simplex
 from rotaframe.studies.findings import Claim, Findings, Table

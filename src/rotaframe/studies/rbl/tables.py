@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from rotaframe.data.manifest import Manifest
+from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.sources import read_held_out
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab

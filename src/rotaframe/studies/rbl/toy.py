@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.seeding import seeded
 from rotaframe.geometry.statistics import class_means
 from rotaframe.nn.head import RotatedHead
 from rotaframe.studies.findings import Claim, Findings, Table

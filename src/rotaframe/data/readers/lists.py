@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from rotaframe.data.grids import read_text
-from rotaframe.data.locating import Locator
+from rotaframe.data.kinds.pictures import ImageFile, Picture
 from rotaframe.data.manifest import Manifest, Splits
-from rotaframe.data.pictures import ImageFile, Picture
+from rotaframe.data.readers.grids import read_text
+from rotaframe.data.readers.locating import Locator
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.arrays import from_arrays
 from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.readers.arrays import from_arrays
 from rotaframe.errors import InputError, first_line
 
 _PIXELS = 3 * 32 * 32

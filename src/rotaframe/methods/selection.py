@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rotaframe.data.loading import seeded
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.seeding import seeded
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.classifier import Classifier
+from rotaframe.methods.folds import EVERYTHING, Folds
 from rotaframe.methods.method import Method
 from rotaframe.methods.on_features import DescentFitter, Setting
+from rotaframe.methods.search import defaults, one_at_a_time
 from rotaframe.nn.prior import bar_empty
-from rotaframe.training.clock import Clock
-from rotaframe.training.folds import EVERYTHING, Folds
-from rotaframe.training.search import defaults, one_at_a_time
 
 _SEARCH_SEED = 0
 _SHARE_OF_TIME_FOR_SEARCH = 0.9

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from rotaframe.data.splits import assign_folds, rank_within_class
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.on_features import Setting, TrainingSet
+from rotaframe.methods.search import Space
 from rotaframe.methods.whitening import Spread
-from rotaframe.training.search import Space
 
 FOLDS = 4
 EVERYTHING = FOLDS

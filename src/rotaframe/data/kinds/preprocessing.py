@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rotaframe.data.pictures import Picture
+from rotaframe.data.kinds.pictures import Picture
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from rotaframe.console import say, warn
-from rotaframe.data.decode import IMAGE_SUFFIXES
-from rotaframe.data.folders import SPLIT_NAMES
-from rotaframe.data.grids import Cell, Grid, as_text, read_grids
-from rotaframe.data.locating import Locator
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.manifest import Inputs, Manifest, Splits, column_key, find_columns
-from rotaframe.data.numbers import read_numbers
-from rotaframe.data.pictures import ImageFile
+from rotaframe.data.readers.folders import SPLIT_NAMES
+from rotaframe.data.readers.grids import Cell, Grid, as_text, read_grids
+from rotaframe.data.readers.locating import Locator
+from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, some
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from rotaframe.data.decode import UnreadableImage, array_to_rgb, decode, to_rgb
+from rotaframe.data.kinds.decode import UnreadableImage, array_to_rgb, decode, to_rgb
 from rotaframe.errors import first_line
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rotaframe.console import warn
-from rotaframe.data.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.pictures import ImageFile, Picture
 from rotaframe.data.manifest import Manifest, Splits
-from rotaframe.data.pictures import ImageFile, Picture
 from rotaframe.errors import InputError, some
 
 SPLIT_NAMES = {

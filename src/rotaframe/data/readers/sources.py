@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.console import warn
-from rotaframe.data import arrays, cifar, idx
-from rotaframe.data.folders import find_images, read_folders
-from rotaframe.data.grids import WORKBOOK_SUFFIXES
-from rotaframe.data.lists import read_list
+from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory
 from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys, find_columns
-from rotaframe.data.pictures import ImageFile, ImageInMemory
+from rotaframe.data.readers import arrays, cifar, idx
+from rotaframe.data.readers.folders import find_images, read_folders
+from rotaframe.data.readers.grids import WORKBOOK_SUFFIXES
+from rotaframe.data.readers.lists import read_list
+from rotaframe.data.readers.tables import read_table, read_table_inputs
 from rotaframe.data.reading import Reading
-from rotaframe.data.tables import read_table, read_table_inputs
 from rotaframe.errors import InputError
 
 Source = Any

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotaframe.console import track, warn
-from rotaframe.data.arrays import load_arrays
+from rotaframe.data.readers.arrays import load_arrays
 from rotaframe.errors import InputError, first_line
 
 _SPLITS = ("train", "test")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.decode import to_8_bits
-from rotaframe.data.folders import SPLIT_NAMES
+from rotaframe.data.kinds.decode import to_8_bits
+from rotaframe.data.kinds.pictures import ImageInMemory
 from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys
-from rotaframe.data.pictures import ImageInMemory
+from rotaframe.data.readers.folders import SPLIT_NAMES
 from rotaframe.errors import InputError, first_line, some
 
 _INPUT_KEYS = ("x", "features", "embeddings", "images", "data")

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
-from rotaframe.data.preprocessing import Preprocessing
+from rotaframe.data.kinds.preprocessing import Preprocessing
 
 Change = Callable[[Image.Image], Image.Image]
 

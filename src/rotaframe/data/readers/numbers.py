@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rotaframe.data.grids import Cell
+from rotaframe.data.readers.grids import Cell
 from rotaframe.errors import InputError
 
 

@@ -1,41 +1,24 @@
 """Streaming batches of pixels from disk."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import get_worker_info
 
-from rotaframe.data.augmentation import AUGMENTATIONS
+from rotaframe.compute.seeding import seeded
+from rotaframe.data.kinds.pictures import ImageFile
+from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest
-from rotaframe.data.pictures import ImageFile
-from rotaframe.data.preprocessing import Preprocessing
-from rotaframe.data.sampling import Draw
-
-Job = TypeVar("Job")
-Loaded = TypeVar("Loaded")
+from rotaframe.methods.batch import Batch
+from rotaframe.tuning.augmentation import AUGMENTATIONS
+from rotaframe.tuning.sampling import Draw
 
 _MOST_PIXELS_TO_KEEP = 2**26
-
-
-class Batch(NamedTuple):
-    inputs: Tensor
-    labels: Tensor
-    second_view: Tensor | None = None
-    """The same images, augmented again."""
-    balanced_inputs: Tensor | None = None
-    """Other images, drawn evenly from the classes."""
-    balanced_labels: Tensor | None = None
-
-    def to(self, device: torch.device) -> "Batch":
-        parts: list[Any] = [p if p is None else p.to(device, non_blocking=True) for p in self]
-        return Batch(*parts)
 
 
 @dataclass(frozen=True)
@@ -78,37 +61,3 @@ class BatchMaker:
             if is_small and isinstance(picture, ImageFile) and get_worker_info() is None:
                 self._decoded[row] = image
         return image
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator for a while, and leave the caller's stream as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def prefetch(load: Callable[[Job], Loaded], jobs: Sequence[Job], workers: int) -> Iterator[Loaded]:
-    """`map(load, jobs)`, run ahead in worker processes if there are any."""
-    if workers == 0 or len(jobs) < 2 * workers:
-        return map(load, jobs)
-    loader = DataLoader(
-        _Jobs(load, jobs),
-        batch_size=None,
-        num_workers=workers,
-        generator=torch.Generator(),
-        pin_memory=torch.cuda.is_available(),
-    )
-    return iter(loader)
-
-
-@dataclass
-class _Jobs(Dataset):
-    load: Callable[[Any], Any]
-    jobs: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.jobs)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.load(self.jobs[index])

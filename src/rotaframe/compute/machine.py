@@ -11,9 +11,9 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast_object_list, gather_object
 from torch import nn
 
+from rotaframe.compute.allocator import keeping_freed_memory
+from rotaframe.compute.threads import Item, Result, side_by_side
 from rotaframe.errors import InputError
-from rotaframe.training.allocator import keeping_freed_memory
-from rotaframe.training.threads import Item, Result, side_by_side
 
 _MOST_WORKERS = 8
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rotaframe.data import inert
-from rotaframe.data.arrays import load_arrays
+from rotaframe.data.readers import inert
+from rotaframe.data.readers.arrays import load_arrays
 from rotaframe.errors import InputError, first_line, some
 
 _VALIDATION_NODES = 500

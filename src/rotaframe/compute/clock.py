@@ -1,9 +1,17 @@
 """The time that a run has used, and how much of its limit is left."""
 
 import math
+import re
 import time
 
-from rotaframe.training.settings import seconds_in
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def seconds_in(duration: str) -> float:
+    parts = re.fullmatch(r"(\d+\.?\d*) ?(s|m|min|h|)", duration)
+    if parts is None or float(parts[1]) == 0:
+        raise ValueError("expected a time such as 90s, 30m or 2h")
+    return float(parts[1]) * _SECONDS_IN[parts[2]]
 
 
 class Clock:

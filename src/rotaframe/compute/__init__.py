@@ -1,0 +1,1 @@
+"""Where and how work runs: the device, its precision, threads and deadlines."""

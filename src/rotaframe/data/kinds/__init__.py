@@ -1,0 +1,1 @@
+"""Decoding and preprocessing, for each kind of input."""

@@ -1,0 +1,1 @@
+"""Gradient training of an encoder together with its head."""

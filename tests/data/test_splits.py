@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from rotaframe.data.splits import assign_folds, join_copies, validation_mask
+from rotaframe.data.weighting import merge_copies
+
+
+def test_without_copies_the_groups_come_back_as_they_were():
+    groups = np.array(["a", "a", "b"])
+    assert join_copies(groups, np.eye(3)) is groups
+    assert join_copies(None, np.array([b"x", b"y", b"z"])) is None
+
+
+def test_copies_join_the_groups_that_they_lie_in():
+    rows = np.array([[0.0, 1], [2, 3], [-0.0, 1], [4, 5], [4, 5], [6, 7]])
+    joined = join_copies(np.array(list("aabbcd")), rows)
+    assert len(set(joined[:5])) == 1
+    assert joined[5] != joined[0]
+
+
+def test_the_splits_of_version_0_1_are_kept_so_that_its_runs_resume():
+    labels, groups = np.arange(24) % 3, np.arange(24) * 7 // 11
+    assert np.flatnonzero(validation_mask(labels, 0.3, 1)).tolist() == [2, 9, 14, 16, 18, 19]
+    assert np.flatnonzero(validation_mask(labels, 0.3, 1, groups)).tolist() == [
+        2,
+        3,
+        11,
+        12,
+        16,
+        17,
+        19,
+        20,
+    ]
+    assert "".join(map(str, assign_folds(labels, 4, 1))) == "102331203022333010120211"
+    assert "".join(map(str, assign_folds(labels, 4, 1, groups))) == "330023301112222133211000"
+
+
+@pytest.mark.parametrize("mislabelled", [0, 0.05])
+@pytest.mark.parametrize("distinct", [150, 3000, 10**6])
+def test_copies_stay_together_and_the_parts_stay_even(distinct, mislabelled):
+    generator = np.random.default_rng(0)
+    digests = generator.integers(distinct, size=6000)
+    labels = (digests % 10 + (generator.random(6000) < mislabelled)).clip(max=2)
+    groups = join_copies(None, digests)
+    folds, held_out = assign_folds(labels, 4, 0, groups), validation_mask(labels, 0.1, 0, groups)
+    for part in (held_out, *(folds == fold for fold in range(4))):
+        assert not set(digests[part]) & set(digests[~part])
+    for label in range(3):
+        own = labels == label
+        assert np.bincount(folds[own]) / own.sum() == pytest.approx([0.25] * 4, abs=0.05)
+        assert 0.005 < held_out[own].mean() < 0.2
+
+
+def test_a_sample_that_is_half_its_class_is_not_held_out():
+    labels, digests = np.arange(80) // 40, np.arange(80).clip(min=20)
+    groups = join_copies(None, digests)
+    assert not any(validation_mask(labels, 0.2, seed, groups)[0] for seed in range(20))
+
+
+def test_merging_adds_weights_and_keeps_rows_with_two_labels_together():
+    rows, labels = np.array([[3.0], [1], [3], [1], [2]]), np.array([0, 0, 0, 1, 1])
+    merged = merge_copies(rows, labels, None, np.array([1.0, 2, 3, 1, 1]))
+    assert merged.array[:, 0].tolist() == [1, 1, 2, 3]
+    assert merged.labels.tolist() == [0, 1, 1, 0]
+    assert merged.weights.tolist() == [1, 0.5, 0.5, 2]
+    assert merged.groups[0] == merged.groups[1] != merged.groups[2]

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rotaframe.errors import InputError
+    from rotaframe.errors import InputError, RotaframeWarning
     from rotaframe.estimator import RotatedFrameClassifier
     from rotaframe.nn.head import RotatedHead
     from rotaframe.nn.rotate import merge, rotate
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "RotaframeWarning",
     "RotatedFrameClassifier",
     "RotatedHead",
     "compare",
@@ -27,6 +28,7 @@ __all__ = [
 # Names load on first use, so that `--help` needs no torch and the head needs nothing else.
 _HOMES = {
     "InputError": "errors",
+    "RotaframeWarning": "errors",
     "RotatedFrameClassifier": "estimator",
     "RotatedHead": "nn.head",
     "compare": "training.compare",

@@ -15,6 +15,10 @@ class Diverged(InputError):
     """The loss, the weights or the features stopped being finite."""
 
 
+class RotaframeWarning(UserWarning):
+    """The work was done, but its result should not be trusted without a look."""
+
+
 def look_up(kind: str, name: str, registry: Mapping[str, Value]) -> Value:
     """Return `registry[name]`, or raise an error that lists the choices."""
     if name in registry:

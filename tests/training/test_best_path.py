@@ -94,7 +94,7 @@ def test_inner_features_are_used_only_if_they_help(inner):
     telling, labels = blobs([60, 30, 12], noise=1.5)
     noise = np.random.default_rng(1).normal(size=telling.shape).astype(np.float32)
     features = torch.from_numpy(np.hstack([noise, telling] if inner else [telling, noise]))
-    folds = Folds(features, labels, 3, seed=0, inner_from=16)
+    folds = Folds(features, labels, 3, seed=0, optional={"inner": slice(16, None)})
     selected = select_and_fit(METHODS["rbl"], folds, 0, Clock())
     assert selected.chosen["inner"] == inner
     assert selected.classifier.weights[0][:, 16:].any() == inner

@@ -17,14 +17,3 @@ def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:
         sums.index_add_(0, targets, rows - origin)
     means = sums / counts.clamp(min=1)
     return origin + torch.where(counts > 0, means, means.sum(0) / (counts > 0).sum())
-
-
-def within_class_covariance(features: Tensor, labels: Tensor, means: Tensor) -> Tensor:
-    """The pooled (d, d) covariance about the class means, without a second copy of the features."""
-    scatter = features.new_zeros(features.shape[1], features.shape[1])
-    for rows, targets in zip(
-        features.split(_ROWS_AT_ONCE), labels.split(_ROWS_AT_ONCE), strict=True
-    ):
-        residuals = rows - means[targets]
-        scatter.addmm_(residuals.T, residuals)
-    return scatter / len(features)

@@ -5,7 +5,6 @@ gives every class a vector of about one length, from its mean. Alone it is the w
 their mistakes differ.
 """
 
-import torch
 from torch import Tensor
 
 from rotaframe.methods.classifier import Classifier
@@ -31,9 +30,9 @@ def blend(trained: Classifier, features: Tensor, labels: Tensor, counts: Tensor)
     # Whitening would blow up a neuron that barely fires here, and nothing after it limits a length.
     deviations = features.std(0, correction=0)
     is_alive = deviations > _LEAST_SHARE_OF_MEDIAN_DEVIATION * deviations.median()
-    spread = Spread(features * is_alive, labels, len(counts))
-    data = TrainingSet(features, labels, torch.arange(len(labels)), spread, setting["shrinkage"])
-    closed = fitter.fit(data, setting).after([spread.whitening(setting["shrinkage"])])
+    spread = Spread(features, labels, len(counts), columns=is_alive)
+    data = TrainingSet(features, labels, spread, setting["shrinkage"])
+    closed = fitter.fit(data, setting).after([(data.conditioner.weight, data.conditioner.bias)])
     some = features[:: 1 + len(features) * len(counts) // _MOST_LOGITS]
     wanted, found = (head(some)[:, counts > 0].std(1).mean() for head in (trained, closed))
     closed = closed.adjusted(times=wanted / found.clamp(min=1e-12))

@@ -25,10 +25,12 @@ def descend(
     rate: float,
     decay: float = 0.0,
     balanced: bool = False,
+    chances: Tensor | None = None,
 ) -> None:
     """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam.
 
-    Batches come from torch's generator: in shuffled epochs, or with all classes equally likely.
+    Batches come from torch's generator: in shuffled epochs, or with all classes equally likely, or
+    with each row as likely as its entry in the (N,) `chances`.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     groups: list[dict[str, Any]] = [
@@ -39,6 +41,7 @@ def descend(
     size = min(BATCH_SIZE, len(labels))
     if balanced:
         chances = 1 / torch.bincount(labels)[labels].double()
+    if chances is not None:
         order = torch.searchsorted(chances.cumsum(0)[:-1], torch.rand(steps * size) * chances.sum())
     else:
         epochs = math.ceil(steps * size / len(labels))

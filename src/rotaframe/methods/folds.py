@@ -1,16 +1,18 @@
 """One set of features, split and conditioned for cross-validation."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from rotaframe.data.limits import check_width
 from rotaframe.data.splits import assign_folds, rank_within_class
+from rotaframe.evaluation.metrics import balanced_weights
 from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.on_features import Setting, TrainingSet
+from rotaframe.methods.on_features import SHRINKAGES, Setting, TrainingSet
 from rotaframe.methods.search import Space
 from rotaframe.methods.whitening import Spread
 
@@ -22,11 +24,19 @@ _MOST_HELD_OUT_LOGITS = 2**25
 _MOST_NUMBERS_TO_KEEP_CONDITIONED = 2**25
 
 
-class Folds:
-    """Methods that use the same folds share their work.
+class _Conditioning(NamedTuple):
+    fold: int
+    left_out: tuple[str, ...]
+    shrinkage: float
 
-    Any columns from `inner_from` on are a backbone's inner features. They help with some images
-    and only add noise with others, so whether to use them is a setting.
+
+class Folds:
+    """(N, d) features with (N,) labels, dealt into folds. Methods that share them share work.
+
+    `groups` keep samples in one fold, and positive (N,) `weights` say how much each counts.
+    `optional` names blocks of columns, such as a backbone's inner features, that help with some
+    data and only add noise to other. Each is a setting of that name: 0 to leave it out, 1 to use
+    it. An empty block is ignored.
     """
 
     def __init__(
@@ -37,13 +47,20 @@ class Folds:
         seed: int,
         groups: Any = None,
         *,
-        inner_from: int | None = None,
+        optional: Mapping[str, slice] | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
+        check_width(features.shape[1])
         self.features, self.labels, self.classes = features, labels, classes
-        self._inner_from = inner_from or features.shape[1]
-        self.space: Space = {"inner": (0, 1)} if self._inner_from < features.shape[1] else {}
+        self._optional = {
+            name: block for name, block in (optional or {}).items() if len(features[0, block])
+        }
+        self.space: Space = dict.fromkeys(self._optional, (0, 1))
+        self._weights = weights
         self._fold_of = assign_folds(labels, FOLDS, seed, groups)
         rows = np.flatnonzero(self._fold_of >= 0)
+        self.unscored = np.flatnonzero(np.bincount(labels[rows], minlength=classes) == 0)
+        """The classes that have no sample to spare for any fold."""
         if len(rows) > (most := _MOST_HELD_OUT_LOGITS // classes):
             # With this much data, one fold's worth of classes in turn is enough to choose by.
             rows = np.flatnonzero(self._fold_of == 0)
@@ -53,40 +70,60 @@ class Folds:
         self.used = np.unique(self._fold_of[rows]).tolist()
         self.fitted: dict[Hashable, tuple[Classifier, float]] = {}
         """Classifiers of conditioned features, with the seconds that each took."""
-        self._spreads: dict[tuple[int, int], Spread] = {}
-        self._sets: dict[tuple[int, int, float], TrainingSet] = {}
-        self._held_out: dict[tuple[int, int, float], Tensor] = {}
+        self._spreads: dict[tuple[int, tuple[str, ...]], Spread] = {}
+        self._sets: dict[_Conditioning, TrainingSet] = {}
+        self._held_out: dict[_Conditioning, Tensor] = {}
+
+    @cached_property
+    def held_out_weights(self) -> np.ndarray:
+        """The weights of the samples in `held_out`, with a mean of one in each class."""
+        if self._weights is None:
+            return np.ones(len(self.held_out))
+        weights, labels = self._weights[self.held_out], self.labels[self.held_out]
+        return weights * np.bincount(labels)[labels] / np.bincount(labels, weights)[labels]
+
+    def accuracy(self, logits: Tensor) -> float:
+        """The balanced accuracy of logits for the samples in `held_out`."""
+        labels = self.labels[self.held_out]
+        correct = logits.numpy().argmax(1) == labels
+        return float(balanced_weights(labels) * self.held_out_weights @ correct)
 
     def training_set(self, fold: int, setting: Setting) -> TrainingSet:
-        width, shrinkage = self._width(setting), setting["shrinkage"]
-        if (key := (fold, width, shrinkage)) not in self._sets:
-            features, labels = self.features[:, :width], torch.tensor(self.labels)
-            rows = torch.from_numpy(np.flatnonzero(self._fold_of != fold))
-            if (fold, width) not in self._spreads:
-                seen = features if fold == EVERYTHING else features[rows]
-                self._spreads[fold, width] = Spread(seen, labels[rows], self.classes)
+        if (key := self._conditioning(fold, setting)) not in self._sets:
             if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
                 self._sets.clear()
-                self._held_out.clear()
-            spread = self._spreads[fold, width]
-            self._sets[key] = TrainingSet(features, labels, rows, spread, shrinkage)
+            labels, spread = torch.tensor(self.labels), self._spread(fold, key.left_out)
+            self._sets[key] = TrainingSet(self.features, labels, spread, key.shrinkage)
         return self._sets[key]
 
     def held_out_features(self, fold: int, setting: Setting) -> Tensor:
         """The fold's held-out features, conditioned as its training set is."""
-        width = self._width(setting)
-        if (key := (fold, width, setting["shrinkage"])) not in self._held_out:
-            conditioner = self.training_set(fold, setting).conditioner
+        if (key := self._conditioning(fold, setting)) not in self._held_out:
+            if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
+                self._held_out = {k: v for k, v in self._held_out.items() if k.fold != fold}
             rows = self.held_out[self._fold_of[self.held_out] == fold]
-            self._held_out[key] = conditioner(self.features[rows, :width])
+            self._held_out[key] = self.training_set(fold, setting).conditioner(self.features[rows])
         return self._held_out[key]
 
     def for_raw_features(self, classifier: Classifier, setting: Setting) -> Classifier:
         """A classifier that was fitted to `EVERYTHING`, for all the columns as they were given."""
-        conditioner = self.training_set(EVERYTHING, setting).conditioner
-        (weight, bias), *rest = conditioner.before(classifier).layers
-        unused = self.features.shape[1] - weight.shape[1]
-        return Classifier([(F.pad(weight, (0, unused)), bias), *rest])
+        return self.training_set(EVERYTHING, setting).conditioner.before(classifier)
 
-    def _width(self, setting: Setting) -> int:
-        return self.features.shape[1] if setting.get("inner") else self._inner_from
+    def _conditioning(self, fold: int, setting: Setting) -> _Conditioning:
+        left_out = tuple(name for name in self._optional if not setting.get(name))
+        return _Conditioning(fold, left_out, setting.get("shrinkage", SHRINKAGES[0]))
+
+    def _spread(self, fold: int, left_out: tuple[str, ...]) -> Spread:
+        if (fold, left_out) not in self._spreads:
+            columns = torch.ones(self.features.shape[1], dtype=torch.bool)
+            for name in left_out:
+                columns[self._optional[name]] = False
+            self._spreads[fold, left_out] = Spread(
+                self.features,
+                torch.tensor(self.labels),
+                self.classes,
+                rows=torch.from_numpy(np.flatnonzero(self._fold_of != fold)),
+                columns=columns,
+                weights=None if self._weights is None else torch.tensor(self._weights),
+            )
+        return self._spreads[fold, left_out]

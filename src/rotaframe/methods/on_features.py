@@ -20,28 +20,47 @@ from rotaframe.nn.rotations import ThinRotation
 
 Setting = Mapping[str, float]
 
-_SHRINKAGES = (0.3, 0.05, 0.8)
+SHRINKAGES = (0.3, 0.05, 0.8)
+"""The first is also what a fitter gets if it has no setting called "shrinkage"."""
+
 _MOST_SAMPLES = 100_000
 
 
 class TrainingSet:
-    """Rows of a feature matrix, conditioned with one shrinkage, and only as far as is needed."""
+    """The rows that a `Spread` saw, conditioned with one shrinkage, as far as is needed."""
 
-    def __init__(
-        self, features: Tensor, labels: Tensor, rows: Tensor, spread: Spread, shrinkage: float
-    ) -> None:
-        self.conditioner = Conditioner(spread.whitening(shrinkage))
-        self.means = self.conditioner(spread.means)
-        self.counts = torch.bincount(labels[rows], minlength=len(self.means))
-        self._features, self._labels, self._rows = features, labels, rows
+    def __init__(self, features: Tensor, labels: Tensor, spread: Spread, shrinkage: float) -> None:
+        self.counts = torch.bincount(labels[spread.rows], minlength=len(spread.means))
+        self._features, self._labels = features, labels
+        self._spread, self._shrinkage = spread, shrinkage
+
+    @cached_property
+    def conditioner(self) -> Conditioner:
+        return Conditioner(self._spread.compact_whitening(self._shrinkage))
+
+    @cached_property
+    def means(self) -> Tensor:
+        return self.conditioner(self._spread.means)
 
     @cached_property
     def samples(self) -> tuple[Tensor, Tensor]:
         """Conditioned features and labels for gradient steps: a random 100,000 of a larger set."""
-        order = torch.randperm(len(self._rows), generator=torch.Generator().manual_seed(0))
-        rows = self._rows[order[:_MOST_SAMPLES]]
-        parts = [self.conditioner(self._features[part]) for part in rows.split(8192)]
-        return torch.cat(parts), self._labels[rows]
+        parts = [self.conditioner(self._features[part]) for part in self._drawn.split(8192)]
+        return torch.cat(parts), self._labels[self._drawn]
+
+    @cached_property
+    def chances(self) -> Tensor | None:
+        """How often to draw each of `samples`, if they have weights. Classes keep their shares."""
+        if self._spread.weights is None:
+            return None
+        weights, labels = self._spread.weights[self._drawn], self._labels[self._drawn]
+        return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
+
+    @cached_property
+    def _drawn(self) -> Tensor:
+        rows = self._spread.rows
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+        return rows[order[:_MOST_SAMPLES]]
 
 
 class FeatureFitter(ABC):
@@ -63,7 +82,7 @@ class RotatedFrameFitter(FeatureFitter):
     linear projection, as in the paper, with the projection in closed form too. The steps turn Bᵀ.
     """
 
-    space: ClassVar = {"shrinkage": _SHRINKAGES, "stretch": (0.5, 1, 0), "steps": (0, 100)}
+    space: ClassVar = {"shrinkage": SHRINKAGES, "stretch": (0.5, 1, 0), "steps": (0, 100)}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
         present = (data.counts > 0)[:, None]
@@ -81,7 +100,12 @@ class RotatedFrameFitter(FeatureFitter):
 
             rate = 0.02 / right.shape[1] ** 0.5
             descend(
-                loss, rotation.parameters(), *data.samples, steps=int(setting["steps"]), rate=rate
+                loss,
+                rotation.parameters(),
+                *data.samples,
+                steps=int(setting["steps"]),
+                rate=rate,
+                chances=data.chances,
             )
             right = rotation.matrix()
         return Classifier([(vectors @ right, torch.zeros(len(vectors)))])
@@ -92,7 +116,7 @@ class DescentFitter(FeatureFitter):
     """Any learner as a linear probe: at least 300 steps, or three epochs."""
 
     learner: Callable[[Task], Learner]
-    space: ClassVar = {"shrinkage": _SHRINKAGES, "rate": (0.06, 0.2), "decay": (2e-3, 2e-4, 1e-2)}
+    space: ClassVar = {"shrinkage": SHRINKAGES, "rate": (0.06, 0.2), "decay": (2e-3, 2e-4, 1e-2)}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
         features, labels = data.samples
@@ -101,6 +125,13 @@ class DescentFitter(FeatureFitter):
         steps = max(300, 3 * len(labels) // BATCH_SIZE)
         rate, decay = setting["rate"] / width**0.5, setting["decay"]
         descend(
-            learner, learner.parameters(), features, labels, steps=steps, rate=rate, decay=decay
+            learner,
+            learner.parameters(),
+            features,
+            labels,
+            steps=steps,
+            rate=rate,
+            decay=decay,
+            chances=data.chances,
         )
         return learner.classifier()

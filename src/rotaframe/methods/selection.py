@@ -12,7 +12,6 @@ from torch import Tensor
 
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.seeding import seeded
-from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.folds import EVERYTHING, Folds
 from rotaframe.methods.method import Method
@@ -95,9 +94,7 @@ class _Fits:
             logits = torch.cat(
                 [self.decide(f, setting, seed, strength)(x) for f, x in conditioned.items()]
             )
-            return _Validated(
-                strength, balanced_accuracy(logits, folds.labels[folds.held_out]), logits
-            )
+            return _Validated(strength, folds.accuracy(logits), logits)
 
         return max(map(under, self.decision.strengths), key=_accuracy)
 

@@ -95,7 +95,8 @@ class Job:
     def folds(self, samples: Manifest, features: Tensor) -> Folds:
         last = features if self.backbone is None else self.backbone.without_inner(features)
         split = (len(samples.classes), self.settings.split_seed, samples.groups)
-        return Folds(features, samples.labels, *split, inner_from=last.shape[1])
+        inner = {"inner": slice(last.shape[1], None)}
+        return Folds(features, samples.labels, *split, optional=inner)
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""

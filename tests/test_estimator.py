@@ -1,6 +1,12 @@
+import doctest
+import pickle
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -8,9 +14,16 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs
 
-from rotaframe import RotatedFrameClassifier
+from rotaframe import RotaframeWarning, RotatedFrameClassifier, estimator
+
+FEATURES, LABELS = blobs([40, 15, 6], width=6, noise=0.9)
 
 
+def probabilities(**options):
+    return RotatedFrameClassifier(**options).fit(FEATURES, LABELS).predict_proba(FEATURES)
+
+
+@pytest.mark.filterwarnings("ignore::rotaframe.RotaframeWarning")
 @parametrize_with_checks([RotatedFrameClassifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -53,3 +66,89 @@ def test_probabilities_are_calibrated_for_balanced_data():
     assert model.predict_proba(features).max(1).mean() == pytest.approx(
         model.score(features, labels), abs=0.04
     )
+
+
+def test_the_docstrings_example():
+    assert doctest.testmod(estimator) == (0, 4)
+
+
+def test_a_dictionary_as_the_prior_multiplies_the_probabilities():
+    expected = probabilities() * [1, 3, 0]
+    found = probabilities(prior={2: 0, 0: 10, 1: 30.0})
+    assert found == pytest.approx(expected / expected.sum(1, keepdims=True), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        ({0: 1, 1: 1}, "no count for 2"),
+        ({0: 1, 1: 1, "2": 1}, "lacks: '2'"),
+        ({0: 1, 1: -1, 2: 1}, "none negative"),
+        ({0: 0, 1: 0, 2: 0}, "not all zero"),
+        (np.ones(3), "or a dict"),
+    ],
+)
+def test_a_wrong_prior_is_refused(prior, message):
+    with pytest.raises(ValueError, match=message):
+        probabilities(prior=prior)
+
+
+@pytest.mark.filterwarnings("error")
+def test_light_weights_mute_wrong_labels():
+    features, labels = blobs([50, 50], width=4)
+    model = RotatedFrameClassifier().fit(
+        np.r_[features, features + 0.01, features - 0.01],
+        np.r_[labels, 1 - labels, 1 - labels],
+        sample_weight=np.repeat([1e-3, 1e-6, 1e-6], 100),
+    )
+    assert model.score(features, labels) > 0.9
+
+
+def test_sparse_input_gives_the_same_answers():
+    model = RotatedFrameClassifier().fit(sparse.coo_array(FEATURES), LABELS)
+    assert model.predict_proba(sparse.csc_matrix(FEATURES)) == pytest.approx(probabilities())
+
+
+@pytest.mark.parametrize("shape", [(4, 100_001), (10_000, 100_000)])
+def test_too_much_is_refused_at_once(shape):
+    with pytest.raises(ValueError, match="the limit"):
+        RotatedFrameClassifier().fit(sparse.csr_array(shape), np.arange(shape[0]) % 2)
+
+
+def test_wide_data_gives_a_small_model():
+    model = RotatedFrameClassifier().fit(*blobs([12, 8], width=8000, noise=4))
+    assert model.score(*blobs([20, 20], width=8000, noise=4, seed=1)) == 1
+    assert len(pickle.dumps(model)) < 8 * 8000 * 30
+
+
+def test_the_callers_torch_modes_and_the_seeds_type_change_nothing():
+    expected = probabilities(random_state=3)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
+            found = probabilities(random_state=np.int64(3))
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert (found == expected).all()
+
+
+def test_copies_of_noise_do_not_pass_for_learning():
+    noise = np.random.default_rng(0).normal(size=(60, 80))
+    with pytest.warns(RotaframeWarning, match="near chance"):
+        RotatedFrameClassifier().fit(np.tile(noise, (4, 1)), np.arange(240) % 3)
+
+
+def test_a_class_of_one_sample_is_named_and_a_good_fit_is_quiet():
+    with pytest.warns(RotaframeWarning, match="could not be scored.*: 3"):
+        RotatedFrameClassifier().fit(np.r_[FEATURES, np.ones((1, 6))], np.r_[LABELS, 3])
+    with warnings.catch_warnings(action="error"):
+        probabilities()
+
+
+def test_the_state_that_version_0_1_pickled_still_predicts():
+    model = RotatedFrameClassifier.__new__(RotatedFrameClassifier)
+    layers = [(np.eye(2), np.array([0, 1.0])), (5 * np.eye(2), np.zeros(2))]
+    state = {"prior": "uniform", "random_state": 0, "n_features_in_": 2, "_layers": layers}
+    model.__setstate__(state | {"classes_": np.array(["a", "b"])})
+    assert model.decision_function([[30, 39]]) == pytest.approx([1])

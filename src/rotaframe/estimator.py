@@ -1,24 +1,36 @@
 """RBL for any embeddings, as a scikit-learn classifier."""
 
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import normalize
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rotaframe.compute.clock import Clock
+from rotaframe.data.kinds.scaling import Scaling
+from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
+from rotaframe.data.weighting import Distinct, merge_copies
+from rotaframe.errors import InputError, RotaframeWarning, some
 from rotaframe.evaluation.calibration import fit_sharpness
+from rotaframe.evaluation.failures import failures
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.registry import METHODS
 from rotaframe.methods.selection import select_and_fit
-from rotaframe.nn.prior import log_prior
+from rotaframe.nn.prior import NEVER
+
+_INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+_NUMBERS_AT_ONCE = 2**23
 
 
 class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
@@ -26,82 +38,217 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
 
     It whitens the features, turns a frame of class vectors onto the class means, chooses its few
     settings by cross-validation and calibrates its probabilities on the held-out predictions.
+    Columns may have any scale and offset, and may be constant or repeated.
 
     Parameters
     ----------
-    prior : {"uniform", "train"}
-        Treat all classes as equally likely, which is best for balanced accuracy, or as common as
-        they were in training, which is best for plain accuracy on data like the training set.
-    random_state : int, RandomState or None
+    prior : {"uniform", "train"} or dict, default="uniform"
+        How common the classes will be. "uniform" is best for balanced accuracy, and "train" for
+        plain accuracy on data like the training set. A dict gives every class a count or a share;
+        0 rules a class out.
+    random_state : int, RandomState or None, default=0
         Decides the folds and the batches.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
     class_count_ : ndarray of shape (n_classes,)
+        The number of samples in each class, or the sum of their weights.
     settings_ : dict
         What cross-validation chose.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if `X` had names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RotatedFrameClassifier(prior={0: 5, 1: 3, 2: 2}).fit(X, y)
+    >>> model.predict(X[[0, 80, 160]])
+    array([0, 1, 2])
     """
 
-    def __init__(self, *, prior: str = "uniform", random_state: Any = 0) -> None:
+    # Estimators that version 0.1.0 pickled have none.
+    _scaling: Scaling | None = None
+
+    def __init__(
+        self, *, prior: str | Mapping[Any, float] = "uniform", random_state: Any = 0
+    ) -> None:
         self.prior = prior
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Samples that share a value in `groups` stay in one fold."""
-        if self.prior not in ("uniform", "train"):
-            raise ValueError(f"prior must be 'uniform' or 'train', not {self.prior!r}.")
-        array, names = validate_data(self, X, y, dtype=np.float32, order="C")
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the settings, fit the classifier and calibrate it.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            At most 100,000 columns. A sparse matrix is made dense, up to 500 million cells.
+        y : array-like of shape (n_samples,)
+            The labels.
+        groups : array-like of shape (n_samples,), default=None
+            Samples that share a value stay in one fold. Equal rows always do.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 is the same as repeating a sample, and 0 as leaving it out. So weights
+            favour one class over another only under `prior="train"`.
+
+        Returns
+        -------
+        self : RotatedFrameClassifier
+
+        Warns
+        -----
+        RotaframeWarning
+            If the cross-validated accuracy is near chance, or some classes could not be scored.
+        """
+        array, names = validate_data(self, X, y, **_INPUT)
+        _check_size(array)
         check_classification_targets(names)
         check_consistent_length(names, groups)
-        self.classes_, labels, self.class_count_ = np.unique(
-            names, return_inverse=True, return_counts=True
-        )
+        given = None if groups is None else np.asarray(groups)
+        weights, named = _checked_weights(sample_weight, len(names)), names
+        if not (counted := weights > 0).all():
+            array, names, weights = array[counted], names[counted], weights[counted]
+            given = None if given is None else given[counted]
+        self.classes_, labels = np.unique(names, return_inverse=True)
+        self.class_count_ = np.bincount(labels, None if sample_weight is None else weights)
         if len(self.classes_) < 2:
-            raise ValueError(
+            raise InputError(
                 f"y has only one class, {self.classes_[0]!r}; at least two are needed."
             )
-        seed = self.random_state
-        if not isinstance(seed, int):
-            seed = int(check_random_state(seed).randint(2**31))
-
-        # The array is never written to, so a read-only one need not be copied.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            features = torch.from_numpy(array)
-        folds = Folds(features, labels, len(self.classes_), seed, groups)
-        selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
-        sharpness = fit_sharpness(selected.logits, labels[folds.held_out], balanced=True)
-        shift = log_prior(torch.from_numpy(self.class_count_)) if self.prior == "train" else 0.0
-        classifier = selected.classifier.adjusted(times=sharpness, plus=shift)
-        self.settings_ = selected.chosen
-        self._layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
+        shift = self._log_prior(named)
+        with _default_torch_modes():
+            messages = self._fit_head(merge_copies(_dense(array), labels, given, weights), shift)
+        for message in messages:
+            warnings.warn(message, RotaframeWarning, stacklevel=2)
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Calibrated logits; for two classes, the log odds of the second."""
-        logits = self._logits(X)
+        """Calibrated logits of shape (n_samples, n_classes).
+
+        For two classes, the log odds of the second, of shape (n_samples,).
+        """
+        logits = np.concatenate(list(self._logit_batches(X)))
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        array = self._checked(X)
-        # In pieces, because samples × classes can be far larger than the input.
-        pieces = np.array_split(array, 1 + len(array) * len(self.classes_) // 2**23)
-        return self.classes_[np.concatenate([self._apply(piece).argmax(1) for piece in pieces])]
+        """The likeliest class of each row, of shape (n_samples,)."""
+        best = np.concatenate([logits.argmax(1) for logits in self._logit_batches(X)])
+        return self.classes_[best]
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        return softmax(self._logits(X), axis=1)
+        """Probabilities under `prior`, of shape (n_samples, n_classes), ordered as `classes_`."""
+        return np.concatenate([softmax(logits, axis=1) for logits in self._logit_batches(X)])
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
-        return log_softmax(self._logits(X), axis=1)
+        """The logarithm of `predict_proba`."""
+        return np.concatenate([log_softmax(logits, axis=1) for logits in self._logit_batches(X)])
 
-    def _logits(self, X: ArrayLike) -> np.ndarray:
-        return self._apply(self._checked(X))
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
-    def _checked(self, X: ArrayLike) -> np.ndarray:
+    def _fit_head(self, data: Distinct, shift: np.ndarray) -> list[str]:
+        """Returns what the user should be warned of."""
+        state = self.random_state
+        seed = int(
+            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )
+        self._scaling = Scaling.fit(data.array)
+        features = torch.from_numpy(self._scaling(data.array))
+        folds = Folds(
+            features, data.labels, len(self.classes_), seed, data.groups, weights=data.weights
+        )
+        selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
+        truth, weights = data.labels[folds.held_out], folds.held_out_weights
+        sharpness = fit_sharpness(selected.logits, truth, balanced=True, weights=weights)
+        classifier = selected.classifier.adjusted(times=sharpness, plus=torch.from_numpy(shift))
+        self.settings_ = selected.chosen
+        self._layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
+        correct = selected.logits.numpy().argmax(1) == truth
+        return failures(
+            correct, truth, self.classes_.tolist(), weights=weights, unscored=folds.unscored
+        )
+
+    def _log_prior(self, names: np.ndarray) -> np.ndarray:
+        """What to add to balanced logits. `names` is all of y, whatever its weights."""
+        prior, classes = self.prior, self.classes_.tolist()
+        if not isinstance(prior, Mapping):
+            if not isinstance(prior, str) or prior not in ("uniform", "train"):
+                raise InputError(f"prior must be 'uniform', 'train' or a dict, not {prior!r}.")
+            shares = self.class_count_ / self.class_count_.sum()
+            return np.log(shares) if prior == "train" else np.zeros(len(classes))
+        if unknown := prior.keys() - set(names.tolist()):
+            raise InputError(
+                f"prior names classes that y lacks: {some(sorted(map(repr, unknown)))}."
+            )
+        if missing := [repr(name) for name in classes if name not in prior]:
+            raise InputError(f"prior has no count for {some(missing)}. Give 0 to rule a class out.")
+        counts = [prior[name] for name in classes]
+        if not all(isinstance(n, Real) and 0 <= float(n) < np.inf for n in counts) or not any(
+            counts
+        ):
+            raise InputError("prior's counts must be numbers, none negative and not all zero.")
+        with np.errstate(divide="ignore"):
+            return np.log(np.array(counts, dtype=float) / float(sum(counts))).clip(min=NEVER)
+
+    def _logit_batches(self, X: ArrayLike) -> Iterator[np.ndarray]:
+        """In pieces, because samples × classes, or dense rows, can be far larger than the input."""
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=(np.float64, np.float32))
-
-    def _apply(self, array: np.ndarray) -> np.ndarray:
+        array = validate_data(self, X, reset=False, **_INPUT)
         (whitening, offset), (weight, bias) = self._layers
-        return normalize(array @ whitening.T + offset) @ weight.T + bias
+        step = 1 + _NUMBERS_AT_ONCE // max(*whitening.shape, len(bias))
+        for start in range(0, array.shape[0], step):
+            rows = _dense(array[start : start + step])
+            features = rows if self._scaling is None else self._scaling(rows)
+            yield normalize(features @ whitening.T + offset) @ weight.T + bias
+
+
+def _check_size(array: Any) -> None:
+    rows, width = array.shape
+    check_width(width)
+    if issparse(array) and rows * width > MAX_SPARSE_CELLS:
+        raise InputError(
+            f"X is {rows:,} × {width:,}, and the limit for a sparse matrix is {MAX_SPARSE_CELLS:,} "
+            "cells. Reduce its columns first, for example with scikit-learn's TruncatedSVD."
+        )
+
+
+def _checked_weights(sample_weight: ArrayLike | None, samples: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(samples)
+    given = np.full(samples, sample_weight) if isinstance(sample_weight, Real) else sample_weight
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (samples,):
+        raise InputError(f"sample_weight has the shape {weights.shape}, not ({samples},).")
+    if (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must hold no negative weight, and not all may be zero.")
+    return weights
+
+
+def _dense(array: Any) -> np.ndarray:
+    return array.toarray() if issparse(array) else array
+
+
+@contextmanager
+def _default_torch_modes() -> Iterator[None]:
+    """Gradients and float32 on the processor, whatever the caller has chosen for its own work."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    # Entering a device slows every call to torch, so it is done only if need be.
+    device = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    try:
+        with device, torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)

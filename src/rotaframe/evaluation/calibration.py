@@ -9,12 +9,15 @@ from rotaframe.evaluation.metrics import balanced_weights
 from rotaframe.nn.prior import NEVER
 
 
-def fit_sharpness(logits: Tensor, labels: np.ndarray, *, balanced: bool) -> float:
+def fit_sharpness(
+    logits: Tensor, labels: np.ndarray, *, balanced: bool, weights: np.ndarray | None = None
+) -> float:
     """The multiplier (inverse temperature) of held-out logits with the least cross-entropy.
 
     `balanced` weighs all classes equally, which is right for logits that are free of the prior. As
     in Platt scaling, the targets are softened by one imagined mistake, so that a perfect score on a
-    few samples does not turn into certainty.
+    few samples does not turn into certainty. `weights` are the samples', with a mean of one in
+    each class.
     """
     if not len(logits):
         return 1.0
@@ -26,12 +29,12 @@ def fit_sharpness(logits: Tensor, labels: np.ndarray, *, balanced: bool) -> floa
     if not spread > 0:
         return 1.0
     shares = balanced_weights(labels[rows]) if balanced else np.full(len(own), 1 / len(own))
-    weights = torch.from_numpy(shares).float()
+    scaled = torch.from_numpy(shares if weights is None else shares * weights[rows])
     mistakes = gaps.mean(1) / (len(own) + 1)
 
     def loss(log_sharpness: float) -> float:
         sharpness = float(np.exp(log_sharpness)) / spread
-        return float(weights @ ((sharpness * gaps).logsumexp(1) - sharpness * mistakes))
+        return float(scaled @ ((sharpness * gaps).logsumexp(1) - sharpness * mistakes).double())
 
     best = minimize_scalar(loss, bounds=(-4, 6), method="bounded", options={"xatol": 1e-3})
     return float(np.exp(best.x)) / spread

@@ -1,0 +1,114 @@
+"""What must not change the head's answers, on tall and on wide data drawn from several seeds."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from support import blobs
+
+from rotaframe import RotatedFrameClassifier
+from rotaframe.compute.clock import Clock
+from rotaframe.methods.folds import Folds
+from rotaframe.methods.registry import METHODS
+from rotaframe.methods.selection import select_and_fit
+
+COUNTS = [60, 30, 12, 6]
+TRAIN = sum(COUNTS)
+TRUTH = np.repeat(np.arange(4), 150)
+WIDTHS = pytest.mark.parametrize("width", [24, 300])
+
+
+@cache
+def sample(width):
+    """Training rows and then test rows, with correlated columns, and the training labels."""
+    noise = 0.35 * width**0.5
+    (train, labels), (test, _) = (
+        blobs(counts, width, min(noise, 3), seed) for seed, counts in enumerate([COUNTS, [150] * 4])
+    )
+    rows = np.r_[train, test].astype(np.float64)
+    return rows + 0.3 * np.roll(rows, 1, axis=1), labels
+
+
+def answers(rows, labels):
+    return RotatedFrameClassifier().fit(rows[:TRAIN], labels).predict_proba(rows[TRAIN:])
+
+
+def raw_answers(rows, labels):
+    """As for a backbone's features, which are float32 and are not scaled beforehand."""
+    features = torch.from_numpy(rows).float()
+    selected = select_and_fit(METHODS["rbl"], Folds(features[:TRAIN], labels, 4, 0), 0, Clock())
+    return selected.classifier(features[TRAIN:]).numpy()
+
+
+@cache
+def unchanged(width):
+    return answers(*sample(width))
+
+
+def accuracy(scores):
+    return (scores.argmax(1) == TRUTH).mean()
+
+
+def rescaled(rows, generator):
+    width = rows.shape[1]
+    return rows * 10 ** generator.uniform(-33, 25, width) * generator.choice([-1, 1], width)
+
+
+def offset(rows, generator):
+    return 60 * rows + generator.choice([0, -3e6, 1.7e9, 1.7e12], rows.shape[1])
+
+
+def with_constants(rows, generator):
+    rounding = np.where(generator.random(len(rows)) < 0.5, 0.1 + 0.2, 0.3)
+    return np.c_[np.tile([0, 0.1, -1e25, 1e-33], (len(rows), 20)), rows, rounding]
+
+
+def with_repeats(rows, generator):
+    repeats = rescaled(rows[:, generator.integers(3, size=200)] + 5, generator)
+    return np.c_[repeats.astype(np.float32), rows]
+
+
+def reordered(rows, generator):
+    return generator.permutation(rows, axis=1)
+
+
+@WIDTHS
+@pytest.mark.parametrize("change", [rescaled, offset, with_constants, with_repeats, reordered])
+def test_the_columns_units_repeats_and_order_change_nothing(change, width):
+    rows, labels = sample(width)
+    changed = answers(change(rows, np.random.default_rng(width)), labels)
+    assert 0.7 < accuracy(changed) < 1
+    assert changed == pytest.approx(unchanged(width), abs=2e-3)
+
+
+@WIDTHS
+def test_the_order_of_rows_and_classes_changes_only_the_folds(width):
+    (rows, labels), generator = sample(width), np.random.default_rng(width)
+    order, renamed = generator.permutation(TRAIN), np.array([2, 0, 3, 1])
+    changed = answers(np.r_[rows[order], rows[TRAIN:]], renamed[labels[order]])[:, renamed]
+    assert (changed.argmax(1) == unchanged(width).argmax(1)).mean() > 0.9
+    assert accuracy(changed) == pytest.approx(accuracy(unchanged(width)), abs=0.04)
+
+
+@pytest.mark.parametrize("fit", [answers, raw_answers])
+def test_dead_columns_do_no_harm_even_when_they_come_to_life(fit):
+    rows, labels = sample(24)
+    dead = np.random.default_rng(0).normal([-4e-33, 2e-33, -2e-8], [1e-33, 1e-33, 4e-9], (708, 3))
+    dead[TRAIN::2] = 0.05
+    assert accuracy(fit(np.c_[rows, dead], labels)) > accuracy(unchanged(24)) - 0.03
+
+
+@pytest.mark.parametrize("fit", [answers, raw_answers])
+@pytest.mark.parametrize(("where", "times"), [(np.s_[0], 1e4), (np.s_[TRAIN - 1, 2], 1e12)])
+def test_one_huge_row_or_cell_does_no_harm(fit, where, times):
+    rows, labels = sample(24)
+    rows = rows.copy()
+    rows[where] *= times
+    assert accuracy(fit(rows, labels)) > accuracy(unchanged(24)) - 0.04
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e25])
+def test_raw_features_may_have_any_one_scale(scale):
+    rows, labels = sample(24)
+    assert (raw_answers(rows * scale, labels).argmax(1) == unchanged(24).argmax(1)).mean() > 0.995

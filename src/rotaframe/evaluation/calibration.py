@@ -24,7 +24,7 @@ def fit_sharpness(
     possible = logits.amax(0) > NEVER / 2
     rows = possible[labels].numpy()
     own = logits[rows, labels[rows]]
-    gaps = logits[rows][:, possible] - own[:, None]
+    gaps = (logits[rows][:, possible] - own[:, None]).double()
     spread = float(gaps.std()) if gaps.numel() > 1 else 0.0
     if not spread > 0:
         return 1.0
@@ -34,7 +34,7 @@ def fit_sharpness(
 
     def loss(log_sharpness: float) -> float:
         sharpness = float(np.exp(log_sharpness)) / spread
-        return float(scaled @ ((sharpness * gaps).logsumexp(1) - sharpness * mistakes).double())
+        return float(scaled @ ((sharpness * gaps).logsumexp(1) - sharpness * mistakes))
 
     best = minimize_scalar(loss, bounds=(-4, 6), method="bounded", options={"xatol": 1e-3})
     return float(np.exp(best.x)) / spread

@@ -112,3 +112,16 @@ def test_one_huge_row_or_cell_does_no_harm(fit, where, times):
 def test_raw_features_may_have_any_one_scale(scale):
     rows, labels = sample(24)
     assert (raw_answers(rows * scale, labels).argmax(1) == unchanged(24).argmax(1)).mean() > 0.995
+
+
+def test_kernel_columns_draw_a_ring_whatever_the_columns_units_and_repeats():
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(700, 3))
+    is_outside = np.hypot(rows[:, 0], rows[:, 1]) > 1.7
+    changed = with_constants(with_repeats(rows, generator), generator)
+    plain, other = (
+        RotatedFrameClassifier().fit(x[:400], is_outside[:400]).predict(x[400:])
+        for x in (rows, changed)
+    )
+    assert (plain == is_outside[400:]).mean() > 0.9
+    assert (plain == other).mean() > 0.99

@@ -25,6 +25,7 @@ from rotaframe.errors import InputError, RotaframeWarning, some
 from rotaframe.evaluation.calibration import fit_sharpness
 from rotaframe.evaluation.failures import failures
 from rotaframe.methods.folds import Folds
+from rotaframe.methods.kernel import KernelColumns
 from rotaframe.methods.registry import METHODS
 from rotaframe.methods.selection import select_and_fit
 from rotaframe.nn.prior import NEVER
@@ -34,11 +35,12 @@ _NUMBERS_AT_ONCE = 2**23
 
 
 class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier for imbalanced classes that needs no tuning: what `--tune frozen` fits.
+    """A classifier for imbalanced classes that needs no tuning: the head of `--tune frozen`.
 
     It whitens the features, turns a frame of class vectors onto the class means, chooses its few
     settings by cross-validation and calibrates its probabilities on the held-out predictions.
-    Columns may have any scale and offset, and may be constant or repeated.
+    Columns may have any scale and offset, and may be constant or repeated. For a narrow
+    table, cross-validation may add kernel columns, which let the boundaries curve.
 
     Parameters
     ----------
@@ -71,8 +73,9 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
     array([0, 1, 2])
     """
 
-    # Estimators that version 0.1.0 pickled have none.
+    # Estimators that version 0.1.0 pickled have neither.
     _scaling: Scaling | None = None
+    _kernel: KernelColumns | None = None
 
     def __init__(
         self, *, prior: str | Mapping[Any, float] = "uniform", random_state: Any = 0
@@ -165,16 +168,31 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         )
         self._scaling = Scaling.fit(data.array)
-        features = torch.from_numpy(self._scaling(data.array))
+        features = self._scaling(data.array)
+        if kernel := KernelColumns.fit(features, seed, data.weights):
+            features = kernel.appended_to(features)
         folds = Folds(
-            features, data.labels, len(self.classes_), seed, data.groups, weights=data.weights
+            torch.from_numpy(features),
+            data.labels,
+            len(self.classes_),
+            seed,
+            data.groups,
+            optional={"kernel": slice(self.n_features_in_, None)},
+            weights=data.weights,
         )
         selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
         truth, weights = data.labels[folds.held_out], folds.held_out_weights
         sharpness = fit_sharpness(selected.logits, truth, balanced=True, weights=weights)
         classifier = selected.classifier.adjusted(times=sharpness, plus=torch.from_numpy(shift))
         self.settings_ = selected.chosen
-        self._layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
+        self._kernel = kernel if selected.chosen.get("kernel") else None
+        (whitening, offset), last = (
+            (w.double().numpy(), b.double().numpy()) for w, b in classifier.layers
+        )
+        self._layers = [
+            (whitening if self._kernel else whitening[:, : self.n_features_in_], offset),
+            last,
+        ]
         correct = selected.logits.numpy().argmax(1) == truth
         return failures(
             correct, truth, self.classes_.tolist(), weights=weights, unscored=folds.unscored
@@ -211,6 +229,8 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         for start in range(0, array.shape[0], step):
             rows = _dense(array[start : start + step])
             features = rows if self._scaling is None else self._scaling(rows)
+            if self._kernel:
+                features = self._kernel.appended_to(features.astype(np.float64))
             yield normalize(features @ whitening.T + offset) @ weight.T + bias
 
 

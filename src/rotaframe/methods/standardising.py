@@ -14,6 +14,8 @@ _ROWS_FOR_QUANTILES = 1000
 # A column's range, as a share of the median column's, and of its own offset.
 _LEAST_RANGE, _LEAST_RANGE_BESIDE_OFFSET = 1e-5, 1e-6
 _OUTLYING = 10.0
+# As a share of the square of its usual step from its median.
+_LEAST_VARIANCE_OF_RARE_COLUMN = 0.02
 _FINGERPRINT_LENGTH = 8
 # In within-class deviations. Rescaling a column in float32 moves it far less.
 _REPEAT_DISTANCE = 3e-3
@@ -25,6 +27,8 @@ class Standardised:
     - A dead column is dropped: one whose range is lost in its own offset, or is under 10⁻⁵ of the
       median column's. Columns that truly differ so much in scale must pass through `Scaling`.
     - Columns that repeat one another, up to scale, sign and offset, become their average.
+    - A column that seldom leaves one value, such as a rare word's, gets some extra variance. Its
+      own is tiny, and would give one chance occurrence a huge weight.
     - A row counts by its entry in the (N,) `weights`, and hardly at all if it is an outlier.
 
     Its `means` (C, d) and their `centre` (d,) are in the features' own units. A class with no
@@ -43,8 +47,9 @@ class Standardised:
         self.rows = torch.arange(len(labels)) if rows is None else rows
         self._features, self._labels = features, labels[self.rows]
         self._live = self._live_columns(columns)
-        some = self.rows[:: 1 + len(self.rows) // _ROWS_FOR_QUANTILES]
-        self._origin, self._scale = _bulk(features[some][:, self._live], self._range[self._live])
+        some = features[self.rows[:: 1 + len(self.rows) // _ROWS_FOR_QUANTILES]][:, self._live]
+        self._origin, self._scale = _bulk(some, self._range[self._live])
+        self._rarity = (2 * (some == self._origin).float().mean(0) - 1).clamp(min=0)
         class_trust = self._weigh_rows(classes, weights)
 
         means = torch.zeros(classes, len(self._live), dtype=torch.float64)
@@ -109,6 +114,7 @@ class Standardised:
         class_shares = class_trust / class_trust.sum()
         # A touch of the spread between classes keeps this defined when every class is one point.
         variances = 1e-3 * class_shares @ self._gaps.square()
+        variances += _LEAST_VARIANCE_OF_RARE_COLUMN * self._rarity
         mixtures = torch.randn(_FINGERPRINT_LENGTH, len(self._gaps), generator=generator)
         fingerprints = mixtures * class_shares.sqrt() @ self._gaps
         for residuals in self._residuals():

@@ -1,5 +1,6 @@
-"""Fit the estimator to synthetic embeddings of iNaturalist 2018's shape."""
+"""Fit the estimator to synthetic embeddings, by default of iNaturalist 2018's shape."""
 
+import argparse
 import resource
 import time
 
@@ -7,29 +8,32 @@ import numpy as np
 
 from rotaframe import RotatedFrameClassifier
 
-SAMPLES, WIDTH, CLASSES = 437_000, 512, 8142
-
 
 def embeddings(labels, centres, generator):
-    features = generator.standard_normal((len(labels), WIDTH), dtype=np.float32)
+    features = generator.standard_normal((len(labels), centres.shape[1]), dtype=np.float32)
     for start in range(0, len(labels), 10_000):
         features[start : start + 10_000] += centres[labels[start : start + 10_000]]
     return features
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=437_000)
+    parser.add_argument("--width", type=int, default=512)
+    parser.add_argument("--classes", type=int, default=8142)
+    rows, width, classes = vars(parser.parse_args()).values()
     generator = np.random.default_rng(0)
-    centres = 0.25 * generator.standard_normal((CLASSES, WIDTH), dtype=np.float32)
-    shares = 1 / (np.arange(CLASSES) + 80)
-    counts = 2 + generator.multinomial(SAMPLES - 2 * CLASSES, shares / shares.sum())
-    labels = np.repeat(np.arange(CLASSES), counts)
+    centres = 0.25 * generator.standard_normal((classes, width), dtype=np.float32)
+    shares = 1 / (np.arange(classes) + 80)
+    counts = 2 + generator.multinomial(rows - 2 * classes, shares / shares.sum())
+    labels = np.repeat(np.arange(classes), counts)
     features = embeddings(labels, centres, generator)
-    started = time.perf_counter()
+    started = time.process_time()
     model = RotatedFrameClassifier().fit(features, labels)
-    seconds = time.perf_counter() - started
-    accuracy = model.score(embeddings(np.arange(CLASSES), centres, generator), np.arange(CLASSES))
+    seconds = time.process_time() - started
+    accuracy = model.score(embeddings(np.arange(classes), centres, generator), np.arange(classes))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"classes of {counts.max()} down to {counts.min()}: fitted in {seconds:.0f} s")
+    print(f"classes of {counts.max()} down to {counts.min()}: fitted in {seconds:.1f} s")
     print(f"{peak:.2f} GB for the whole process; {accuracy:.1%} balanced")
 
 

@@ -152,3 +152,26 @@ def test_the_state_that_version_0_1_pickled_still_predicts():
     state = {"prior": "uniform", "random_state": 0, "n_features_in_": 2, "_layers": layers}
     model.__setstate__(state | {"classes_": np.array(["a", "b"])})
     assert model.decision_function([[30, 39]]) == pytest.approx([1])
+
+
+def test_words_that_occur_by_chance_do_not_drown_the_telling_ones():
+    generator, labels = np.random.default_rng(0), np.arange(600) % 6
+    telling = generator.random((600, 12)) < np.where(
+        np.arange(12) // 2 == labels[:, None], 0.7, 0.05
+    )
+    words = sparse.csr_array(np.c_[telling, generator.random((600, 1500)) < 0.01])
+    model = RotatedFrameClassifier().fit(words[:180], labels[:180])
+    assert model.score(words[180:], labels[180:]) > 0.75
+
+
+@pytest.mark.parametrize("counts", [[350, 60], [300, 80, 30]])
+def test_with_a_second_opinion_a_narrow_table_stays_calibrated_and_robust(counts):
+    features, labels = blobs(counts, width=5, noise=1.3)
+    features[0] *= 1e4
+    model = pickle.loads(pickle.dumps(RotatedFrameClassifier().fit(features, labels)))
+    test, truth = blobs([700] * len(counts), width=5, noise=1.3, seed=1)
+    centres = blobs([1] * len(counts), width=5, noise=0)[0]
+    best = (np.linalg.norm(test[:, None] - centres, axis=2).argmin(1) == truth).mean()
+    assert model.settings_["logistic"] == 1
+    assert model.score(test, truth) > best - 0.03
+    assert model.predict_proba(test).max(1).mean() == pytest.approx(best, abs=0.05)

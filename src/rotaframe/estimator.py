@@ -12,22 +12,14 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.preprocessing import normalize
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rotaframe.compute.clock import Clock
-from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
-from rotaframe.data.weighting import Distinct, merge_copies
+from rotaframe.data.weighting import merge_copies
 from rotaframe.errors import InputError, RotaframeWarning, some
-from rotaframe.evaluation.calibration import fit_sharpness
-from rotaframe.evaluation.failures import failures
-from rotaframe.methods.folds import Folds
-from rotaframe.methods.kernel import KernelColumns
-from rotaframe.methods.registry import METHODS
-from rotaframe.methods.selection import select_and_fit
+from rotaframe.methods.array_head import ArrayHead, fit_head
 from rotaframe.nn.prior import NEVER
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
@@ -40,7 +32,8 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
     It whitens the features, turns a frame of class vectors onto the class means, chooses its few
     settings by cross-validation and calibrates its probabilities on the held-out predictions.
     Columns may have any scale and offset, and may be constant or repeated. For a narrow
-    table, cross-validation may add kernel columns, which let the boundaries curve.
+    table, cross-validation may add kernel columns, which let the boundaries curve, and a logistic
+    regression as a second opinion.
 
     Parameters
     ----------
@@ -72,10 +65,6 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
     >>> model.predict(X[[0, 80, 160]])
     array([0, 1, 2])
     """
-
-    # Estimators that version 0.1.0 pickled have neither.
-    _scaling: Scaling | None = None
-    _kernel: KernelColumns | None = None
 
     def __init__(
         self, *, prior: str | Mapping[Any, float] = "uniform", random_state: Any = 0
@@ -129,8 +118,14 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
                 f"y has only one class, {self.classes_[0]!r}; at least two are needed."
             )
         shift = self._log_prior(named)
+        state = self.random_state
+        seed = int(
+            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+        )
+        data = merge_copies(_dense(array), labels, given, weights)
         with _default_torch_modes():
-            messages = self._fit_head(merge_copies(_dense(array), labels, given, weights), shift)
+            self._head, self.settings_, messages = fit_head(data, self.classes_.tolist(), seed)
+        self._shift = shift
         for message in messages:
             warnings.warn(message, RotaframeWarning, stacklevel=2)
         return self
@@ -156,47 +151,16 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         """The logarithm of `predict_proba`."""
         return np.concatenate([log_softmax(logits, axis=1) for logits in self._logit_batches(X)])
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_layers" in state:  # Pickled by version 0.1.0.
+            state = state | {"_head": ArrayHead(state["_layers"]), "_shift": 0.0}
+            del state["_layers"]
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def _fit_head(self, data: Distinct, shift: np.ndarray) -> list[str]:
-        """Returns what the user should be warned of."""
-        state = self.random_state
-        seed = int(
-            state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
-        )
-        self._scaling = Scaling.fit(data.array)
-        features = self._scaling(data.array)
-        if kernel := KernelColumns.fit(features, seed, data.weights):
-            features = kernel.appended_to(features)
-        folds = Folds(
-            torch.from_numpy(features),
-            data.labels,
-            len(self.classes_),
-            seed,
-            data.groups,
-            optional={"kernel": slice(self.n_features_in_, None)},
-            weights=data.weights,
-        )
-        selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
-        truth, weights = data.labels[folds.held_out], folds.held_out_weights
-        sharpness = fit_sharpness(selected.logits, truth, balanced=True, weights=weights)
-        classifier = selected.classifier.adjusted(times=sharpness, plus=torch.from_numpy(shift))
-        self.settings_ = selected.chosen
-        self._kernel = kernel if selected.chosen.get("kernel") else None
-        (whitening, offset), last = (
-            (w.double().numpy(), b.double().numpy()) for w, b in classifier.layers
-        )
-        self._layers = [
-            (whitening if self._kernel else whitening[:, : self.n_features_in_], offset),
-            last,
-        ]
-        correct = selected.logits.numpy().argmax(1) == truth
-        return failures(
-            correct, truth, self.classes_.tolist(), weights=weights, unscored=folds.unscored
-        )
 
     def _log_prior(self, names: np.ndarray) -> np.ndarray:
         """What to add to balanced logits. `names` is all of y, whatever its weights."""
@@ -224,14 +188,9 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         """In pieces, because samples × classes, or dense rows, can be far larger than the input."""
         check_is_fitted(self)
         array = validate_data(self, X, reset=False, **_INPUT)
-        (whitening, offset), (weight, bias) = self._layers
-        step = 1 + _NUMBERS_AT_ONCE // max(*whitening.shape, len(bias))
+        step = 1 + _NUMBERS_AT_ONCE // max(*self._head.layers[0][0].shape, len(self.classes_))
         for start in range(0, array.shape[0], step):
-            rows = _dense(array[start : start + step])
-            features = rows if self._scaling is None else self._scaling(rows)
-            if self._kernel:
-                features = self._kernel.appended_to(features.astype(np.float64))
-            yield normalize(features @ whitening.T + offset) @ weight.T + bias
+            yield self._head(_dense(array[start : start + step])) + self._shift
 
 
 def _check_size(array: Any) -> None:

@@ -56,7 +56,7 @@ class Folds:
             name: block for name, block in (optional or {}).items() if len(features[0, block])
         }
         self.space: Space = dict.fromkeys(self._optional, (0, 1))
-        self._weights = weights
+        self.weights = weights
         self._fold_of = assign_folds(labels, FOLDS, seed, groups)
         rows = np.flatnonzero(self._fold_of >= 0)
         self.unscored = np.flatnonzero(np.bincount(labels[rows], minlength=classes) == 0)
@@ -77,9 +77,9 @@ class Folds:
     @cached_property
     def held_out_weights(self) -> np.ndarray:
         """The weights of the samples in `held_out`, with a mean of one in each class."""
-        if self._weights is None:
+        if self.weights is None:
             return np.ones(len(self.held_out))
-        weights, labels = self._weights[self.held_out], self.labels[self.held_out]
+        weights, labels = self.weights[self.held_out], self.labels[self.held_out]
         return weights * np.bincount(labels)[labels] / np.bincount(labels, weights)[labels]
 
     def accuracy(self, logits: Tensor) -> float:
@@ -87,6 +87,12 @@ class Folds:
         labels = self.labels[self.held_out]
         correct = logits.numpy().argmax(1) == labels
         return float(balanced_weights(labels) * self.held_out_weights @ correct)
+
+    def training_rows(self, fold: int) -> np.ndarray:
+        return np.flatnonzero(self._fold_of != fold)
+
+    def held_out_rows(self, fold: int) -> np.ndarray:
+        return self.held_out[self._fold_of[self.held_out] == fold]
 
     def training_set(self, fold: int, setting: Setting) -> TrainingSet:
         if (key := self._conditioning(fold, setting)) not in self._sets:
@@ -101,7 +107,7 @@ class Folds:
         if (key := self._conditioning(fold, setting)) not in self._held_out:
             if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
                 self._held_out = {k: v for k, v in self._held_out.items() if k.fold != fold}
-            rows = self.held_out[self._fold_of[self.held_out] == fold]
+            rows = self.held_out_rows(fold)
             self._held_out[key] = self.training_set(fold, setting).conditioner(self.features[rows])
         return self._held_out[key]
 
@@ -122,8 +128,8 @@ class Folds:
                 self.features,
                 torch.tensor(self.labels),
                 self.classes,
-                rows=torch.from_numpy(np.flatnonzero(self._fold_of != fold)),
+                rows=torch.from_numpy(self.training_rows(fold)),
                 columns=columns,
-                weights=None if self._weights is None else torch.tensor(self._weights),
+                weights=None if self.weights is None else torch.tensor(self.weights),
             )
         return self._spreads[fold, left_out]

@@ -59,12 +59,16 @@ class KernelColumns:
         mixing = vectors / np.sqrt(values.clip(min=_LEAST_EIGENVALUE)) @ vectors.T
         return cls(weight, bias, landmarks, mixing)
 
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        """The (N, k) z of (N, d) features."""
+        return features @ self.weight.T + self.bias
+
     def appended_to(self, features: np.ndarray) -> np.ndarray:
         """(N, d) features with the m columns after their own, in the same dtype."""
         width = features.shape[1]
         joined = np.pad(features, [(0, 0), (0, len(self.mixing))])
         for rows in np.array_split(joined, 1 + len(joined) // _ROWS_AT_ONCE):
-            standard = rows[:, :width] @ self.weight.T + self.bias
+            standard = self.standardised(rows[:, :width])
             rows[:, width:] = _kernel(standard, self.landmarks) @ self.mixing
         return joined
 

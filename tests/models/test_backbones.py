@@ -7,7 +7,8 @@ import transformers
 from torch.testing import assert_close
 
 from rotaframe import InputError
-from rotaframe.models.catalog import feature_width, open_backbone
+from rotaframe.models.backbone import block_widths
+from rotaframe.models.catalog import open_backbone
 
 
 def assert_round_trip(backbone, size, folder):
@@ -61,10 +62,11 @@ def test_other_families_keep_their_weights(build, tmp_path):
     kernel = next(p for p in backbone.parameters() if p.ndim == 4)
     assert any(torch.equal(kernel, p) for p in model.parameters())
     assert_round_trip(backbone, 48, tmp_path / "saved")
-    width = feature_width(backbone, 48)
+    width = block_widths(backbone, 48)["last"]
     backbone.add_inner_features()
     is_transformer = not isinstance(model, transformers.ResNetModel)
-    assert feature_width(backbone, 48) == (2 * width if is_transformer else width)
+    names = ["last", "inner"] if is_transformer else ["last"]
+    assert list(block_widths(backbone, 48).items()) == [(name, width) for name in names]
 
 
 def test_pickled_weights_are_not_opened(tiny_dino, tmp_path):
@@ -75,7 +77,7 @@ def test_pickled_weights_are_not_opened(tiny_dino, tmp_path):
 
 
 def test_a_failed_download_names_the_offline_choices(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

@@ -6,7 +6,8 @@ from torch import nn
 
 from rotaframe import rotate
 from rotaframe.models import networks
-from rotaframe.models.catalog import feature_width, open_backbone
+from rotaframe.models.backbone import block_widths
+from rotaframe.models.catalog import open_backbone
 from rotaframe.models.scratch import SCRATCH_NETWORKS
 from rotaframe.nn import count_degrees_of_freedom, layer_energies, model_energy
 from rotaframe.nn.measures import hidden_slots
@@ -73,4 +74,4 @@ def test_resnet32_has_the_standard_size():
 @pytest.mark.parametrize("name", SCRATCH_NETWORKS)
 def test_every_network_is_a_backbone(name):
     backbone = open_backbone(name)
-    assert feature_width(backbone, backbone.expects.size) in (64, 256, 512, 2048)
+    assert block_widths(backbone, backbone.expects.size)["last"] in (64, 256, 512, 2048)

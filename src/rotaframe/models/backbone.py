@@ -4,7 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
+
+from rotaframe.errors import InputError, first_line
+from rotaframe.models.copies import for_trial
 
 
 @dataclass(frozen=True)
@@ -15,10 +19,16 @@ class Expects:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     interpolation: str = "bilinear"
-    crop_fraction: float = 1.0
-    """The share of the shorter side that its own centre crop keeps."""
+    crop_fraction: float | tuple[float, float] | None = 1.0
+    """The share of the shorter side that its own centre crop keeps. A pair is the share of the
+    width and of the height, stretched to a square. None stretches the whole image."""
     size_step: int | None = 1
     """Other input sizes must be multiples of this. None if only `size` will do."""
+
+
+def stretched(share: float) -> tuple[float, float] | None:
+    """The `crop_fraction` of stretching an image to a square and keeping this share of a side."""
+    return None if share == 1 else (share, share)
 
 
 class Backbone(nn.Module, ABC):
@@ -30,7 +40,12 @@ class Backbone(nn.Module, ABC):
     has_inner_features = False
 
     @abstractmethod
-    def forward(self, images: Tensor) -> Tensor: ...
+    def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:
+        """Named (B, width) blocks of features: "last", then "inner" if they were added."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The blocks of features, side by side."""
+        return torch.cat(list(self.feature_blocks(images).values()), dim=1)
 
     @abstractmethod
     def save(self, folder: Path) -> None:
@@ -41,14 +56,22 @@ class Backbone(nn.Module, ABC):
         """Everything besides the weights that decides the features."""
 
     def add_inner_features(self) -> None:
-        """Widen the features with those of an earlier block, if this kind of network can."""
-
-    def without_inner(self, features: Tensor) -> Tensor:
-        """The columns of (N, width) features that the last block gave. They come first."""
-        return features.chunk(2, dim=1)[0] if self.has_inner_features else features
+        """Add a block of features from an earlier layer, if this kind of network can."""
 
     def resize(self, size: int) -> None:
         """Prepare for images of this side. Most networks need nothing."""
+
+    def size_near(self, wanted: float) -> int:
+        """The nearest input size, or the backbone's own size if it turns out not to take that."""
+        if (step := self.expects.size_step) is None:
+            return self.expects.size
+        size, trial = max(1, round(wanted / step)) * step, for_trial(self)
+        try:
+            trial.resize(size)
+            block_widths(trial, size)
+        except InputError:
+            return self.expects.size
+        return size
 
     def blocks(self) -> list[str]:
         """The names within `network` of its repeated blocks, in order."""
@@ -65,3 +88,20 @@ class Backbone(nn.Module, ABC):
                 if parts and not is_stage:
                     found.append(f"{name}.{child_name}".lstrip("."))
         return found
+
+
+def block_widths(backbone: Backbone, size: int) -> dict[str, int]:
+    """The width of each block of features, found by running one blank image of this size."""
+    blank = torch.zeros(1, 3, size, size, device=next(backbone.parameters()).device)
+    try:
+        with torch.no_grad():
+            blocks = for_trial(backbone).feature_blocks(blank)
+    except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+        if size == backbone.expects.size:
+            fault = f"The backbone does not run on images alone ({first_line(error)})."
+            raise InputError(f"{fault} Choose another.") from error
+        raise InputError(
+            f"The backbone cannot take {size} px images ({first_line(error)}). "
+            f"Try --image-size {backbone.expects.size}."
+        ) from error
+    return {name: block.shape[1] for name, block in blocks.items()}

@@ -17,35 +17,32 @@ _OFFLINE_CHOICES = (
 )
 
 
-def open_backbone(name: str | Path) -> Backbone:
-    """Open a paper's network, a model folder, a timm name or a Hugging Face repository."""
+def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backbone:
+    """Open a paper's network, a model folder, a timm name or a Hugging Face repository.
+
+    A name on the hub may end in `@revision`. A paper's network draws its weights from torch's
+    generator, as any new module does; loading pretrained weights leaves every generator as it was.
+
+    `as_first_released` gives the features that the heads of model and run formats 1 to 3 were
+    fitted to. For some families those skip the network's last step or part of its preprocessing.
+    """
     if isinstance(name, str) and name in SCRATCH_NETWORKS:
         return ScratchBackbone(name)
     try:
-        folder = Path(name).expanduser()
-        return (_from_folder(folder) if folder.is_dir() else _from_hub(str(name))).eval()
+        with torch.random.fork_rng(devices=[]):
+            # Parts that a checkpoint lacks, such as an unused pooler, must come out the same every
+            # time, because the weights are part of the feature cache's key.
+            torch.default_generator.manual_seed(0)
+            if (folder := Path(name).expanduser()).is_dir():
+                return _from_folder(folder, as_first_released).eval()
+            return _from_hub(str(name), as_first_released).eval()
     except InputError:
         raise
     except Exception as error:  # The two libraries and the hub client raise many kinds.
         raise InputError(f"Cannot load the backbone {name}: {first_line(error)}") from error
 
 
-def feature_width(backbone: Backbone, size: int) -> int:
-    """The width of the features, found by running one blank image of this size."""
-    device, was_training = next(backbone.parameters()).device, backbone.training
-    try:
-        with torch.no_grad():
-            return backbone.eval()(torch.zeros(1, 3, size, size, device=device)).shape[1]
-    except (AssertionError, RuntimeError, ValueError) as error:
-        raise InputError(
-            f"The backbone cannot take {size} px images ({first_line(error)}). "
-            f"Try --image-size {backbone.expects.size}."
-        ) from error
-    finally:
-        backbone.train(was_training)
-
-
-def _from_folder(folder: Path) -> Backbone:
+def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(
             f"{folder} is not a model folder: it needs config.json and safetensors weights. "
@@ -56,15 +53,24 @@ def _from_folder(folder: Path) -> Backbone:
         return ScratchBackbone.from_folder(folder, config["rotaframe_network"])
     if "architecture" in config and not (folder / "model.safetensors").is_file():
         raise InputError(f"{folder} holds a timm model, whose weights must be model.safetensors.")
-    return _from_config(config, str(folder), timm_prefix="local-dir:")
+    return _from_config(config, str(folder), None, f"local-dir:{folder}", as_first_released)
 
 
-def _from_hub(name: str) -> Backbone:
+def _from_hub(name: str, as_first_released: bool) -> Backbone:
     from huggingface_hub import errors, hf_hub_download
 
-    repository = name.removeprefix("hf-hub:") if "/" in name else _timm_repository(name)
+    model, _, revision = name.removeprefix("hf-hub:").partition("@")
+    repository = model if "/" in model else _timm_repository(model)
     try:
-        config = json.loads(Path(hf_hub_download(repository, "config.json")).read_bytes())
+        path = hf_hub_download(repository, "config.json", revision=revision or None)
+        config = json.loads(Path(path).read_bytes())
+    except errors.GatedRepoError:
+        raise InputError(
+            f"The backbone {repository} is gated. Ask for access at "
+            f"https://huggingface.co/{repository}, then run `hf auth login` or set HF_TOKEN."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repository} has no branch, tag or commit {revision!r}.") from None
     except errors.HFValidationError:
         raise InputError(f"Unknown backbone {name!r}: there is no such folder.") from None
     except errors.RepositoryNotFoundError:
@@ -77,7 +83,8 @@ def _from_hub(name: str) -> Backbone:
             f"Cannot download the backbone {name!r} ({type(error).__name__}). "
             f"Check the name and the connection. {_OFFLINE_CHOICES}"
         ) from error
-    return _from_config(config, repository, timm_prefix="hf-hub:")
+    timm_source = f"hf-hub:{repository}@{revision}" if revision else f"hf-hub:{repository}"
+    return _from_config(config, repository, revision or None, timm_source, as_first_released)
 
 
 def _timm_repository(name: str) -> str:
@@ -96,11 +103,19 @@ def _timm_repository(name: str) -> str:
     return repository
 
 
-def _from_config(config: dict[str, Any], source: str, *, timm_prefix: str) -> Backbone:
+def _from_config(
+    config: dict[str, Any],
+    source: str,
+    revision: str | None,
+    timm_source: str,
+    as_first_released: bool,
+) -> Backbone:
     if "architecture" in config:
         from rotaframe.models.from_timm import TimmBackbone
 
-        return TimmBackbone(timm_prefix + source, config.get("model_args"))
+        return TimmBackbone(
+            timm_source, config.get("model_args"), as_first_released=as_first_released
+        )
     from rotaframe.models.from_transformers import TransformersBackbone
 
-    return TransformersBackbone(source)
+    return TransformersBackbone(source, revision, as_first_released=as_first_released)

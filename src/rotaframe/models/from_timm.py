@@ -1,14 +1,17 @@
 """Backbones from timm."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from rotaframe.models.backbone import Backbone, Expects
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Backbone, Expects, stretched
 
 
 class TimmBackbone(Backbone):
@@ -16,7 +19,13 @@ class TimmBackbone(Backbone):
 
     pretrained = True
 
-    def __init__(self, source: str, arguments: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        arguments: dict[str, Any] | None = None,
+        *,
+        as_first_released: bool = False,
+    ) -> None:
         super().__init__()
         model = timm.create_model(source, pretrained=True, num_classes=0)
         self.network = model
@@ -36,12 +45,27 @@ class TimmBackbone(Backbone):
             crop_fraction=min(data["crop_pct"], 1.0),
             size_step=step,
         )
+        self._checks_size = not as_first_released
+        if as_first_released:
+            return
+        if isinstance(model, timm.models.VisionTransformer):
+            # A hybrid's patches are cut from a map that its convolutions have already reduced.
+            self.expects = replace(self.expects, size_step=model.patch_embed.feat_ratio())
+        if data["crop_mode"] != "center":
+            # "border" pads the whole image to a square, and stretching it comes nearest to that.
+            share = min(data["crop_pct"], 1.0) if data["crop_mode"] == "squash" else 1.0
+            self.expects = replace(self.expects, crop_fraction=stretched(share))
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(images)
+    def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:
+        return {"last": self.network(images)}
 
     def resize(self, size: int) -> None:
         if isinstance(self.network, timm.models.VisionTransformer):
+            if self._checks_size and not self._can_be_built_at(size):
+                raise InputError(
+                    f"This backbone could not be loaded again at {size} px. "
+                    f"Give --image-size a multiple of {self.expects.size_step}."
+                )
             self.network.set_input_size(img_size=(size, size))
             self._arguments["img_size"] = size
             self._config["input_size"] = (3, size, size)
@@ -62,3 +86,14 @@ class TimmBackbone(Backbone):
 
     def describe(self) -> str:
         return f"timm {timm.__version__} {self._arguments} {self.network}"
+
+    def _can_be_built_at(self, size: int) -> bool:
+        """timm resizes a network to sizes at which it will not build one, as loading does."""
+        try:
+            with torch.device("meta"):
+                timm.create_model(
+                    self._config["architecture"], **self._arguments | {"img_size": size}
+                )
+        except AssertionError:
+            return False
+        return True

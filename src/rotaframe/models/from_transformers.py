@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,18 +9,23 @@ from typing import Any
 
 import torch
 import transformers
-from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from rotaframe.errors import InputError
-from rotaframe.models.backbone import Backbone, Expects
+from rotaframe.console import warn
+from rotaframe.errors import InputError, some
+from rotaframe.models.backbone import Backbone
+from rotaframe.models.copies import for_trial, tapped
+from rotaframe.models.processors import declared_input, measured_input
+from rotaframe.models.towers import load_tower
 
-_this_thread = threading.local()
+# What some networks apply to their pooled output alone, and so leave out of their tokens.
+_LAST_NORMS = ("post_layernorm", "pooler.layernorm")
+_POOLS = ("head", "pooler")
 
 
 class TransformersBackbone(Backbone):
-    """A vision model's class token beside its mean patch token, or its pooled map if it has none.
+    """A vision model's class token beside its mean patch token, or its own pooling if it has none.
 
     Inner features are the same pair from three quarters of the depth. They are less tied to the
     pretraining images, so they help most with images unlike those.
@@ -31,52 +35,66 @@ class TransformersBackbone(Backbone):
 
     pretrained = True
 
-    def __init__(self, source: str) -> None:
+    def __init__(
+        self, source: str, revision: str | None = None, *, as_first_released: bool = False
+    ) -> None:
         super().__init__()
-        options = {"trust_remote_code": False}
-        with _quietly(), torch.random.fork_rng(devices=[]):
-            # Parts that the checkpoint lacks, such as an unused pooler, must come out the same
-            # every time, because the weights are part of the feature cache's key.
-            torch.manual_seed(0)
+        corrected = not as_first_released
+        options: dict[str, Any] = {"trust_remote_code": False, "revision": revision}
+        with _quietly():
             config = transformers.AutoConfig.from_pretrained(source, **options)
             config = getattr(config, "vision_config", config)
-            model = transformers.AutoModel.from_pretrained(
-                source, config=config, use_safetensors=True, dtype=torch.float32, **options
-            )
-            accepted = inspect.signature(model.forward).parameters
-            if "pixel_values" not in accepted:
+            if corrected and config.model_type == "vit_mae":
+                config.mask_ratio = 0.0  # It hides patches at random, even in eval mode.
+            self.network, missing = load_tower(source, config, look_inside=corrected, **options)
+            self._accepted = set(inspect.signature(self.network.forward).parameters)
+            if "pixel_values" not in self._accepted:
                 raise InputError(f"{source} is a {config.model_type} model, which takes no images.")
             self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
-        self.network = model
         self._config = config
-        stretch = "interpolate_pos_encoding"
-        self._arguments = {stretch: True} if stretch in accepted else {}
-        names = [name for name, _ in model.named_parameters()]
-        self._has_class_token = any(n.endswith(("cls_token", "class_embedding")) for n in names)
+        weights = [name for name, _ in self.network.named_parameters()]
+        self._has_class_token = any(n.endswith(("cls_token", "class_embedding")) for n in weights)
         self._registers = getattr(config, "num_register_tokens", 0)
-        self.expects = _read_expectations(self._processor, config)
+        self._inner_layer = ""
 
-    def forward(self, images: Tensor) -> Tensor:
-        output = self.network(pixel_values=images, **self._arguments)
-        hidden = output.last_hidden_state
-        if hidden.ndim == 4:
-            pooled = getattr(output, "pooler_output", None)
-            return hidden.mean((2, 3)) if pooled is None else pooled.flatten(1)
-        if not self._has_class_token:
-            return hidden.mean(1)
-        if not self.has_inner_features:
-            return self._pooled(hidden)
-        inner = vars(_this_thread).pop("inner_tokens")
-        inner = F.layer_norm(inner, inner.shape[2:])
-        return torch.cat([self._pooled(hidden), self._pooled(inner)], dim=1)
+        self.expects, self._is_bgr = declared_input(self._processor, config), False
+        self._last_step: str | None = None
+        self._fixes_order = corrected and config.model_type == "vit_mae"
+        if corrected:
+            self.expects, self._is_bgr = measured_input(self._processor, config)
+            steps = _LAST_NORMS if self._has_class_token else _POOLS
+            self._last_step = next(
+                (s for s in steps for n in weights if n.startswith(f"{s}.")), None
+            )
+        if missing and self._depends_on(missing):
+            fault = (
+                f"{source} lacks weights that its features depend on, which would be random: "
+                f"{some(missing, 3)}."
+            )
+            if corrected:
+                raise InputError(
+                    f"{fault} Choose another backbone, or save its vision model alone."
+                )
+            warn(f"{fault} Train again from the start.")
+
+    def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:
+        network = self.network
+        heard: list[Any] = []
+        if self.has_inner_features:
+            # `output_hidden_states` would keep every layer's, by hooks that cannot be pickled.
+            network = tapped(network, self._inner_layer, heard.append)
+        blocks = {"last": self._last_features(network(**self._inputs(images)))}
+        if self.has_inner_features:
+            (output,) = heard
+            tokens = output[0] if isinstance(output, tuple) else output
+            blocks["inner"] = self._pair(F.layer_norm(tokens, tokens.shape[2:])).flatten(1)
+        return blocks
 
     def add_inner_features(self) -> None:
         blocks = self.blocks()
         is_one_stack = len(blocks) == getattr(self._config, "num_hidden_layers", None)
         if self._has_class_token and is_one_stack and len(blocks) > 1:
-            inner = self.network.get_submodule(blocks[-1 - math.ceil(len(blocks) / 4)])
-            # `output_hidden_states` would keep every block's, by hooks that cannot be pickled.
-            inner.register_forward_hook(_keep_inner_tokens)
+            self._inner_layer = blocks[-1 - math.ceil(len(blocks) / 4)]
             self.has_inner_features = True
 
     def save(self, folder: Path) -> None:
@@ -87,37 +105,65 @@ class TransformersBackbone(Backbone):
             self._processor.save_pretrained(folder)
 
     def describe(self) -> str:
-        inner = " with inner features" if self.has_inner_features else ""
-        return f"transformers {transformers.__version__} {self._config.to_json_string()}{inner}"
+        extras = {
+            " with inner features": self.has_inner_features,
+            f" through {self._last_step}": self._last_step,
+            " in BGR": self._is_bgr,
+        }
+        used = "".join(words for words, is_used in extras.items() if is_used)
+        return f"transformers {transformers.__version__} {self._config.to_json_string()}{used}"
 
-    def _pooled(self, tokens: Tensor) -> Tensor:
-        return torch.cat([tokens[:, 0], tokens[:, 1 + self._registers :].mean(1)], dim=1)
+    def _inputs(self, images: Tensor) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"pixel_values": images.flip(1) if self._is_bgr else images}
+        if "interpolate_pos_encoding" in self._accepted:
+            inputs["interpolate_pos_encoding"] = True
+        if "spatial_shapes" in self._accepted:
+            inputs |= _as_patches(inputs["pixel_values"], self._config.patch_size)
+        if self._fixes_order:
+            # ViT-MAE sorts its patches by this noise, which it would otherwise draw.
+            patches = (images.shape[-1] // self._config.patch_size) ** 2
+            inputs["noise"] = torch.arange(patches, device=images.device).expand(
+                images.shape[0], -1
+            )
+        return inputs
+
+    def _last_features(self, output: Any) -> Tensor:
+        hidden, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3)) if pooled is None else pooled.flatten(1)
+        if not self._has_class_token:
+            return pooled if self._last_step and pooled is not None else hidden.mean(1)
+        pair = self._pair(hidden)
+        if self._last_step:
+            pair = self.network.get_submodule(self._last_step)(pair)
+        return pair.flatten(1)
+
+    def _pair(self, tokens: Tensor) -> Tensor:
+        """The class token and the mean patch token, (B, 2, d), of (B, tokens, d)."""
+        return torch.stack([tokens[:, 0], tokens[:, 1 + self._registers :].mean(1)], dim=1)
+
+    @torch.no_grad()
+    def _depends_on(self, weights: list[str]) -> bool:
+        """Whether NaN in these tensors reaches the features. An unused pooler's does not."""
+        state = self.network.state_dict()
+        spoilt = {
+            f"network.{name}": torch.full_like(state[name], torch.nan)
+            for name in weights
+            if state[name].is_floating_point()
+        }
+        blank = torch.zeros(1, 3, self.expects.size, self.expects.size)
+        return bool(torch.func.functional_call(for_trial(self), spoilt, blank).isnan().any())
 
 
-def _keep_inner_tokens(block: nn.Module, inputs: Any, output: Any) -> None:
-    _this_thread.inner_tokens = output[0] if isinstance(output, tuple) else output
-
-
-def _read_expectations(processor: Any, config: Any) -> Expects:
-    def side(size: Any) -> int:
-        return size.get("shortest_edge") or size.get("height")
-
-    size, crop_fraction = side(processor.size), 1.0
-    if getattr(processor, "do_center_crop", False):
-        crop_fraction = min(side(processor.crop_size) / size, 1.0)
-        size = side(processor.crop_size)
-    elif getattr(processor, "crop_pct", None) and size < 384:
-        crop_fraction = processor.crop_pct
-    patch = getattr(config, "patch_size", None)
-    normalises = getattr(processor, "do_normalize", False)
-    return Expects(
-        size=size,
-        mean=tuple(processor.image_mean) if normalises else (0.0, 0.0, 0.0),
-        std=tuple(processor.image_std) if normalises else (1.0, 1.0, 1.0),
-        interpolation=Image.Resampling(processor.resample).name.lower(),
-        crop_fraction=crop_fraction,
-        size_step=patch if isinstance(patch, int) and patch >= 8 else 32,
-    )
+def _as_patches(images: Tensor, patch: int) -> dict[str, Tensor]:
+    """(B, 3, H, W) images as NaFlex takes them: (B, patches, patch · patch · 3), and their grid."""
+    grid = images.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 4, 5, 1)
+    patches = grid.flatten(3).flatten(1, 2)
+    return {
+        "pixel_values": patches,
+        "pixel_attention_mask": patches.new_ones(patches.shape[:2], dtype=torch.int32),
+        "spatial_shapes": torch.tensor(grid.shape[1:3]).expand(images.shape[0], 2),
+    }
 
 
 @contextmanager

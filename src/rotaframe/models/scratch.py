@@ -44,8 +44,8 @@ class ScratchBackbone(Backbone):
         backbone.pretrained = True
         return backbone
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(images)
+    def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:
+        return {"last": self.network(images)}
 
     def save(self, folder: Path) -> None:
         folder.mkdir()

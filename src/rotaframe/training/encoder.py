@@ -21,8 +21,7 @@ from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.manifest import Manifest
 from rotaframe.data.splits import rank_within_class
 from rotaframe.errors import Diverged
-from rotaframe.models.backbone import Backbone
-from rotaframe.models.catalog import feature_width
+from rotaframe.models.backbone import Backbone, block_widths
 
 Job = TypeVar("Job")
 
@@ -53,7 +52,8 @@ class Encoder(nn.Module):
         self.mirror, self.int8 = mirror, int8
         self.backbone = backbone
         self.preprocessing = preprocessing
-        self.width = feature_width(backbone, preprocessing.size)
+        self.block_widths = block_widths(backbone, preprocessing.size)
+        self.width = sum(self.block_widths.values())
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
 

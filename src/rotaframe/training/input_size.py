@@ -41,7 +41,7 @@ def choose_preprocessing(
         pixels = _CPU_PIXELS_PER_SECOND * (USUAL_SECONDS if math.isinf(seconds) else seconds)
         affordable = math.sqrt(pixels / len(images))
         wanted = _ideal_size(backbone, typical_side, affordable, frozen=frozen, on_cpu=on_cpu)
-        size = expects.size if step is None else max(1, round(wanted / step)) * step
+        size = backbone.size_near(wanted)
     elif step is None and size != expects.size:
         raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
     are_photographs = np.median(sides.min(1)) >= min(expects.size, _USUAL_SIZE)

@@ -23,7 +23,7 @@ from rotaframe.errors import InputError, look_up, some
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import METHODS
-from rotaframe.models.backbone import Backbone
+from rotaframe.models.backbone import Backbone, block_widths
 from rotaframe.models.catalog import open_backbone
 from rotaframe.training.encoder import Encoder
 from rotaframe.training.input_size import choose_preprocessing
@@ -93,9 +93,11 @@ class Job:
         return self._extract(manifest, Clock())[1]
 
     def folds(self, samples: Manifest, features: Tensor) -> Folds:
-        last = features if self.backbone is None else self.backbone.without_inner(features)
+        last = None
+        if self.backbone is not None and self.preprocessing is not None:
+            last = block_widths(self.backbone, self.preprocessing.size)["last"]
         split = (len(samples.classes), self.settings.split_seed, samples.groups)
-        return Folds(features, samples.labels, *split, inner_from=last.shape[1])
+        return Folds(features, samples.labels, *split, inner_from=last)
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""

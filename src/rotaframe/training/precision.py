@@ -41,6 +41,6 @@ def survives_int8(encoder: Encoder, images: Manifest, machine: Machine) -> bool:
     pixels = encoder.preprocessing.pixels(images.take(rows).pictures)
     exact, rounded = encoder.eval()(pixels), encoder.infer(pixels, machine)
     # Inner features have had less rounding, and would hide what became of the last block's.
-    last = encoder.backbone.without_inner
-    cosines = F.cosine_similarity(last(exact), last(rounded))
+    last = encoder.block_widths["last"]
+    cosines = F.cosine_similarity(exact[:, :last], rounded[:, :last])
     return machine.agree(bool(cosines.mean() > _LEAST_COSINE))

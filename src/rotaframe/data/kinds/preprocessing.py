@@ -16,8 +16,9 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     interpolation: str
-    crop_fraction: float | None
-    """The share of the shorter side that a centre crop keeps. None stretches the whole image."""
+    crop_fraction: float | tuple[float, float] | None
+    """The share of the shorter side that a centre crop keeps. A pair is the share of the width and
+    of the height, stretched to a square. None stretches the whole image."""
 
     def open(self, picture: Picture) -> Image.Image:
         # JPEG's reduced decoding is a box filter; twice the size leaves the real filter work to do.
@@ -25,10 +26,13 @@ class Preprocessing:
 
     def fit(self, image: Image.Image) -> Image.Image:
         box = None
-        if self.crop_fraction is not None:
-            side = min(image.size) * self.crop_fraction
-            left, top = (image.width - side) / 2, (image.height - side) / 2
-            box = (left, top, left + side, top + side)
+        if (kept := self.crop_fraction) is not None:
+            if isinstance(kept, int | float):
+                width = height = min(image.size) * kept
+            else:
+                width, height = image.width * kept[0], image.height * kept[1]
+            left, top = (image.width - width) / 2, (image.height - height) / 2
+            box = (left, top, left + width, top + height)
         return image.resize(
             (self.size, self.size), Image.Resampling[self.interpolation.upper()], box
         )

@@ -1,0 +1,33 @@
+"""Loading the part of a Hugging Face checkpoint that takes images."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import torch
+import transformers
+
+
+def load_tower(
+    source: str, config: Any, *, look_inside: bool, **options: Any
+) -> tuple[Any, list[str]]:
+    """The network that `config` describes, and the names of the weights that `source` lacks.
+
+    transformers fills those with random numbers. With `look_inside`, they are also sought under a
+    prefix, which is how a model of images and text keeps its vision tower.
+    """
+    options |= {"config": config, "use_safetensors": True, "dtype": torch.float32}
+    options |= {"output_loading_info": True}
+    network, report = transformers.AutoModel.from_pretrained(source, **options)
+    prefixes = Counter(
+        found.removesuffix(missing)
+        for missing in sorted(report["missing_keys"])
+        for found in sorted(report["unexpected_keys"])
+        if found.endswith(f".{missing}")
+    )
+    if look_inside and prefixes:
+        renaming = {f"^{re.escape(prefixes.most_common(1)[0][0])}": ""}
+        network, report = transformers.AutoModel.from_pretrained(
+            source, key_mapping=renaming, **options
+        )
+    return network, sorted(report["missing_keys"])

@@ -1,9 +1,16 @@
+import copy
+import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import huggingface_hub
 import pytest
+import timm
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from rotaframe import InputError
@@ -107,3 +114,75 @@ def test_inner_features_are_those_of_the_network_cut_short(tiny_dino):
     backbone.add_inner_features()
     assert_close(backbone(images), expected, atol=1e-2, rtol=1e-2)
     assert backbone.describe() != cut.describe()
+
+
+@pytest.mark.parametrize("duplicate", [lambda backbone: backbone, copy.deepcopy])
+def test_threads_inside_one_model_keep_their_own_inner_features(duplicate, tiny_dino):
+    backbone, batches = open_backbone(tiny_dino), torch.randn(2, 3, 3, 32, 32)
+    backbone.add_inner_features()
+    expected = [backbone.feature_blocks(batch) for batch in batches]
+    assert torch.equal(backbone(batches[0]), torch.cat([*expected[0].values()], dim=1))
+    backbone, both_are_past_it = duplicate(backbone), threading.Barrier(2, timeout=30)
+
+    def wait(*_):
+        both_are_past_it.wait()
+
+    backbone.network.layernorm.register_forward_hook(wait)
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(backbone.feature_blocks, batches)), expected)
+
+
+def test_inner_features_are_exported(tiny_dino):
+    backbone, images = open_backbone(tiny_dino), torch.randn(2, 3, 32, 32)
+    backbone.add_inner_features()
+    exported = torch.export.export(backbone, (torch.zeros_like(images),)).module()
+    assert_close(exported(images), backbone(images))
+
+
+def test_loading_leaves_the_generators_alone(tiny_dino, timm_folder, monkeypatch):
+    folders, seed_cuda = [tiny_dino, timm_folder("test_resnet")], MagicMock()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seed_cuda)
+    before = torch.get_rng_state()
+    for folder in folders:
+        open_backbone(folder).size_near(64)
+    assert torch.equal(torch.get_rng_state(), before)
+    seed_cuda.assert_not_called()
+
+
+def test_a_hybrid_takes_only_sizes_at_which_it_loads_again(tmp_path):
+    architecture, arguments = "vit_tiny_r_s16_p8_224", {"depth": 1}
+    model = timm.create_model(architecture, **arguments)
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    config = {"architecture": architecture, "model_args": arguments}
+    config["pretrained_cfg"] = model.pretrained_cfg | {"custom_load": False}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    backbone = open_backbone(tmp_path)
+    with pytest.raises(InputError, match=r"112 px.*multiple of 32"):
+        backbone.resize(112)
+    assert backbone.size_near(112) == 128
+    assert_round_trip(backbone, 128, tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [("GatedRepoError", "a/b is gated.*HF_TOKEN"), ("RevisionNotFoundError", "commit 'v2'")],
+)
+def test_the_hubs_refusals_are_told_apart(error, message, monkeypatch):
+    refusal = getattr(huggingface_hub.errors, error)("no", response=MagicMock())
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", MagicMock(side_effect=refusal))
+    with pytest.raises(InputError, match=message):
+        open_backbone("a/b@v2")
+
+
+def test_every_file_comes_from_the_revision_asked_for(
+    tiny_dino, timm_folder, tmp_path, monkeypatch
+):
+    commit = "1234" * 10
+    for name, folder in {"dino": tiny_dino, "timm": timm_folder("test_resnet")}.items():
+        shutil.copytree(folder, tmp_path / f"models--a--{name}" / "snapshots" / commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    for name in ("a/dino", "a/timm"):
+        assert open_backbone(f"{name}@{commit}").pretrained
+        with pytest.raises(InputError, match="Cannot download"):
+            open_backbone(name)

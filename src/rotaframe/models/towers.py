@@ -20,14 +20,16 @@ def load_tower(
     options |= {"output_loading_info": True}
     network, report = transformers.AutoModel.from_pretrained(source, **options)
     prefixes = Counter(
-        found.removesuffix(missing)
+        spare.removesuffix(missing)
         for missing in sorted(report["missing_keys"])
-        for found in sorted(report["unexpected_keys"])
-        if found.endswith(f".{missing}")
+        for spare in sorted(report["unexpected_keys"])
+        if spare.endswith(f".{missing}")
     )
     if look_inside and prefixes:
         renaming = {f"^{re.escape(prefixes.most_common(1)[0][0])}": ""}
-        network, report = transformers.AutoModel.from_pretrained(
+        found, report = transformers.AutoModel.from_pretrained(
             source, key_mapping=renaming, **options
         )
+        # `found` would put the prefix back when it is saved.
+        network.load_state_dict(found.state_dict(), assign=True)
     return network, sorted(report["missing_keys"])

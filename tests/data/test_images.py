@@ -1,3 +1,5 @@
+import hashlib
+import struct
 import unicodedata
 
 import numpy as np
@@ -8,7 +10,8 @@ from support import write_images
 from rotaframe import InputError
 from rotaframe.data.inspection import inspect_data
 from rotaframe.data.kinds import decode as decoding
-from rotaframe.data.kinds.decode import UnreadableImage, decode
+from rotaframe.data.kinds.decode import UnreadableImage, decode, to_rgb
+from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.readers.folders import read_folders
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
@@ -35,6 +38,97 @@ def test_orientation_six_equals_its_upright_twin(suffix, tmp_path):
 def test_a_16_bit_ramp_keeps_its_levels(suffix, tmp_path):
     ramp = Image.fromarray((np.arange(256, dtype=np.uint16) * 257)[None])
     assert (np.arange(256) == saved_and_decoded(ramp, tmp_path / f"a.{suffix}")[0].T).all()
+
+
+@pytest.mark.parametrize(
+    "odd_tag", [(0x011A, 2, 4, b"abc"), (0x0100, 2, 4, b"x"), (0x8825, 2, 4, b"x")]
+)
+def test_an_odd_tag_leaves_a_jpeg_readable_and_upright(odd_tag, tmp_path):
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in [(0x0112, 3, 1, b"\6"), odd_tag])
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + entries + bytes(4)
+    stored = saved_and_decoded(Image.fromarray(PIXELS), tmp_path / "plain.jpg")
+    upright = saved_and_decoded(Image.fromarray(PIXELS), tmp_path / "odd.jpg", exif=exif)
+    assert np.array_equal(upright, np.rot90(stored, -1))
+    assert np.array_equal(to_rgb(decode(tmp_path / "odd.jpg")), upright)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+def test_metadata_that_is_garbage_is_ignored(suffix, tmp_path):
+    options = {"exif": b"Exif\0\0not a directory", "lossless": True}
+    decoded = saved_and_decoded(Image.fromarray(PIXELS), tmp_path / f"a.{suffix}", **options)
+    assert np.array_equal(decoded, PIXELS)
+
+
+@pytest.mark.filterwarnings("ignore:An image of wide integers")
+@pytest.mark.parametrize(
+    ("name", "kind", "dim", "white"),
+    [
+        ("a.pgm", np.uint16, 200, 65535),
+        ("a.tif", np.int32, 200, 65535),
+        ("a.tif", np.float32, 0.004, 1),
+    ],
+)
+def test_a_pixels_level_does_not_depend_on_the_others(name, kind, dim, white, tmp_path):
+    for brightest, level in [(dim, 1), (white, 255)]:
+        image = Image.fromarray(np.array([[dim, brightest]], kind))
+        assert saved_and_decoded(image, tmp_path / name)[0, :, 0].tolist() == [1, level]
+        with Image.open(tmp_path / name) as opened:
+            assert np.array_equal(to_rgb(opened), decode(tmp_path / name))
+
+
+def test_samples_that_do_not_suit_their_format_are_named(tmp_path):
+    for value in (200.0, np.nan):
+        with pytest.raises(UnreadableImage, match="its format has 0 to 1;"):
+            saved_and_decoded(Image.new("F", (2, 2), value), tmp_path / "a.tif")
+    with pytest.warns(UserWarning, match="almost black"):
+        saved_and_decoded(Image.new("I", (2, 2), 255), tmp_path / "a.tif")
+
+
+def write_tiff(path, samples, *, bits, photometric=1, sample_format=1):
+    """Two pixels in a row. Pillow cannot write most of these layouts."""
+    tags = {256: 2, 257: 1, 258: bits, 262: photometric, 273: 8, 279: bits // 4, 339: sample_format}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    path.write_bytes(struct.pack("<4sI8sH", b"II*", 16, samples, len(tags)) + entries + bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("samples", "layout", "levels", "is_as_released"),
+    [
+        (struct.pack("<2H", 0, 13107), {"bits": 16}, [0, 51], True),
+        (bytes([0, 51]), {"bits": 8, "photometric": 0}, [255, 204], True),
+        (struct.pack("<2H", 0, 13107), {"bits": 16, "photometric": 0}, [255, 204], False),
+        (
+            struct.pack("<2f", 0, 0.2),
+            {"bits": 32, "photometric": 0, "sample_format": 3},
+            [255, 204],
+            False,
+        ),
+        (struct.pack("<2h", 0, 32767), {"bits": 16, "sample_format": 2}, [0, 255], False),
+        (bytes([0, 0x0F, 0xFF]), {"bits": 12}, [0, 255], False),
+    ],
+    ids=["16 bits", "8 inverted", "16 inverted", "float inverted", "signed", "12 bits"],
+)
+def test_a_tiff_is_scaled_by_its_header_and_cached_apart_if_that_is_new(
+    samples, layout, levels, is_as_released, tmp_path
+):
+    write_tiff(path := tmp_path / "a.tif", samples, **layout)
+    assert np.asarray(decode(path))[0, :, 0].tolist() == levels
+    released_key = hashlib.sha256(path.read_bytes()).digest()
+    assert (ImageFile(str(path)).digest() == released_key) == is_as_released
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "is_kept"),
+    [
+        ("a.jpg", "RGB", True),
+        ("a.png", "I;16", True),
+        ("a.pgm", "L", True),
+        ("a.pgm", "I;16", False),
+    ],
+)
+def test_other_files_keep_their_cached_features(name, mode, is_kept, tmp_path):
+    Image.new(mode, (2, 2)).save(path := tmp_path / name)
+    assert (ImageFile(str(path)).digest() == hashlib.sha256(path.read_bytes()).digest()) == is_kept
 
 
 @pytest.mark.parametrize(

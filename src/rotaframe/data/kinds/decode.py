@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from rotaframe.data.kinds.depth import grey_depth
 from rotaframe.data.limits import MAX_PIXELS
 from rotaframe.errors import InputError, first_line
 
@@ -29,6 +30,17 @@ _FORMATS = sorted({v for k, v in Image.registered_extensions().items() if k in I
 # Pillow refuses at twice its limit, and its default would turn away a 200-megapixel phone photo.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+_UPRIGHT_FROM = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_HOLDING_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
 class UnreadableImage(InputError):
@@ -65,9 +77,9 @@ def decode(path: Path, least_side: int | None = None) -> Image.Image:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _deep_grey_to_8_bits(image)
+    depth, image = grey_depth(image), _upright(image)
+    if depth is not None:
+        image = depth.to_8_bits(image)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = _through_profile(image, profile)
     if image.has_transparency_data:
@@ -87,7 +99,7 @@ def array_to_rgb(array: np.ndarray) -> Image.Image:
 
 
 def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Scale by the full range of the type. Floats and wide integers go by the range they fit in."""
+    """Scale an array by its type's range. Floats and wide integers go by the range they fit in."""
     if samples.dtype == np.uint8:
         return samples
     low, high = float(samples.min()), float(samples.max())
@@ -105,13 +117,16 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
-def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips at 255, which turns most 16-bit images white.
-    samples = np.asarray(image)
-    grey = Image.fromarray(to_8_bits(samples))
-    if (clear := image.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(samples != clear))
-    return grey
+def _upright(image: Image.Image) -> Image.Image:
+    """A turned copy. Pillow's `exif_transpose` rewrites every tag, and fails on one odd one."""
+    image.load()
+    try:
+        turn = _UPRIGHT_FROM.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged metadata raises many kinds, and viewers show such a file as stored.
+        turn = None
+    upright = image.copy() if turn is None else image.transpose(turn)
+    upright.info = {k: v for k, v in image.info.items() if k not in _HOLDING_ORIENTATION}
+    return upright
 
 
 def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.data.kinds.decode import UnreadableImage, array_to_rgb, decode, to_rgb
+from rotaframe.data.kinds.depth import is_scaled_by_header
 from rotaframe.errors import first_line
 
 
@@ -33,7 +34,11 @@ class ImageFile:
     def digest(self) -> bytes:
         try:
             with Path(self.name).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
+                digest = hashlib.file_digest(file, "sha256")
+                # The cache may hold features of these files from when they were scaled otherwise.
+                if is_scaled_by_header(file):
+                    digest.update(b"scaled by its header")
+                return digest.digest()
         except OSError as error:
             raise UnreadableImage(self.name, error.strerror or first_line(error)) from error
 

@@ -1,6 +1,7 @@
 """Differentiable maps from free numbers to matrices with orthonormal rows.
 
-All take leading batch dimensions. `free` is (..., k, m) with k ≤ m.
+All take leading batch dimensions. `free` is (..., k, m) with k ≤ m. They compute and return at
+least single precision, under autocast too.
 """
 
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rotaframe.geometry.precision import in_full_precision, on_cpu_for_mps
+
 _PANEL_ROWS = 64
 _SQUARINGS = 8
 
 
+@on_cpu_for_mps
+@in_full_precision
 def householder(free: Tensor) -> Tensor:
     """The orthonormal factor of a Householder QR. Exact however ill-conditioned `free` is.
 
@@ -23,6 +28,7 @@ def householder(free: Tensor) -> Tensor:
     return torch.where(flipped.unsqueeze(-2), -basis, basis).mT
 
 
+@in_full_precision
 def gram_schmidt(free: Tensor, passes: int = 1) -> Tensor:
     """Gram-Schmidt on the rows, with each projection repeated `passes` times against rounding.
 
@@ -39,6 +45,8 @@ def gram_schmidt(free: Tensor, passes: int = 1) -> Tensor:
     return torch.cat([done, gram_schmidt(rest, passes)], dim=-2)
 
 
+@on_cpu_for_mps
+@in_full_precision
 def polar(matrix: Tensor) -> Tensor:
     """The nearest matrix with orthonormal rows or columns: U Vᵀ from the SVD U Σ Vᵀ.
 
@@ -53,7 +61,7 @@ class _Lowdin(torch.autograd.Function):
     def forward(ctx: Any, free: Tensor) -> Tensor:
         # LAPACK's SVD can fail to converge near an orthogonal matrix, whose singular values all
         # coincide. The Gram matrix's eigenvectors are safe there, but need twice the digits.
-        exact = (free.cpu() if free.is_mps else free).double()
+        exact = free.double()
         squares, left = torch.linalg.eigh(exact @ exact.mT)
         factors = left, squares.sqrt(), left.mT @ exact / squares.sqrt()[..., None]
         left, values, right = (factor.to(free) for factor in factors)
@@ -61,12 +69,15 @@ class _Lowdin(torch.autograd.Function):
         return left @ right
 
     @staticmethod
+    @in_full_precision
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         left, values, right = ctx.saved_tensors
         inner = left.mT @ gradient @ right.mT
         return left @ ((inner - inner.mT) / (values[..., :, None] + values[..., None, :])) @ right
 
 
+@on_cpu_for_mps
+@in_full_precision
 def lowdin(free: Tensor) -> Tensor:
     """Löwdin's symmetric orthogonalisation of a square matrix: its polar factor.
 
@@ -84,11 +95,13 @@ def skew(entries: Tensor, size: int) -> Tensor:
     return lower - lower.mT
 
 
+@in_full_precision
 def exponential(generator: Tensor) -> Tensor:
     """exp(A). On a GPU torch's own stalls, to read A's norm and choose its series."""
     return torch.matrix_exp(generator) if generator.is_cpu else exponential_by_squaring(generator)
 
 
+@in_full_precision
 def exponential_by_squaring(generator: Tensor) -> Tensor:
     """exp(A / 2⁸) from five terms, squared eight times. Exact to rounding while ‖A‖₂ < 20.
 
@@ -102,6 +115,8 @@ def exponential_by_squaring(generator: Tensor) -> Tensor:
     return change + torch.eye(change.shape[-1], dtype=change.dtype, device=change.device)
 
 
+@on_cpu_for_mps
+@in_full_precision
 def cayley(generator: Tensor) -> Tensor:
     """(I + A/2)(I − A/2)⁻¹ for a skew-symmetric A.
 
@@ -112,11 +127,19 @@ def cayley(generator: Tensor) -> Tensor:
     return 2 * torch.linalg.inv_ex(identity - generator / 2).inverse - identity
 
 
+@in_full_precision
 def turn_by_cayley(vectors: Tensor, generator: Tensor) -> Tensor:
     """`vectors @ cayley(generator)`, from one LU factorisation that the backward pass reuses."""
     identity = torch.eye(generator.shape[-1], dtype=generator.dtype, device=generator.device)
     # I − A/2 is the transpose of I + A/2.
-    return 2 * torch.linalg.solve_ex(identity + generator / 2, vectors.mT).result.mT - vectors
+    return 2 * solve(identity + generator / 2, vectors.mT).mT - vectors
+
+
+@on_cpu_for_mps
+@in_full_precision
+def solve(matrix: Tensor, targets: Tensor, *, left: bool = True) -> Tensor:
+    """A⁻¹ B, or B A⁻¹ if not `left`, without making a GPU wait to report a singular A."""
+    return torch.linalg.solve_ex(matrix, targets, left=left).result
 
 
 class _Gram(torch.autograd.Function):
@@ -126,15 +149,18 @@ class _Gram(torch.autograd.Function):
         return rows @ rows.mT
 
     @staticmethod
+    @in_full_precision
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         return (gradient + gradient.mT) @ ctx.saved_tensors[0]
 
 
+@in_full_precision
 def gram(rows: Tensor) -> Tensor:
     """P Pᵀ, with one large product in the backward pass where autograd would spend two."""
     return _Gram.apply(rows)
 
 
+@in_full_precision
 def squared_condition(factor: Tensor) -> Tensor:
     """Estimate 1/λ_min of L Lᵀ scaled to a unit diagonal, by two steps of inverse iteration.
 

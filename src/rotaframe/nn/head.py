@@ -1,5 +1,7 @@
 """The classifier of Representation-Balanced Learning (Gao et al., 2023)."""
 
+import math
+import warnings
 from typing import Literal, Self
 
 import torch
@@ -8,10 +10,13 @@ from torch.nn import functional as F
 
 from rotaframe.geometry import maps
 from rotaframe.geometry.frames import mix_into_simplex, tight_frame
+from rotaframe.geometry.precision import precise, without_autocast
 from rotaframe.geometry.statistics import class_means
 from rotaframe.nn.memo import Memo
 from rotaframe.nn.prior import Counts, as_counts, bar_empty, log_prior
-from rotaframe.nn.rotations import AnchoredRotation, SkewRotation, ThinRotation, precise
+from rotaframe.nn.rotations import AnchoredRotation, SkewRotation, ThinRotation
+
+_ADVICE = "Standardise the features, or keep the head in a wider type."
 
 
 class RotatedHead(nn.Module):
@@ -83,7 +88,7 @@ class RotatedHead(nn.Module):
         return self._bias(remove_prior=not self.training).to(self.offset.dtype)
 
     def forward(self, features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
+        with without_autocast(features):
             rows = features.reshape(-1, features.shape[-1]).to(precise(self.scale).dtype)
             if Memo.applies(self):
                 scores = rows @ precise(self.weight).T
@@ -113,16 +118,19 @@ class RotatedHead(nn.Module):
         if means.shape != (self.out_features, self.in_features):
             expected = (self.out_features, self.in_features)
             raise ValueError(f"Expected class means of shape {expected}, not {tuple(means.shape)}.")
-        means = means.to(precise(self.scale))
-        seen = self.class_counts > 0
-        centre = means[seen].mean(0)
-        directions = F.normalize(torch.where(seen[:, None], means - centre, 0))
-        if self.tight_frame is not None:
-            self.rotation.assign(maps.polar(directions.T @ precise(self.tight_frame)))
-        else:
-            rows = maps.polar(mix_into_simplex(directions.T, self.in_features))
-            self.rotation.assign(rows.T if self.out_features <= self.in_features else rows)
-        self.offset.copy_(log_prior(self.class_counts) - precise(self.weight) @ centre)
+        means = self._checked(means[self.class_counts.to(means.device) > 0], "class means")
+        centre = means.mean(0)
+        directions = means.new_zeros(self.out_features, self.in_features)
+        directions[self.class_counts > 0] = F.normalize((means - centre) / _unit(means - centre))
+        with without_autocast(means):
+            if self.tight_frame is not None:
+                self.rotation.assign(maps.polar(directions.T @ precise(self.tight_frame)))
+            else:
+                rows = maps.polar(mix_into_simplex(directions.T, self.in_features))
+                self.rotation.assign(rows.T if self.out_features <= self.in_features else rows)
+            self.offset.copy_(log_prior(self.class_counts) - precise(self.weight) @ centre)
+        if not self.offset.isfinite().all():
+            raise ValueError(f"These class means overflow a head in {self.scale.dtype}. {_ADVICE}")
         return self
 
     @torch.no_grad()
@@ -132,7 +140,10 @@ class RotatedHead(nn.Module):
         The scale is margin / variance, which makes the logits log-likelihood ratios if the classes
         are round Gaussians on the frame.
         """
-        features = features.to(precise(self.scale))
+        features = self._checked(features, "features")
+        # In these units no square overflows or vanishes.
+        unit = _unit(features)
+        features = features / unit
         means = class_means(features, labels, self.out_features)
         self.scale.fill_(1)
         weight = precise(self.align(means).weight)
@@ -140,11 +151,28 @@ class RotatedHead(nn.Module):
         variance = ((features - means[labels]) * weight[labels]).sum(1).square().mean()
         # The floor keeps the scale finite when every class is a single point.
         variance = variance.clamp(min=(margin / 10) ** 2)
-        self.scale.copy_((margin / variance).nan_to_num(1.0))
-        return self.align(means)
+        wanted = float((margin / variance).nan_to_num(unit)) / unit
+        limits = torch.finfo(self.scale.dtype)
+        scale = min(max(wanted, limits.tiny), limits.max / 2)
+        self.scale.fill_(scale)
+        self.align(means * unit)
+        rounding = limits.eps * float((self.offset - log_prior(self.class_counts)).abs().max())
+        if scale != wanted > 0 or rounding > scale * unit * float(margin) / 4 > 0:
+            warnings.warn(
+                f"A head in {self.scale.dtype} cannot hold the scale or the offset of these "
+                f"features, so its probabilities will be off. {_ADVICE}",
+                stacklevel=3,
+            )
+        return self
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, classes={self.out_features}, method={self.method!r}"
+
+    def _checked(self, values: Tensor, name: str) -> Tensor:
+        values = values.to(precise(self.scale))
+        if not values.isfinite().all():
+            raise ValueError(f"The {name} hold NaN, or numbers too large for {values.dtype}.")
+        return values
 
     def _through_frame(self, turned: Tensor) -> Tensor:
         if self.tight_frame is not None:
@@ -152,7 +180,7 @@ class RotatedHead(nn.Module):
         return self.scale * mix_into_simplex(turned, self.in_features)
 
     def _compute_weight(self) -> Tensor:
-        with torch.autocast(self.scale.device.type, enabled=False):
+        with without_autocast(self.scale):
             rows = self.rotation.matrix()
             columns = self._through_frame(rows.T if self.out_features <= self.in_features else rows)
         return columns.T.to(self.scale.dtype)
@@ -162,3 +190,8 @@ class RotatedHead(nn.Module):
         if remove_prior:
             return offset - log_prior(self.class_counts) + bar_empty(self.class_counts)
         return offset
+
+
+def _unit(values: Tensor) -> float:
+    """A power of two near the largest magnitude. Dividing by it changes no digit."""
+    return math.ldexp(0.5, math.frexp(float(values.abs().max()))[1])

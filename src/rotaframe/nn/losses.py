@@ -160,7 +160,8 @@ class UniMix(_CountedLoss):
         counts = self.counts[labels].float()
         partners = torch.multinomial(counts**self.tau, len(labels), replacement=True)
         draws = torch.distributions.Beta(self.alpha, self.alpha).sample(labels.shape)
-        draws = draws.to(counts, non_blocking=True)
+        # CUDA stages the copy at once. MPS may read the draws after they have been freed.
+        draws = draws.to(counts, non_blocking=counts.is_cuda)
         weights = (draws + counts[partners] / (counts + counts[partners])) % 1
         shaped = weights.reshape(-1, *[1] * (inputs.ndim - 1))
         mixed = shaped * inputs + (1 - shaped) * inputs[partners]

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from rotaframe.geometry import maps
+from rotaframe.geometry.precision import without_autocast
 from rotaframe.nn.rotations import Rotation, ThinRotation, precise
+
+# Beyond this and its inverse, a rotation's Gram matrix could leave single precision's range.
+_SAFE_LENGTH = 1e10
 
 SquareFactory = Callable[[tuple[int, ...]], Rotation]
 """Builds a square rotation that starts at I from its shape, (..., size)."""
@@ -25,6 +29,10 @@ class Neurons(nn.Module, ABC):
     def rotation_sizes(self) -> list[int]:
         """The size of each square rotation that is being learned."""
 
+    @abstractmethod
+    def assign(self, neurons: Tensor) -> None:
+        """Start again from these (n, d) neurons, not turned."""
+
 
 class ThinNeurons(Neurons):
     """With V = S Q for Q (k, d) orthonormal and k = min(n, d), V R is S (Q R).
@@ -36,21 +44,34 @@ class ThinNeurons(Neurons):
 
     def __init__(self, neurons: Tensor) -> None:
         super().__init__()
-        count, self.fan_in = neurons.shape
-        if count < self.fan_in:
-            basis = maps.householder(neurons)
-            coordinates = neurons @ basis.T
-        else:
-            basis, coordinates = torch.eye(self.fan_in).to(neurons), neurons.clone()
+        self.fan_in = neurons.shape[1]
+        coordinates, basis = _factored(neurons)
         self.register_buffer("coordinates", coordinates)
         # At V's typical singular value, a step moves W about as far as it would a plain layer's.
-        self.rotation = ThinRotation(basis, length=float(neurons.norm()) / len(basis) ** 0.5)
+        length = float(neurons.norm()) / len(basis) ** 0.5
+        self.rotation = ThinRotation(basis, min(max(length, 1 / _SAFE_LENGTH), _SAFE_LENGTH))
 
     def forward(self) -> Tensor:
         return self.rotation(precise(self.coordinates))
 
     def rotation_sizes(self) -> list[int]:
         return [self.fan_in]
+
+    @torch.no_grad()
+    def assign(self, neurons: Tensor) -> None:
+        coordinates, basis = _factored(neurons)
+        self.coordinates.copy_(coordinates)
+        self.rotation.assign(basis)
+
+
+def _factored(neurons: Tensor) -> tuple[Tensor, Tensor]:
+    """S and Q of V = S Q."""
+    count, fan_in = neurons.shape
+    if count >= fan_in:
+        return neurons.clone(), torch.eye(fan_in).to(neurons)
+    basis = maps.householder(neurons)
+    with without_autocast(neurons):
+        return neurons @ basis.T, basis
 
 
 class BlockNeurons(Neurons):
@@ -81,3 +102,10 @@ class BlockNeurons(Neurons):
 
     def rotation_sizes(self) -> list[int]:
         return [size for count, size in self.shapes for _ in range(count)]
+
+    @torch.no_grad()
+    def assign(self, neurons: Tensor) -> None:
+        self.vectors.copy_(neurons)
+        for rotation in self.rotations:
+            assert isinstance(rotation, Rotation)
+            rotation.reset()

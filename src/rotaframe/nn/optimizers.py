@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
+from rotaframe.geometry import maps
+from rotaframe.geometry.precision import in_full_precision
 from rotaframe.nn.rotated_layer import RotatedWeight
 from rotaframe.nn.rotations import Rotation, ThinRotation, precise
 
@@ -84,13 +86,14 @@ class OGD(Optimizer):
         shape = weight.shape if group["turn"] == "rows" else (len(weight), -1)
         turned = _cayley_step(
             precise(weight).reshape(shape), precise(velocity).reshape(shape), group["lr"]
-        )
+        ).chunk(2, dim=-2)
         weight.copy_(turned[0].reshape(weight.shape))
         velocity.copy_(turned[1].reshape(weight.shape))
 
 
-def _cayley_step(rows: Tensor, velocity: Tensor, rate: float) -> tuple[Tensor, ...]:
-    """Turn the rows, and their momentum with them."""
+@in_full_precision
+def _cayley_step(rows: Tensor, velocity: Tensor, rate: float) -> Tensor:
+    """The turned rows, above the momentum that has turned with them."""
     count, fan_in = rows.shape[-2:]
     stacked = torch.cat([rows, velocity], dim=-2)
     partner = rate * torch.cat([-velocity, rows], dim=-2)
@@ -99,10 +102,8 @@ def _cayley_step(rows: Tensor, velocity: Tensor, rate: float) -> tuple[Tensor, .
     if 2 * count < fan_in:
         overlaps = stacked @ stacked.mT
         crossed = rate * torch.cat([-overlaps[..., count:, :], overlaps[..., :count, :]], dim=-2)
-        change = (
-            torch.linalg.solve_ex(identity - crossed / 2, overlaps, left=False).result @ partner
-        )
+        change = maps.solve(identity - crossed / 2, overlaps, left=False) @ partner
     else:
         generator = stacked.mT @ partner
-        change = stacked @ torch.linalg.solve_ex(identity - generator / 2, generator).result
-    return (stacked + change).split(count, dim=-2)
+        change = stacked @ maps.solve(identity - generator / 2, generator)
+    return stacked + change

@@ -6,9 +6,10 @@ from torch.nn import functional as F
 
 from rotaframe.geometry import maps
 from rotaframe.geometry.energy import hyperspherical_energy
+from rotaframe.geometry.precision import precise, without_autocast
 from rotaframe.nn.layers import find_classifier, find_slots
 from rotaframe.nn.measures import hidden_slots, model_energy
-from rotaframe.nn.rotations import RelaxedRotation, precise
+from rotaframe.nn.rotations import RelaxedRotation
 
 
 def rotation_penalty(model: nn.Module) -> Tensor:
@@ -42,9 +43,10 @@ def srip_penalty(model: nn.Module, weight: float = 1e-2, iterations: int = 2) ->
     for slot in hidden_slots(model):
         error = _gram_error(slot.neurons)
         probe = torch.randn(len(error), dtype=error.dtype, device=error.device)
-        for _ in range(iterations):
-            probe = F.normalize(error.detach() @ probe, dim=0)
-        total = total + (error @ probe).square().sum()
+        with without_autocast(error):
+            for _ in range(iterations):
+                probe = F.normalize(error.detach() @ probe, dim=0)
+            total = total + (error @ probe).square().sum()
     return weight * total
 
 

@@ -4,12 +4,14 @@
 copy breaks the original. Here the generated classes hold nothing, and all state is the instance's.
 """
 
+import warnings
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rotaframe.geometry.precision import precise
 from rotaframe.nn.layers import Slot
 from rotaframe.nn.memo import Memo
 from rotaframe.nn.neurons import Neurons
@@ -34,6 +36,14 @@ class RotatedWeight(nn.Module):
     def forward(self) -> Tensor:
         return self._memo.get(self, self._compute)
 
+    @torch.no_grad()
+    def assign(self, weight: Tensor) -> None:
+        """Take a plain weight's neurons as the ones to turn."""
+        neurons = weight.T if self.transposed else weight.flatten(1)
+        self.neurons.assign(precise(neurons).to(self.like.device))
+        if self.log_gain is not None:
+            self.log_gain.zero_()
+
     def _compute(self) -> Tensor:
         with torch.autocast(self.like.device.type, enabled=False):
             turned = self.neurons()
@@ -53,6 +63,21 @@ class RotatedLayer(nn.Module):
         if isinstance(rotated, nn.ModuleDict) and name in rotated:
             return rotated[name]()
         return super().__getattr__(name)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        # `rotate` leaves a layer that is all zeros, so a twin model may have saved this one plain.
+        for attribute, weight in self.rotated.items():
+            assert isinstance(weight, RotatedWeight)
+            plain = state.get(prefix + attribute)
+            if plain is not None and plain.shape == weight.shape:
+                if not plain.any():
+                    warnings.warn(
+                        f"{prefix}{attribute} was saved as zeros, which no rotation can train.",
+                        stacklevel=1,
+                    )
+                weight.assign(state.pop(prefix + attribute))
+                state.update(weight.state_dict(prefix=f"{prefix}rotated.{attribute}."))
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return _new_rotated_layer, (self.plain_class,), self.__dict__

@@ -55,6 +55,11 @@ class SampledNeurons(Neurons):
         return [len(self.coordinates)]
 
     @torch.no_grad()
+    def assign(self, neurons: Tensor) -> None:
+        self.vectors.copy_(neurons)
+        self.rotation.reset()
+
+    @torch.no_grad()
     def count_step(self, optimizer: Optimizer) -> None:
         self.steps += 1
         if self.steps % self.round_steps:

@@ -10,7 +10,7 @@ def reproduce(
     *,
     out: Path | None = None,
     data: Path | None = None,
-    scale: Literal["small", "paper"] = "small",
+    scale: Literal["small", "medium", "paper"] = "small",
     seeds: int | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
 ) -> None:
@@ -22,7 +22,8 @@ def reproduce(
         study: Its name. Without one, the studies are listed.
         out: The folder for the results, which studies may share. Default: runs/studies.
         data: The folder that holds the data sets.
-        scale: small takes minutes on a CPU; paper needs a GPU for most studies.
+        scale: small checks the code in minutes on a CPU; medium trains smaller problems to the
+            end, in hours on a CPU; paper needs a GPU for most studies.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
     """

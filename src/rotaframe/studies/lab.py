@@ -18,7 +18,7 @@ STUDY_FORMAT = 1
 # Raise this when the same terms would give a trial another result, so that old ones are rerun.
 _REVISION = 1
 
-Scale = Literal["small", "paper"]
+Scale = Literal["small", "medium", "paper"]
 Plan = TypeVar("Plan")
 
 
@@ -76,10 +76,11 @@ class Lab:
         with FileLock(folder / f".{name}.lock"):
             if not record.exists():
                 say(label)
-                started = time.monotonic()
+                started, cpu_started = time.monotonic(), time.process_time()
                 with hushed():
                     result = run(checkpoint)
                 timed = {"result": result, "seconds": time.monotonic() - started}
+                timed["cpu_seconds"] = time.process_time() - cpu_started
                 write_json(record, {"format": STUDY_FORMAT, "terms": terms, **timed})
             remove(checkpoint)
         return read_json(record, newest_format=STUDY_FORMAT)["result"]

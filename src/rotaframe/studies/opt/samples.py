@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rotaframe.compute.seeding import seeded
 from rotaframe.data.kinds.preprocessing import Preprocessing
@@ -36,11 +37,19 @@ class Samples:
 
     @classmethod
     def of_images(cls, manifest: Manifest, size: int, augment: str = "none") -> Self:
-        expects = Expects(size)
-        preprocessing = Preprocessing(size, expects.mean, expects.std, expects.interpolation, 1.0)
-        return cls(
-            manifest.labels, partial(_from_images, BatchMaker(manifest, preprocessing, augment))
-        )
+        make_batch = BatchMaker(manifest, _preprocessing(size), augment)
+        return cls(manifest.labels, partial(_from_images, make_batch))
+
+    @classmethod
+    def of_drawings(cls, manifest: Manifest, size: int, reach: int = 0) -> Self:
+        """Images on a plain ground, moved by up to `reach` pixels and never mirrored.
+
+        They are shrunk once and kept, since decoding them takes longer than a small network does.
+        """
+        preprocessing = _preprocessing(size)
+        pixels = torch.cat([preprocessing.pixels([picture]) for picture in manifest.pictures])
+        inputs = _normalised(pixels, preprocessing)
+        return cls.of_tensor(inputs, manifest.labels, partial(_moved, reach=reach))
 
     def sampler(self, batch_size: int, seed: int) -> Sampler:
         return Sampler(np.tile(self.labels, self.full_batches or 1), batch_size, seed)
@@ -74,6 +83,25 @@ def _from_tensor(inputs: Tensor, augment: Callable[[Tensor], Tensor], draw: Draw
 
 
 def _from_images(make_batch: BatchMaker, draw: Draw) -> Tensor:
-    preprocessing = make_batch.preprocessing
+    return _normalised(make_batch(draw).inputs, make_batch.preprocessing)
+
+
+def _preprocessing(size: int) -> Preprocessing:
+    expects = Expects(size)
+    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, 1.0)
+
+
+def _normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     mean, std = (torch.tensor(v)[:, None, None] for v in (preprocessing.mean, preprocessing.std))
-    return (make_batch(draw).inputs / 255 - mean) / std
+    return (pixels / 255 - mean) / std
+
+
+def _moved(images: Tensor, reach: int) -> Tensor:
+    """Each of the (B, 3, side, side) images by its own offset, with its edges carried on."""
+    side, padded = images.shape[-1], F.pad(images, [reach] * 4, mode="replicate")
+    corners = torch.randint(2 * reach + 1, (len(images), 2)).tolist()
+    crops = [
+        image[:, top : top + side, left : left + side]
+        for image, (top, left) in zip(padded, corners, strict=True)
+    ]
+    return torch.stack(crops).contiguous(memory_format=torch.channels_last)

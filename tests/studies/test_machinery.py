@@ -12,11 +12,14 @@ from support import blobs
 
 from rotaframe.cli.app import run
 from rotaframe.models.networks import mlp
-from rotaframe.studies.findings import Table
+from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import trials
+from rotaframe.studies.opt.contest import Contest
 from rotaframe.studies.opt.samples import Samples
-from rotaframe.studies.registry import STUDIES
+from rotaframe.studies.progress import Progress
+from rotaframe.studies.registry import STUDIES, Study
+from rotaframe.studies.reproduce import reproduce
 from rotaframe.training.loop import Loop
 from rotaframe.training.recipes import Recipe, constant
 
@@ -115,6 +118,44 @@ def test_the_search_passes_over_settings_that_stall_or_diverge(lab):
     assert seeds.isdisjoint(lab.seeds(10))
 
 
+def test_a_contest_builds_on_the_best_of_each_round(lab):
+    contest = Contest({"lr": 1e-9}, [[{"lr": 1e12}, {"lr": 0.02}], [{"weight_decay": 40}]])
+    best, tried = contest.run(lab, problem())
+    assert (best, len(tried)) == ({"lr": 0.02}, contest.trials)
+    assert tried[1]["validation_error"] is None
+    assert tried[3]["flags"] == {"lr": 0.02, "weight_decay": 40}
+
+
+def test_the_time_left_follows_the_lengths_of_the_trials_to_come():
+    progress = Progress()
+    progress.expect(2)
+    progress.expect(1, length=4)
+    assert progress.describe() == "Trial 1 of 3"
+    progress.finish(120)
+    assert progress.describe() == "Trial 2 of 3, about 10 min left"
+
+
+def test_a_resumed_study_counts_its_finished_trials(lab, capsys):
+    trials.accuracies(lab, problem(), {}, [0])
+    (resumed := Lab(lab.out)).progress.expect(2)
+    capsys.readouterr()
+    trials.accuracies(resumed, problem(), {}, [0, 1])
+    assert capsys.readouterr().err.startswith("Trial 2 of 2, about ")
+
+
+@pytest.mark.parametrize(
+    ("scale", "verdict"), [("small", "Not tested at this scale"), ("medium", "Did not hold")]
+)
+def test_a_run_that_is_too_short_passes_no_verdict(scale, verdict, tmp_path, monkeypatch):
+    table = Table("", ours={("old", ""): [10, 20, 30], ("new", ""): [1, 11.1, 20.9]})
+    findings = Findings("", [table], [table.beats("New is better.", ["new"], ["old"])])
+    study = Study(lambda _: findings, "", medium=lambda _: findings, small_is_too_short=True)
+    monkeypatch.setitem(STUDIES, "short", study)
+    page = reproduce("short", Lab(tmp_path, scale=scale))
+    assert f"**{verdict}:** New is better." in page
+    assert "Behind: -9.0" in page
+
+
 def test_a_full_batch_holds_every_sample_once():
     samples = replace(Samples.of_tensor(torch.arange(5), np.arange(5) % 2), full_batches=3)
     draws = samples.sampler(5, seed=0).epoch(0)
@@ -140,6 +181,7 @@ def test_the_command_lists_studies_and_writes_results(tmp_path, capsys):
         (["opt-gcn", "--data=."], "needs cora.npz"),
         (["opt-gcn", "--data=nowhere"], "nowhere does not exist"),
         (["rbl-toy", "--seeds=0"], "at least 1"),
+        (["rbl-toy", "--scale=medium"], "no medium scale. These have: rbl-cifar"),
     ],
 )
 def test_mistakes_get_one_clear_line(arguments, message, tmp_path, capsys, monkeypatch):

@@ -1,4 +1,4 @@
-"""Each study at the paper's scale on its data set's real layout, with tiny files and networks."""
+"""Each study on its data set's real layout, with tiny files and networks."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,8 +9,9 @@ import torch
 from formats import write_cifar, write_idx, write_modelnet, write_planetoid, write_shades
 
 from rotaframe.models import networks
+from rotaframe.studies.datasets import train_and_test
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt import classifier, cnn, few_shot, gcn, mlp, pointnet
+from rotaframe.studies.opt import classifier, cnn, cnn_medium, few_shot, gcn, mlp, pointnet
 from rotaframe.studies.opt.trials import settings_tried
 from rotaframe.studies.rbl import figures, tables
 from rotaframe.studies.registry import STUDIES
@@ -48,9 +49,22 @@ def study(data, tmp_path, monkeypatch):
 
     def call(name, plans, data=data, **changes):
         monkeypatch.setitem(plans, "paper", replace(plans["paper"], **changes))
-        return STUDIES[name].run(Lab(tmp_path, data, "paper", seed_count=1))
+        return counted(STUDIES[name].run, Lab(tmp_path, data, "paper", seed_count=1))
 
     return call
+
+
+@pytest.fixture
+def medium(data, tmp_path):
+    (tmp_path / "trials").mkdir(exist_ok=True)
+    return lambda name, data=data: counted(STUDIES[name].medium, Lab(tmp_path, data, "medium", 1))
+
+
+def counted(run, lab):
+    """The findings of a study, which must have run as many trials as it announced."""
+    findings = run(lab)
+    assert len(lab.progress.seconds) == len(lab.progress.lengths) > 0
+    return findings
 
 
 def assert_whole(table):
@@ -144,3 +158,49 @@ def test_cls_opt_reads_imagenet_and_casia(study):
     (table,) = study("opt-classifier", classifier.PLANS, epochs=1, largest_size=16).tables
     assert "CASIA, d = 1024" in table.columns
     assert_whole(table)
+
+
+TINY = cnn_medium.Plan(classes=3, trained_per_class=4, validated_per_class=2, size=8, epochs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [("opt-cnn", 4), ("opt-ablation", 4), ("opt-sampled", 2)]
+)
+def test_the_medium_cnn_studies_choose_fairly(name, rows, medium, monkeypatch):
+    monkeypatch.setattr(cnn_medium, "PLAN", TINY)
+    monkeypatch.setattr(networks, "cnn6", partial(networks.plain_cnn, depth=1, widths=(4, 4, 4)))
+    findings = medium(name)
+    assert_whole(findings.tables[0])
+    assert len(findings.tables[0].ours) == rows
+    assert {claim.verdict for claim in findings.claims} == {"inconclusive"}
+    searches = findings.details.get("tried", {})
+    assert len({len(tried) for tried in searches.values()}) == (name != "opt-ablation")
+    for row, tried in searches.items():
+        best = min(tried, key=lambda trial: trial["validation_error"])
+        assert findings.details["chosen"][row] == best["flags"]
+
+
+def test_no_image_is_in_two_of_the_medium_splits(data):
+    train, test = train_and_test(data / "cifar-100-binary")
+    parts = cnn_medium.split_three_ways(train, test, plan=TINY)
+    assert [part.counts.tolist() for part in parts[:2]] == [[4] * 3, [2] * 3]
+    labelled = [
+        sorted((id(p), n) for m in manifests for p, n in zip(m.pictures, m.labels, strict=True))
+        for manifests in (parts, (train, test))
+    ]
+    assert labelled[0] == labelled[1]
+
+
+def test_cls_opt_on_a_wide_network(medium, tmp_path, monkeypatch):
+    write_shades(tmp_path, [10] * 3, "omniglot/Greek/character0{label}/{number}.png")
+    monkeypatch.setattr(classifier, "MEDIUM", classifier.MediumPlan(40, 8, (4, 4), 16, 8))
+    (table,) = medium("opt-classifier", tmp_path).tables
+    assert list(table.ours.values()) == [[100], [100]]
+
+
+def test_rbl_against_fixed_and_logit_adjustment(medium, monkeypatch):
+    monkeypatch.setattr(tables, "_RATIOS", (2, 3, 4))
+    monkeypatch.setattr(tables, "MEDIUM", tables.MEDIUM | BRIEF)
+    (table,) = medium("rbl-cifar").tables
+    assert_whole(table)
+    assert table.published["RBL", "100 classes, 3"] == 53.1

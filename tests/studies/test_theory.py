@@ -15,7 +15,8 @@ from rotaframe.studies.reproduce import reproduce
 
 
 def verdicts(name, out):
-    reproduce(name, Lab(out, seed_count=1))
+    reproduce(name, lab := Lab(out, seed_count=1))
+    assert len(lab.progress.seconds) == len(lab.progress.lengths)
     claims = json.loads((out / f"{name}-small.json").read_text())["claims"]
     return [claim["verdict"] == "held" for claim in claims]
 

@@ -23,6 +23,8 @@ class SampledNeurons(Neurons):
 
     vectors: Tensor
     coordinates: Tensor
+    keeps_momentum = False
+    """Whether the optimiser's state outlives a round, though it belongs to other coordinates."""
 
     def __init__(
         self, neurons: Tensor, make_square: SquareFactory, size: int, round_steps: int, seed: int
@@ -65,7 +67,7 @@ class SampledNeurons(Neurons):
         self.vectors[:, self.coordinates] = turned.to(self.vectors.dtype).to(self.vectors.device)
         self.rotation.reset()
         self._draw_coordinates()
-        for parameter in self.rotation.parameters():
+        for parameter in () if self.keeps_momentum else self.rotation.parameters():
             optimizer.state.pop(parameter, None)
 
     def _draw_coordinates(self) -> None:

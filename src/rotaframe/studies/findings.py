@@ -12,7 +12,7 @@ from scipy import stats
 
 Place = tuple[str, str]
 """A cell's row and column."""
-Verdict = Literal["held", "did not hold", "inconclusive", "not tested"]
+Verdict = Literal["held", "did not hold", "inconclusive", "not tested", "not tested at this scale"]
 
 # A claim gets the verdict of the last of these that any of its comparisons came to.
 _VERDICTS: dict[str, Verdict] = {
@@ -33,6 +33,12 @@ class Claim:
     @classmethod
     def checked(cls, statement: str, holds: bool, evidence: str) -> "Claim":
         return cls(statement, "held" if holds else "did not hold", evidence)
+
+    def untested(self, reason: str, verdict: Verdict = "not tested at this scale") -> "Claim":
+        """The same figures without their verdict, for a run that could not have shown the claim."""
+        if self.verdict == "not tested":
+            return self
+        return Claim(self.statement, verdict, f"{reason} {self.evidence}")
 
 
 @dataclass

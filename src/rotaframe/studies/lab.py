@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -13,6 +13,7 @@ from filelock import FileLock
 from rotaframe.console import hushed, say
 from rotaframe.errors import InputError
 from rotaframe.files import read_json, remove, write_json
+from rotaframe.studies.progress import Progress
 
 STUDY_FORMAT = 1
 # Raise this when the same terms would give a trial another result, so that old ones are rerun.
@@ -29,6 +30,7 @@ class Lab:
     scale: Scale = "small"
     seed_count: int | None = None
     device: str = "auto"
+    progress: Progress = field(default_factory=Progress, init=False, compare=False)
 
     def seeds(self, usual: int = 3) -> range:
         return range(self.seed_count or usual)
@@ -75,7 +77,7 @@ class Lab:
         record, checkpoint = folder / f"{name}.json", folder / f"{name}.safetensors"
         with FileLock(folder / f".{name}.lock"):
             if not record.exists():
-                say(label)
+                say(f"{self.progress.describe()}: {label}")
                 started, cpu_started = time.monotonic(), time.process_time()
                 with hushed():
                     result = run(checkpoint)
@@ -83,4 +85,6 @@ class Lab:
                 timed["cpu_seconds"] = time.process_time() - cpu_started
                 write_json(record, {"format": STUDY_FORMAT, "terms": terms, **timed})
             remove(checkpoint)
-        return read_json(record, newest_format=STUDY_FORMAT)["result"]
+        finished = read_json(record, newest_format=STUDY_FORMAT)
+        self.progress.finish(finished["seconds"])
+        return finished["result"]

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from rotaframe.errors import InputError, look_up
@@ -11,9 +11,10 @@ from rotaframe.files import atomically, write_csv, write_json
 from rotaframe.studies.findings import Findings, Place, Table
 from rotaframe.studies.lab import STUDY_FORMAT, Lab
 from rotaframe.studies.plots import against_the_first_row
-from rotaframe.studies.registry import STUDIES
+from rotaframe.studies.registry import STUDIES, Study
 
 _COLUMNS = ("table", "row", "column", "published", "mean", "deviation", "seeds")
+_TOO_SHORT = "Training stops long before it converges."
 _KEY = (
     "Cells: our mean ± the deviation over seeds [the published figure]. "
     "Verdicts: the lead, seed by seed, ± its 95% margin."
@@ -23,8 +24,8 @@ _KEY = (
 def reproduce(name: str, lab: Lab) -> str:
     """Write NAME-SCALE.json, .csv, .md and plots to `lab.out`, and return the Markdown."""
     study = look_up("study", name, STUDIES)
-    _check(lab)
-    findings = study.run(lab)
+    _check(study, lab)
+    findings = _run(study, lab)
     stem = f"{name}-{lab.scale}"
     cells = [cell for table in findings.tables for cell in _cells(table)]
     content = {"format": STUDY_FORMAT, "study": name, "scale": lab.scale, "setup": findings.setup}
@@ -41,7 +42,17 @@ def reproduce(name: str, lab: Lab) -> str:
     return page
 
 
-def _check(lab: Lab) -> None:
+def _run(study: Study, lab: Lab) -> Findings:
+    findings = study.medium(lab) if study.medium and lab.scale == "medium" else study.run(lab)
+    if lab.scale == "small" and study.small_is_too_short:
+        return replace(findings, claims=[claim.untested(_TOO_SHORT) for claim in findings.claims])
+    return findings
+
+
+def _check(study: Study, lab: Lab) -> None:
+    if lab.scale == "medium" and study.medium is None:
+        names = ", ".join(name for name, each in STUDIES.items() if each.medium)
+        raise InputError(f"This study has no medium scale. These have: {names}.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("A study runs in one process. Start it without torchrun.")
     if lab.seed_count is not None and lab.seed_count < 1:

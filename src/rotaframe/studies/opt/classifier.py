@@ -61,13 +61,10 @@ _MEDIUM_ROWS: dict[str, Flags] = {
 }
 
 
-def run(lab: Lab) -> Findings:
-    return _on_a_wide_network(lab) if lab.scale == "medium" else _on_the_posters_networks(lab)
-
-
-def _on_a_wide_network(lab: Lab) -> Findings:
-    """Conv-4's 64 outputs cannot meet 1,623 fixed vectors, so this network has a wide last layer."""
+def on_a_wide_network(lab: Lab) -> Findings:
+    """Conv-4's 64 outputs cannot meet 1,623 fixed vectors, so this network is wider at its end."""
     plan, table = MEDIUM, Table("Held-out accuracy (%)", style=".2f")
+    lab.progress.expect(len(_MEDIUM_ROWS) * len(lab.seeds()))
     train, test = _hold_out(read_omniglot(lab.find("omniglot")))
     problem = Problem(
         f"Omniglot, channels {plan.channels}, {plan.hidden} hidden, d = {plan.width}",
@@ -92,14 +89,18 @@ def _on_a_wide_network(lab: Lab) -> Findings:
     )
 
 
-def _on_the_posters_networks(lab: Lab) -> Findings:
+def run(lab: Lab) -> Findings:
     plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)", style=".2f"), []
     lab.find("imagenet", "casia-webface", "omniglot")
     faces = "CASIA" if lab.look_for("casia-webface") else "Omniglot, for CASIA"
-    for name, published in (("ImageNet", _IMAGENET), (faces, _FACES)):
+    sets = {"ImageNet": _IMAGENET, faces: _FACES}
+    read = {name: _read(lab, name) for name in sets}
+    widths = sum(len(sets[name]) for name in sets if read[name] is not None)
+    lab.progress.expect(widths * len(_ROWS) * len(lab.seeds()))
+    for name, published in sets.items():
         for width, figures in published.items():
             table.quote(f"{name}, d = {width}", dict(zip(_ROWS, figures, strict=True)))
-        if (found := _read(lab, name)) is None:
+        if (found := read[name]) is None:
             continue
         train, test, usual_size, augment = found
         train, size = cut(train, each=plan.most_per_class), min(usual_size, plan.largest_size)

@@ -30,7 +30,7 @@ _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": net
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
 _IMAGENET = "ResNet-18, ImageNet"
 _IMAGENET_RECIPE: Flags = {"epochs": 90, "batch_size": 256, "weight_decay": 1e-4}
-_GS = "OPT (GS)"
+GS = "OPT (GS)"
 
 _VARIANTS_PUBLISHED = {
     "CNN-6": (37.59, 36.32, 34.82, 34.97, 33.02, 35.67, 34.48, 33.53, 33.33, 34.70),
@@ -41,12 +41,12 @@ _VARIANTS_PUBLISHED = {
 
 _FREE_MAP: Flags = {"rotation.method": "unconstrained"}
 _FREE_NEURONS: Flags = {"rotation.train_neurons": True}
-_ABLATIONS = {
+ABLATIONS = {
     BASELINE: {},
     "UPT, free neurons": _FREE_MAP | _FREE_NEURONS,
     "UPT": _FREE_MAP,
-    "OPT (GS), free neurons": VARIANTS[_GS] | _FREE_NEURONS,
-    _GS: VARIANTS[_GS],
+    "OPT (GS), free neurons": VARIANTS[GS] | _FREE_NEURONS,
+    GS: VARIANTS[GS],
 }
 _ABLATIONS_PUBLISHED = {
     "CNN-6": (37.59, 48.47, 42.61, 37.24, 33.02),
@@ -54,7 +54,7 @@ _ABLATIONS_PUBLISHED = {
 }
 
 _SAMPLES = {"d/4": 1 / 4, "d/8": 1 / 8, "d/16": 1 / 16, "16": 16, "3": 3, "0": 0}
-_SAMPLED_PUBLISHED = {
+_SAMPLED_PUBLISHED: dict[str, tuple[float | None, ...]] = {
     "CNN-6": (37.59, 34.97, 33.02, 33.70),
     "Wide CNN-9": (28.03, 25.96, None, 25.59, 28.61, 32.52, 33.03, 45.22, 60.64),
     _IMAGENET: (32.95, 32.50, None, 32.26),
@@ -90,40 +90,52 @@ def variants(lab: Lab) -> Findings:
     for network, figures in _VARIANTS_PUBLISHED.items():
         names = VARIANTS if bench.runs_everything_on(network) else (BASELINE, THIN)
         bench.table.quote(network, dict(zip(VARIANTS, figures, strict=False)))
-        bench.fill(network, {name: VARIANTS[name] for name in names})
+        bench.add(network, {name: VARIANTS[name] for name in names})
+    bench.run()
     beats = bench.table.beats
     return bench.findings(
         beats("OPT improves CNNs and ResNets.", ROTATED, [BASELINE]),
         beats("The thin form improves them.", [THIN], [BASELINE]),
         beats("The regularisers improve them.", REGULARISED, [BASELINE]),
-        beats("GS beats the regularisers.", [_GS], REGULARISED),
+        beats("GS beats the regularisers.", [GS], REGULARISED),
     )
 
 
 def ablation(lab: Lab) -> Findings:
     bench = _Bench(lab)
     for network, figures in _ABLATIONS_PUBLISHED.items():
-        bench.table.quote(network, dict(zip(_ABLATIONS, figures, strict=True)))
+        bench.table.quote(network, dict(zip(ABLATIONS, figures, strict=True)))
         if bench.runs_everything_on(network):
-            bench.fill(network, _ABLATIONS)
-    beats = bench.table.beats
-    return bench.findings(
-        beats("The map must be orthogonal.", [_GS], ["UPT"]),
-        beats("The neurons must be fixed.", [_GS], ["OPT (GS), free neurons"]),
-    )
+            bench.add(network, ABLATIONS)
+    bench.run()
+    return bench.findings(*ablation_claims(bench.table))
+
+
+def ablation_claims(table: Table) -> list[Claim]:
+    return [
+        table.beats("The map must be orthogonal.", [GS], ["UPT"]),
+        table.beats("The neurons must be fixed.", [GS], ["OPT (GS), free neurons"]),
+    ]
+
+
+def published_error(row: str) -> float | None:
+    """On CNN-6, for a row of the ablation or for S-OPT at p = d/4."""
+    figures = dict(zip(ABLATIONS, _ABLATIONS_PUBLISHED["CNN-6"], strict=True))
+    return (figures | {"S-OPT, p = d/4": _SAMPLED_PUBLISHED["CNN-6"][-1]})[row]
 
 
 def sampled(lab: Lab) -> Findings:
     bench = _Bench(lab)
-    rounds = VARIANTS[_GS] | {"rotation.round_steps": bench.plan.round_steps}
+    rounds = VARIANTS[GS] | {"rotation.round_steps": bench.plan.round_steps}
     by_size = {f"S-OPT, p = {p}": rounds | {"rotation.sample": n} for p, n in _SAMPLES.items()}
-    rows = {name: VARIANTS[name] for name in (BASELINE, "HS-MHE", _GS)} | by_size
+    rows = {name: VARIANTS[name] for name in (BASELINE, "HS-MHE", GS)} | by_size
     for network, figures in _SAMPLED_PUBLISHED.items():
         bench.table.quote(network, dict(zip(rows, figures, strict=False)))
         can_run = network != _IMAGENET or lab.look_for("imagenet") is not None
         if can_run and bench.runs_everything_on(network):
             published = [row for row in rows if (row, network) in bench.table.published]
-            bench.fill(network, rows if network == "CNN-6" else {r: rows[r] for r in published})
+            bench.add(network, rows if network == "CNN-6" else {r: rows[r] for r in published})
+    bench.run()
     quarter, *smaller = by_size
     return bench.findings(
         bench.table.beats("S-OPT at p = d/4 beats the baseline.", [quarter], [BASELINE]),
@@ -135,8 +147,9 @@ def energy(lab: Lab) -> Findings:
     bench = _Bench(lab)
     energies = Table("Energy of CNN-6's neurons", style=".4f")
     # The thin form reaches the same networks as GS for a fraction of the work.
-    flags = VARIANTS[_GS if bench.plan.is_whole else THIN]
+    flags = VARIANTS[GS if bench.plan.is_whole else THIN]
     plain = bench.problem("CNN-6")
+    lab.progress.expect(len(_MEANS) * len(lab.seeds()))
     for mean, (published_energy, published_error) in _MEANS.items():
         row = f"Mean {mean:g}"
         energies.quote("32 px", {row: published_energy})
@@ -146,9 +159,11 @@ def energy(lab: Lab) -> Findings:
         bench.table.quote("CNN-6", {row: published_error})
         bench.table.ours[row, "CNN-6"] = errors(lab, problem, flags, lab.seeds())
     lowest, _, *higher = energies.rows
+    lower = bench.table.beats("A lower initial energy gives a lower error.", [lowest], higher)
+    confound = "The mean also gives a layer's neurons a shared component, which may be the cause."
     return bench.findings(
         energies.beats("A larger mean raises the energy.", higher, [lowest]),
-        bench.table.beats("A lower initial energy gives a lower error.", [lowest], higher),
+        lower.untested(confound, "not tested"),
         others=[energies],
     )
 
@@ -161,14 +176,20 @@ class _Bench:
         splits = train_and_test(lab.find(*CIFAR_100))
         self.train, self.test = (cut(split, classes=self.plan.classes) for split in splits)
         self.table = Table("Test error (%)", lower_is_better=True, style=".2f")
+        self._rows: dict[str, dict[str, Flags]] = {}
 
     def runs_everything_on(self, network: str) -> bool:
         return self.plan.is_whole or network == "CNN-6"
 
-    def fill(self, network: str, rows: dict[str, Flags]) -> None:
-        problem = self.problem(network)
-        for row, flags in rows.items():
-            self.table.ours[row, network] = errors(self.lab, problem, flags, self.lab.seeds())
+    def add(self, network: str, rows: dict[str, Flags]) -> None:
+        self._rows[network] = rows
+        self.lab.progress.expect(len(rows) * len(self.lab.seeds()))
+
+    def run(self) -> None:
+        for network, rows in self._rows.items():
+            problem = self.problem(network)
+            for row, flags in rows.items():
+                self.table.ours[row, network] = errors(self.lab, problem, flags, self.lab.seeds())
 
     def problem(self, name: str) -> Problem:
         plan, train, test = self.plan, self.train, self.test

@@ -31,6 +31,7 @@ PLANS = {"small": Plan(30, 0.4, 4000), "paper": Plan(100, 0.2, 20_000)}
 
 def run(lab: Lab) -> Findings:
     plan = lab.plan(PLANS)
+    lab.progress.expect(len(lab.seeds(10)))
     trials = lab.each_seed("Matrix completion", plan, lab.seeds(10), partial(_trial, plan))
     table = Table("Completion", lower_is_better=True, style=".3f")
     for name in trials[0]:

@@ -45,6 +45,7 @@ class Plan:
 
 PLANS = {
     "small": Plan(240, 100, 20, 4, 600, "OPT (thin)"),
+    "medium": Plan(480, None, 20, 40, 600, "OPT (thin)"),
     "paper": Plan(None, None, 84, 400, 600, "OPT (GS)"),
 }
 
@@ -58,6 +59,7 @@ def run(lab: Lab) -> Findings:
     size = min(size, plan.largest_size)
     table = Table("Episode accuracy (%)", style=".2f")
     table.quote(column, _PUBLISHED)
+    lab.progress.expect(len(_PUBLISHED) * len(lab.seeds()))
     for name, cosine in (("Baseline", False), ("Baseline++", True)):
         problem = Problem(
             f"{name}, {plan.episodes} episodes",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rotaframe.models.graph import gcn
-from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.graph_files import Graph, read_graph
 from rotaframe.studies.opt.samples import Samples
@@ -76,16 +76,20 @@ PLANS = {"small": Plan(200, 2, 100, 1500), "paper": Plan(200, 5, 200, 4000)}
 def run(lab: Lab) -> Findings:
     plan, table, chosen = lab.plan(PLANS), Table("Test accuracy (%)"), {}
     lab.find(*(file for name in _PUBLISHED for file in _files(name)))
+    paths = {column: lab.look_for(*_files(column)) for column in _PUBLISHED}
+    graphs = {column: read_graph(path) for column, path in paths.items() if path is not None}
+    searched = settings_tried(_SPACES[BASELINE]) * plan.search_seeds
+    for graph in graphs.values():
+        rows = len(_names(graph, plan))
+        lab.progress.expect(rows * searched + (rows + 1) * len(lab.seeds(10)))
     for column, figures in _PUBLISHED.items():
         table.quote(column, dict(zip(_NAMES, figures, strict=False)))
-        if (path := lab.look_for(*_files(column))) is None:
+        if column not in graphs:
             continue
-        graph = read_graph(path)
+        graph = graphs[column]
         usual = _problem(column, graph, graph.test, plan.steps)
         table.ours[_UNTUNED, column] = accuracies(lab, usual, {}, lab.seeds(10))
-        for name in _NAMES:
-            if name in _FULL_MATRIX and graph.features.shape[1] > plan.widest_full_matrix:
-                continue
+        for name in _names(graph, plan):
             steps = plan.full_matrix_steps if name in _FULL_MATRIX else plan.steps
             validation, test = (_problem(column, graph, n, steps) for n in (graph.val, graph.test))
             # From the identity the two maps agree to first order, and Cayley's is far cheaper.
@@ -100,12 +104,25 @@ def run(lab: Lab) -> Findings:
         "GS took CP's.",
         [table],
         [
-            *(table.beats(f"OPT improves {c}.", ROTATED, [BASELINE], [c]) for c in _PUBLISHED),
-            table.beats("The thin form improves the GCN.", [THIN], [BASELINE]),
+            *(_improves(table, column, plan) for column in _PUBLISHED),
+            # A search on 500 nodes can leave the baseline worse than it found it.
+            table.beats("The thin form improves the GCN.", [THIN], [BASELINE, _UNTUNED]),
             table.beats("OGD and thin beat Kipf's settings.", ["OPT (OGD)", THIN], [_UNTUNED]),
         ],
         details={"chosen": chosen},
     )
+
+
+def _names(graph: Graph, plan: Plan) -> list[str]:
+    is_narrow = graph.features.shape[1] <= plan.widest_full_matrix
+    return [name for name in _NAMES if is_narrow or name not in _FULL_MATRIX]
+
+
+def _improves(table: Table, column: str, plan: Plan) -> Claim:
+    claim = table.beats(f"OPT improves {column}.", ROTATED, [BASELINE], [column])
+    if plan.full_matrix_steps < plan.steps and any((n, column) in table.ours for n in _FULL_MATRIX):
+        return claim.untested("GS and CP had fewer steps than the baseline.")
+    return claim
 
 
 def _files(name: str) -> tuple[str, ...]:

@@ -82,6 +82,8 @@ def run(lab: Lab) -> Findings:
     parts = [_samples(train.take(np.flatnonzero(rows))) for rows in (~is_held, is_held)]
     recipe = Recipe(plan.epochs, plan.batch_size, 0.1, warm_then_linear, "none", optimizer="sgd")
     table, chosen = Table("Test error (%)", lower_is_better=True, style=".2f"), {}
+    for name in (*VARIANTS, *plan.with_normal_start):
+        lab.progress.expect(_settings_looked_at(name) * plan.search_seeds + len(lab.seeds()))
     for start, figures in _PUBLISHED.items():
         table.quote(start, dict(zip(VARIANTS, figures, strict=False)))
         network = partial(_network, start)
@@ -118,6 +120,13 @@ def _tune(lab: Lab, validation: Problem, name: str, seeds: int) -> Flags:
         plain = _tune(lab, validation, BASELINE, seeds)
         return search(lab, validation, plain | VARIANTS[name], _WEIGHTED, seeds)
     return search(lab, validation, VARIANTS[name], _SPACES[name], seeds)
+
+
+def _settings_looked_at(name: str) -> int:
+    """By `_tune`, counting those that it shares with another row."""
+    if name in REGULARISED:
+        return settings_tried(_PLAIN) + settings_tried(_WEIGHTED)
+    return settings_tried(_SPACES["OPT (CP)" if name in _RATE_AGAINST_CAYLEY else name])
 
 
 def _network(start: str) -> nn.Sequential:

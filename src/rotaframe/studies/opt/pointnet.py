@@ -23,9 +23,15 @@ class Plan:
     points: int
     epochs: int
     batch_size: int
+    rows: tuple[str, ...] = (*_PUBLISHED, THIN)
 
 
-PLANS = {"small": Plan(64, 2, 128), "paper": Plan(1024, 250, 32)}
+PLANS = {
+    "small": Plan(64, 2, 128),
+    # OGD has the poster's largest gain, and neither it nor the thin form needs a d×d matrix.
+    "medium": Plan(128, 30, 64, (BASELINE, "OPT (OGD)", THIN)),
+    "paper": Plan(1024, 250, 32),
+}
 
 
 def run(lab: Lab) -> Findings:
@@ -43,7 +49,8 @@ def run(lab: Lab) -> Findings:
     table = Table("Test accuracy (%)", style=".2f")
     column = "ModelNet40" if path.name == "ModelNet40" else "ModelNet10, for ModelNet40"
     table.quote(column, _PUBLISHED)
-    for name in (*_PUBLISHED, THIN):
+    lab.progress.expect(len(plan.rows) * len(lab.seeds()))
+    for name in plan.rows:
         table.ours[name, column] = accuracies(lab, problem, VARIANTS[name], lab.seeds())
     return Findings(
         f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "

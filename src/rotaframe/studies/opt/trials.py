@@ -21,6 +21,7 @@ from rotaframe.methods.search import Space, one_at_a_time
 from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.candidates import PREFIX, Candidate
 from rotaframe.studies.opt.samples import Samples
 from rotaframe.training import tuning
 from rotaframe.training.loop import Loop
@@ -29,7 +30,8 @@ from rotaframe.training.recipes import Recipe, overridden
 from rotaframe.training.settings import Settings
 
 Flags = dict[str, Any]
-"""Flags of `rotaframe train`, such as "rotation.lr"; and "length", which scales the neurons."""
+"""Flags of `rotaframe train`, such as "rotation.lr"; "length", which scales the neurons; and
+those of a `Candidate`."""
 
 BASELINE = "Baseline"
 VARIANTS: dict[str, Flags] = {
@@ -51,7 +53,7 @@ THIN = "OPT (thin)"
 ROTATED = [name for name, flags in VARIANTS.items() if "rotation.method" in flags and name != THIN]
 
 # Apart from the seeds that are reported, so that no lucky start is both chosen and shown.
-_FIRST_SEARCH_SEED = 1000
+FIRST_SEARCH_SEED = 1000
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def errors(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> li
 
 def search(lab: Lab, validation: Problem, flags: Flags, space: Space, repeats: int) -> Flags:
     """`flags`, with the values from `space` that have the best mean accuracy."""
-    seeds = range(_FIRST_SEARCH_SEED, _FIRST_SEARCH_SEED + repeats)
+    seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + repeats)
     best, _ = one_at_a_time(
         space,
         attempt=lambda candidate: accuracies(lab, validation, flags | candidate, seeds),
@@ -125,9 +127,11 @@ def _train(
         if settings.tune == "rotate":
             tuning.rotate_backbone(features, settings, pretrained=False)
             tuning.rotate_classifier(learner, settings)
+        candidate = Candidate.from_flags(flags)
+        candidate.change_layers(features)
         loop = Loop(
             Objective(learner, recipe, settings),
-            tuning.make_optimizer(learner, recipe, settings),
+            candidate.change_optimizer(tuning.make_optimizer(learner, recipe, settings), features),
             problem.train.sampler(recipe.batch_size, seed),
             problem.train,
             recipe,
@@ -159,6 +163,8 @@ def _accuracy(network: nn.Sequential, samples: Samples, device: torch.device) ->
 def _settings(flags: Flags, seed: int) -> Settings:
     prefix = "rotation."
     rotation = {f.removeprefix(prefix): v for f, v in flags.items() if f.startswith(prefix)}
-    others = {f: v for f, v in flags.items() if not f.startswith(prefix) and f != "length"}
+    others = {
+        f: v for f, v in flags.items() if not f.startswith((prefix, PREFIX)) and f != "length"
+    }
     tune = "rotate" if rotation else "full"
     return Settings.parse(others | {"rotation": rotation, "tune": tune, "seed": seed})

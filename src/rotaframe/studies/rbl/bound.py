@@ -48,6 +48,7 @@ def least_loss(classes: int, width: int, radius: float, *, printed: bool = False
 
 def run(lab: Lab) -> Findings:
     plan, seeds = lab.plan(PLANS), lab.seeds()
+    lab.progress.expect((len(_PROBLEMS) + len(_FRAMES)) * len(seeds))
     lemma = Table("Lemma 4.1: squared length", style=".4f")
     theorem, curves = Table("Theorem 4.2: least loss", style=".4f"), {}
     for classes, width, radius in _PROBLEMS:

@@ -22,6 +22,7 @@ from rotaframe.training.tuned import TunedTraining
 _WIDTHS = (8, 16, 32, 64, 128)
 _TRAINING_IMAGES_SCORED = 1000
 _STEADY_WITHIN = 2.0
+_COMPARED = ("RBL", "Fixed")
 _CURVES = {
     "train_accuracy": "Training accuracy",
     "val_balanced_accuracy": "Test accuracy",
@@ -50,6 +51,7 @@ def curves(lab: Lab) -> Findings:
     accuracy = Table("Last epoch (%)")
     loss = Table("Last epoch", lower_is_better=True, style=".2f")
     plots, details = {}, {}
+    lab.progress.expect(len(plan.ratios) * len(_COMPARED) * len(lab.seeds()))
     for ratio in plan.ratios:
         runs = _hundred_classes(lab, plan, ratio)
         histories = details[f"ratio {ratio}"] = {
@@ -57,7 +59,7 @@ def curves(lab: Lab) -> Findings:
                 runs.once([row, "curves"], {"seed": seed}, partial(_history, runs, row, seed))
                 for seed in lab.seeds()
             ]
-            for row in ("RBL", "Fixed")
+            for row in _COMPARED
         }
         plots[f"ratio-{ratio}"] = _plot_curves(histories)
         for key, title in _CURVES.items():
@@ -83,6 +85,7 @@ def width(lab: Lab) -> Findings:
         for ratio in plan.ratios
     ]
     hundred = [_hundred_classes(lab, plan, ratio) for ratio in plan.ratios]
+    lab.progress.expect((len(ten) + len(hundred)) * len(_WIDTHS) * len(lab.seeds()))
     for runs in (*ten, *hundred):
         for size in _WIDTHS:
             scores = runs.scores(["RBL"], projection=size)["RBL"]

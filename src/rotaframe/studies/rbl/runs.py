@@ -18,6 +18,7 @@ from rotaframe.training.tuned import TunedTraining
 Flags = dict[str, Any]
 
 SMALL: Flags = {"backbone": "resnet20", "image_size": 16, "recipe": "fast", "batch_size": 64}
+MEDIUM: Flags = {"backbone": "resnet32", "image_size": 32, "recipe": "fast", "epochs": 30}
 PAPER: Flags = {"backbone": "resnet32", "image_size": 32, "recipe": "paper"}
 
 PAPER_NAMES = {
@@ -95,6 +96,12 @@ class Runs:
             logits = fit.classifier(fit.encoder.encode(test, job.machine))
             scores[row] = score(Outcomes.of([logits], test.labels), job.splits["train"].counts)
         return scores
+
+
+def expect(lab: Lab, rows: list[str]) -> None:
+    """Announce the trials of one call of `Runs.scores`. Rows with one learner share theirs."""
+    learners = {METHODS[PAPER_NAMES[row]].learner for row in rows}
+    lab.progress.expect(len(learners) * len(lab.seeds()))
 
 
 def percentages(scores: list[Scores], key: str = "balanced_accuracy") -> list[float]:

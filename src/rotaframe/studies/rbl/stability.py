@@ -85,6 +85,7 @@ class Twins:
 def run(lab: Lab) -> Findings:
     plan, table = lab.plan(PLANS), Table("Distance after the last step", style=".3g")
     found: dict[int, list[Curves]] = {}
+    lab.progress.expect(len(plan.sizes) * len(lab.seeds()))
     for size in plan.sizes:
         work = partial(_trial, plan, size)
         found[size] = lab.each_seed(f"Twins of {size} samples", plan, lab.seeds(), work)

@@ -8,7 +8,7 @@ from rotaframe.data.reading import Reading
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
+from rotaframe.studies.rbl.runs import MEDIUM, PAPER, SMALL, Flags, Runs, expect, percentages
 
 _RATIOS = (50, 100, 200)
 # CIFAR-10 at the three ratios, then CIFAR-100.
@@ -74,10 +74,12 @@ def cifar(lab: Lab) -> Findings:
     if plan.is_whole:
         sets.append(("CIFAR-100", *train_and_test(lab.find(*CIFAR_100))))
     cases = [(*each, ratio) for each in sets for ratio in _RATIOS]
+    rows = {r: list(_TABLE_1) if plan.is_whole or r == 100 else ["RBL", "Fixed"] for r in _RATIOS}
+    for *_, ratio in cases:
+        expect(lab, rows[ratio])
     for column, (name, train, test, ratio) in zip(columns, cases, strict=False):
         runs = Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
-        rows = list(_TABLE_1) if plan.is_whole or ratio == 100 else ["RBL", "Fixed"]
-        table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows).items()}
+        table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows[ratio]).items()}
         if ratio == 100:
             setups.append(f"{runs.name}: {runs.describe()}.")
     for column, figure in zip(columns, _AUTHORS_LAST_EPOCH, strict=True):
@@ -89,11 +91,33 @@ def cifar(lab: Lab) -> Findings:
     return Findings(setup, [table], _claims(table, table.columns))
 
 
+def cifar_medium(lab: Lab) -> Findings:
+    """The column that is quoted most, on all of its images, for a twentieth of the epochs."""
+    table, rows, ratio = Table("Test accuracy (%)"), ["RBL", "Fixed", "BS"], _RATIOS[1]
+    column, position = f"100 classes, {ratio}", len(_RATIOS) + _RATIOS.index(ratio)
+    table.quote(column, {row: _TABLE_1[row][position] for row in rows})
+    train, test = train_and_test(lab.find(*CIFAR_100))
+    runs = Runs(lab, f"CIFAR-100, ratio {ratio}", train, test, MEDIUM | {"imbalance": ratio})
+    expect(lab, rows)
+    table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows).items()}
+    return Findings(
+        f"{runs.name}: {runs.describe()}. {len(lab.seeds())} seeds. BS, Balanced Softmax, is logit "
+        "adjustment in the loss. Every row has the recipe that was set for RBL. Ours is the last "
+        "epoch; the paper's RBL and Fixed are the best of 600 test evaluations.",
+        [table],
+        [
+            table.beats("RBL beats Fixed.", ["RBL"], ["Fixed"]),
+            table.beats("RBL beats logit adjustment.", ["RBL"], ["BS"]),
+        ],
+    )
+
+
 def imagenet(lab: Lab) -> Findings:
     plan, table = lab.plan(IMAGENET_PLANS), Table("Test accuracy (%)")
     name, train, test = _read_imagenet(lab)
     train = cut(train, classes=plan.classes, each=plan.most_per_class)
     runs = Runs(lab, name, train, cut(test, classes=plan.classes), plan.flags)
+    expect(lab, list(_TABLE_2))
     scores = runs.scores(list(_TABLE_2))
     for position, (column, key) in enumerate(_GROUPS.items()):
         table.quote(column, {row: figures[position] for row, figures in _TABLE_2.items()})

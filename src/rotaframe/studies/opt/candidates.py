@@ -1,0 +1,90 @@
+"""Ways to train a rotation that `rotate` does not offer, because none has been shown to help."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rotaframe.nn.layers import find_slots
+from rotaframe.nn.muon import Muon
+from rotaframe.nn.neurons import Neurons
+from rotaframe.nn.rotated_layer import RotatedWeight
+from rotaframe.nn.rotations import Rotation, ThinRotation
+from rotaframe.nn.sampled import SampledNeurons
+
+PREFIX = "candidate."
+_MUON_MOMENTUM = 0.8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A trial's flags that begin with "candidate."."""
+
+    keep_momentum: bool = False
+    """S-OPT carries its momentum over to the next round's coordinates, as the authors' does."""
+    gaussian_start: bool = False
+    """A rotation's free matrix starts from N(0, 1), as the authors' does, and not from I."""
+    rotation_decay: float = 0.0
+    """The free matrix decays. A map that ignores its scale then turns ever faster."""
+    two_sided: bool = False
+    """W = P V R, as in POET."""
+    muon_lr: float = 0.0
+    """If not zero, Muon steps the thin form's matrices, or a plain network's weights."""
+
+    @classmethod
+    def from_flags(cls, flags: dict[str, Any]) -> "Candidate":
+        return cls(**{f.removeprefix(PREFIX): v for f, v in flags.items() if f.startswith(PREFIX)})
+
+    @torch.no_grad()
+    def change_layers(self, features: nn.Module) -> None:
+        """Call this after rotating, and before making the optimiser."""
+        for parameter in _free_parameters(features) if self.gaussian_start else ():
+            parameter.normal_()
+        for module in list(features.modules()):
+            if isinstance(module, SampledNeurons):
+                module.keeps_momentum = self.keep_momentum
+            elif isinstance(module, RotatedWeight) and self.two_sided:
+                module.neurons = TwoSidedNeurons(module.neurons)
+
+    def change_optimizer(self, optimizer: Optimizer, features: nn.Module) -> Optimizer:
+        free = _free_parameters(features)
+        for group in optimizer.param_groups if self.rotation_decay else ():
+            if set(group["params"]) <= set(free):
+                group["weight_decay"] = self.rotation_decay
+        if not self.muon_lr:
+            return optimizer
+        if any(parameter.ndim != 2 for parameter in free):
+            raise ValueError("Muon can step only the thin form's rotations.")
+        matrices = free or [slot.weight for slot in find_slots(features)]
+        moved = set(matrices)
+        groups = [
+            group | {"params": [p for p in group["params"] if p not in moved]}
+            for group in optimizer.param_groups
+        ]
+        groups.append({"params": matrices, "muon": True, "momentum": _MUON_MOMENTUM})
+        return Muon(groups, lr=self.muon_lr)
+
+
+class TwoSidedNeurons(Neurons):
+    """P (V R) for an orthogonal (n, n) P. It keeps V's singular values, but not its angles."""
+
+    def __init__(self, right: Neurons) -> None:
+        super().__init__()
+        self.right = right
+        neurons = right().detach()
+        # At the neurons' typical length, a step of P moves W about as far as a plain step would.
+        length = float(neurons.norm()) / len(neurons) ** 0.5
+        self.left = ThinRotation(torch.eye(len(neurons)).to(neurons), length)
+
+    def forward(self) -> Tensor:
+        return self.left.matrix() @ self.right()
+
+    def rotation_sizes(self) -> list[int]:
+        return [*self.right.rotation_sizes(), len(self.left.free)]
+
+
+def _free_parameters(model: nn.Module) -> list[Tensor]:
+    rotations = (module for module in model.modules() if isinstance(module, Rotation))
+    return [parameter for each in rotations for parameter in each.parameters(recurse=False)]

@@ -341,3 +341,21 @@ def test_a_convolutional_classifier_and_a_frozen_layer_are_left():
     model = nn.ModuleDict({name: nn.Conv2d(2, 2, 1) for name in ("stem", "body", "classifier")})
     model["stem"].requires_grad_(False)
     assert rotate(model).left == {"stem": "frozen", "classifier": "the classifier"}
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "cayley", "gain": True, "train_neurons": True}])
+def test_a_classifier_of_many_classes_trains_without_building_its_weight(options):
+    layer, inputs = nn.Linear(4, 40), torch.randn(2, 3, 4, requires_grad=True)
+    rotate(layer, classifier="only", **options)
+    layer, builds = pickle.loads(pickle.dumps(trained(layer, inputs))), []
+    layer.rotated["weight"].register_forward_hook(lambda *_: builds.append(1))
+    outputs = layer(inputs)
+    assert not builds
+    expected = inputs @ layer.weight.T + layer.bias
+    assert_close(outputs, expected)
+    wanted = [inputs, *(p for p in layer.parameters() if p.requires_grad)]
+    pull = torch.randn_like(outputs)
+    assert_close(*(torch.autograd.grad(each, wanted, pull) for each in (outputs, expected)))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(layer(inputs), expected.bfloat16(), atol=0.05, rtol=0.05)
+    assert_close(layer.bfloat16()(inputs.bfloat16()), expected.bfloat16(), atol=0.05, rtol=0.05)

@@ -79,5 +79,11 @@ class BlockNeurons(Neurons):
         ]
         return turned[0] if len(turned) == 1 else torch.cat(turned, dim=1)
 
+    def turn_back(self, inputs: Tensor) -> Tensor:
+        """x Rᵀ for (..., d) inputs, where one block spans the whole fan-in."""
+        (rotation,) = self.rotations
+        assert isinstance(rotation, Rotation)
+        return rotation.project(inputs.reshape(1, -1, inputs.shape[-1])).reshape(inputs.shape)
+
     def rotation_sizes(self) -> list[int]:
         return [size for count, size in self.shapes for _ in range(count)]

@@ -9,10 +9,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rotaframe.nn.layers import Slot
 from rotaframe.nn.memo import Memo
-from rotaframe.nn.neurons import Neurons
+from rotaframe.nn.neurons import BlockNeurons, Neurons
+from rotaframe.nn.rotations import precise
+
+# From this many neurons for each input, as in a classifier of very many classes, W and its gradient
+# dwarf the rotation.
+_TALL = 8
 
 
 class RotatedWeight(nn.Module):
@@ -33,6 +39,28 @@ class RotatedWeight(nn.Module):
 
     def forward(self) -> Tensor:
         return self._memo.get(self, self._compute)
+
+    def can_turn_inputs(self, inputs: Tensor) -> bool:
+        """Whether `linear` applies, and is less work than building W."""
+        neurons, (count, fan_in) = self.neurons, self.shape
+        return (
+            count >= _TALL * fan_in
+            and isinstance(neurons, BlockNeurons)
+            and neurons.shapes == [(1, fan_in)]
+            and inputs.numel() < count * fan_in
+            and not self._memo.applies(self)
+        )
+
+    def linear(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
+        """x Wᵀ + b as (x Rᵀ) Vᵀ + b, which needs neither W nor its gradient."""
+        neurons = self.neurons
+        assert isinstance(neurons, BlockNeurons)
+        self._memo = Memo()  # Lets go of the W that an evaluation built.
+        with torch.autocast(self.like.device.type, enabled=False):
+            turned = neurons.turn_back(precise(inputs))
+        if self.log_gain is not None:
+            turned = turned * self.log_gain.exp()
+        return F.linear(turned.to(self.like.dtype), neurons.vectors.to(self.like.dtype), bias)
 
     def _compute(self) -> Tensor:
         with torch.autocast(self.like.device.type, enabled=False):
@@ -58,6 +86,17 @@ class RotatedLayer(nn.Module):
         return _new_rotated_layer, (self.plain_class,), self.__dict__
 
 
+class _RotatedLinear(RotatedLayer):
+    bias: Tensor | None
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.rotated["weight"]
+        assert isinstance(weight, RotatedWeight)
+        if weight.can_turn_inputs(input):
+            return weight.linear(input, self.bias)
+        return F.linear(input, weight(), self.bias)
+
+
 def install(slot: Slot, weight: RotatedWeight) -> None:
     layer: Any = slot.layer
     if not isinstance(layer, RotatedLayer):
@@ -78,7 +117,8 @@ def make_plain(layer: RotatedLayer, weights: dict[nn.Module, nn.Parameter]) -> N
 
 @cache
 def _rotated_class(plain_class: type[nn.Module]) -> type:
-    bases = (RotatedLayer, plain_class)
+    is_linear = plain_class.forward is nn.Linear.forward
+    bases = (_RotatedLinear if is_linear else RotatedLayer, plain_class)
     return type(f"Rotated{plain_class.__name__}", bases, {"plain_class": plain_class})
 
 

@@ -97,7 +97,8 @@ class Job:
         if self.backbone is not None and self.preprocessing is not None:
             last = block_widths(self.backbone, self.preprocessing.size)["last"]
         split = (len(samples.classes), self.settings.split_seed, samples.groups)
-        return Folds(features, samples.labels, *split, inner_from=last)
+        inner = {"inner": slice(last or features.shape[1], None)}
+        return Folds(features, samples.labels, *split, optional=inner)
 
     def fingerprint(self, splits: tuple[str, ...] = ("train", "val")) -> str:
         """Changes if any sample of these splits does."""

@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from rotaframe import RotatedFrameClassifier
-from rotaframe.training.job import prepare
-from rotaframe.training.settings import Settings
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.settings import Settings
 
 
 def main() -> None:

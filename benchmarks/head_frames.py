@@ -17,8 +17,8 @@ from rotaframe import RotatedHead
 from rotaframe.data.splits import validation_mask
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.descent import descend
-from rotaframe.training.job import prepare
-from rotaframe.training.settings import Settings
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.settings import Settings
 
 WIDTH = 32
 
@@ -42,16 +42,16 @@ def accuracy(frame, learns_features, features, labels, held_out, seed):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a training set with more than 32 classes")
-    manifest, features = prepare(parser.parse_args().data, None, None, Settings()).frozen_features(
+    samples, features = prepare(parser.parse_args().data, None, None, Settings()).frozen_features(
         "train"
     )
     torch.manual_seed(0)
     components = torch.pca_lowrank(features, q=128)[0] * len(features) ** 0.5
-    held_out = validation_mask(manifest.labels, 0.25, seed=0)
+    held_out = validation_mask(samples.labels, 0.25, seed=0)
     for learns_features in (False, True):
         for frame in ("simplex", "tight"):
             scores = [
-                accuracy(frame, learns_features, components, manifest.labels, held_out, s)
+                accuracy(frame, learns_features, components, samples.labels, held_out, s)
                 for s in range(3)
             ]
             kind = "learned features" if learns_features else "frozen features"

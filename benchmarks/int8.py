@@ -13,8 +13,8 @@ from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.selection import select_and_fit
-from rotaframe.training.job import prepare
-from rotaframe.training.settings import Settings
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.settings import Settings
 
 
 def main():

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from rotaframe import resume, train
-from rotaframe.training import loop
+from rotaframe.tuning import loop
 
 KILLS = 20
 # S-OPT and a second stage: the most state that a run can have.

@@ -22,9 +22,9 @@ from rotaframe.console import hushed
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
 from rotaframe.models.networks import resnet32
-from rotaframe.training.job import prepare
-from rotaframe.training.settings import Settings
-from rotaframe.training.tuned import TunedTraining
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.settings import Settings
+from rotaframe.tuning.tuner import TunedTraining
 
 BACKBONE = "facebook/dinov2-small"
 ROUNDS = 3

@@ -9,10 +9,10 @@ import peft
 from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import score
 from rotaframe.nn.layers import find_slots
-from rotaframe.training.assessment import assess, calibrate
-from rotaframe.training.job import prepare
-from rotaframe.training.settings import Settings
-from rotaframe.training.tuned import TunedTraining
+from rotaframe.runs.assessment import assess, calibrate
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.settings import Settings
+from rotaframe.tuning.tuner import TunedTraining
 
 SHARED = {"precision": "fp32", "features": "last", "mirror": "never"}
 # Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.

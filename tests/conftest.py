@@ -82,4 +82,4 @@ def timm_folder(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the report takes longer than these tests' training does."""
-    monkeypatch.setattr("rotaframe.training.train.write_report", lambda *_: None)
+    monkeypatch.setattr("rotaframe.runs.saving.write_report", lambda *_: None)

@@ -9,25 +9,45 @@ import pytest
 
 import rotaframe
 
+WITHOUT_TORCH = ["errors", "console", "options", "files", "data", "decide", "serve"]
 ORDER = [
-    *("errors", "console", "options", "files"),
-    *("data", "geometry", "nn", "models", "evaluation", "compute", "methods", "tuning"),
-    *("training", "estimator", "studies", "cli"),
+    *WITHOUT_TORCH,
+    *("geometry", "nn", "models", "evaluation", "compute", "encoders", "methods", "tuning", "runs"),
+    *("estimator", "studies", "cli"),
 ]
 SOURCE = Path(rotaframe.__file__).parent
 
 
+def imports_of(layer):
+    files = [*SOURCE.glob(f"{layer}/**/*.py"), *SOURCE.glob(f"{layer}.py")]
+    assert files
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    return {node.module for node in nodes if isinstance(node, ast.ImportFrom)} | {
+        alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
+    }
+
+
+def test_every_folder_has_its_place():
+    assert {path.stem for path in SOURCE.glob("[a-z]*") if path.suffix != ".typed"} == set(ORDER)
+
+
 @pytest.mark.parametrize("layer", ORDER)
 def test_imports_run_one_way(layer):
-    files = [*SOURCE.glob(f"{layer}/**/*.py"), *SOURCE.glob(f"{layer}.py")]
-    imported = {
-        node.module.split(".")[1]
-        for file in files
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("rotaframe.")
-    }
-    assert files
+    imported = {name.split(".")[1] for name in imports_of(layer) if name.startswith("rotaframe.")}
     assert imported <= set(ORDER[: ORDER.index(layer) + 1])
+
+
+@pytest.mark.parametrize("layer", ORDER[: ORDER.index("runs")])
+def test_only_runs_and_the_fronts_see_the_settings(layer):
+    assert not imports_of(layer) & {"rotaframe", "rotaframe.runs.settings"}
+
+
+def test_the_first_layers_work_without_torch():
+    files = [file for layer in WITHOUT_TORCH for file in SOURCE.glob(f"{layer}/**/[a-z]*.py")]
+    names = [".".join(file.relative_to(SOURCE.parent).with_suffix("").parts) for file in files]
+    assert "torch" not in modules_loaded_by(f"import {', '.join(names)}")
+    imported = {name.split(".")[0] for layer in WITHOUT_TORCH for name in imports_of(layer)}
+    assert not imported & {"accelerate", "timm", "torch", "torchvision", "transformers"}
 
 
 def modules_loaded_by(code):

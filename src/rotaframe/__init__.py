@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rotaframe.errors import InputError, RotaframeWarning
     from rotaframe.estimator import RotatedFrameClassifier
+    from rotaframe.methods.method import Method
     from rotaframe.nn.head import RotatedHead
     from rotaframe.nn.rotate import merge, rotate
-    from rotaframe.training.compare import compare
-    from rotaframe.training.run import load
-    from rotaframe.training.train import resume, train
+    from rotaframe.runs.compare import compare
+    from rotaframe.runs.run import load
+    from rotaframe.runs.train import resume, train
 
 __all__ = [
     "InputError",
+    "Method",
     "RotaframeWarning",
     "RotatedFrameClassifier",
     "RotatedHead",
@@ -28,15 +30,16 @@ __all__ = [
 # Names load on first use, so that `--help` needs no torch and the head needs nothing else.
 _HOMES = {
     "InputError": "errors",
+    "Method": "methods.method",
     "RotaframeWarning": "errors",
     "RotatedFrameClassifier": "estimator",
     "RotatedHead": "nn.head",
-    "compare": "training.compare",
-    "load": "training.run",
+    "compare": "runs.compare",
+    "load": "runs.run",
     "merge": "nn.rotate",
-    "resume": "training.train",
+    "resume": "runs.train",
     "rotate": "nn.rotate",
-    "train": "training.train",
+    "train": "runs.train",
 }
 
 

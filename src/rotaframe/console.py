@@ -1,58 +1,86 @@
 """Progress and warnings. They go to standard error, which leaves standard output to results."""
 
 import os
+import re
 import time
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from rich import progress
 from rich.console import Console
 
+from rotaframe.errors import RotaframeWarning
+
 Item = TypeVar("Item")
+_Output = Literal["messages", "progress", "warnings"]
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+# Control characters, line separators, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 # Markup is off because messages quote users' file and class names.
-_console = Console(
-    stderr=True,
-    markup=False,
-    highlight=False,
-    emoji=False,
-    soft_wrap=True,
-    quiet=os.environ.get("RANK", "0") != "0",
-)
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_hidden: ContextVar[frozenset[_Output]] = ContextVar("hidden", default=frozenset())
+
+# A second run that fails as the first did must say so too. The user's own filters come first.
+warnings.simplefilter("always", RotaframeWarning, append=True)
 
 
-_is_hushed = ContextVar("is_hushed", default=False)
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def printable(text: object) -> str:
+    """`text` with whatever a terminal would act on shown as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
-    if not _is_hushed.get():
-        _console.print(message)
+    if _is_shown("messages"):
+        _console.print(printable(message))
 
 
 def warn(message: str) -> None:
-    if not _is_hushed.get():
-        _console.print(f"Warning: {message}", style="yellow")
+    if _is_shown("warnings"):
+        warnings.warn(printable(message), RotaframeWarning, stacklevel=2)
+
+
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """A `warnings.showwarning` for the command line, where the place in the code is no help."""
+    _console.print(f"Warning: {message}", style="yellow")
+
+
+def quietly(quiet: bool = True) -> AbstractContextManager[None]:
+    """Show nothing but warnings, if `quiet`."""
+    return _hiding("messages", "progress") if quiet else nullcontext()
+
+
+def hushed() -> AbstractContextManager[None]:
+    """Show only the progress of long work, where one of many runs would repeat what others said."""
+    return _hiding("messages", "warnings")
 
 
 @contextmanager
-def hushed() -> Iterator[None]:
-    """Show only the progress of long work, where one of many runs would repeat what others said."""
-    token = _is_hushed.set(True)
+def _hiding(*outputs: _Output) -> Iterator[None]:
+    token = _hidden.set(_hidden.get().union(outputs))
     try:
         yield
     finally:
-        _is_hushed.reset(token)
+        _hidden.reset(token)
+
+
+def _is_shown(output: _Output) -> bool:
+    return output not in _hidden.get() and is_main_process()
 
 
 def track(items: Iterable[Item], label: str, total: int, done: int = 0) -> Iterator[Item]:
     """Yield `items` behind a bar with the time remaining, or a line now and then in a log."""
     show = _track_with_bar if _console.is_terminal else _track_with_lines
-    return show(items, label, total, done)
+    return show(items, label, total, done) if _is_shown("progress") else iter(items)
 
 
 def tally(items: Iterable[Item], label: str) -> Iterator[Item]:

@@ -21,13 +21,13 @@ from rotaframe.compute.clock import Clock
 from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
 from rotaframe.data.weighting import Distinct, merge_copies
+from rotaframe.decide.calibration import fit_sharpness
+from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, RotaframeWarning, some
-from rotaframe.evaluation.calibration import fit_sharpness
 from rotaframe.evaluation.failures import failures
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.registry import METHODS
 from rotaframe.methods.selection import select_and_fit
-from rotaframe.nn.prior import NEVER
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 _NUMBERS_AT_ONCE = 2**23
@@ -171,7 +171,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         )
         selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
         truth, weights = data.labels[folds.held_out], folds.held_out_weights
-        sharpness = fit_sharpness(selected.logits, truth, balanced=True, weights=weights)
+        sharpness = fit_sharpness(selected.logits.numpy(), truth, balanced=True, weights=weights)
         classifier = selected.classifier.adjusted(times=sharpness, plus=torch.from_numpy(shift))
         self.settings_ = selected.chosen
         self._layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]

@@ -1,13 +1,17 @@
 """Writing files whole or not at all."""
 
 import csv
+import errno
 import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 from rotaframe.errors import InputError, first_line
@@ -18,18 +22,35 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or a folder, and move it to `path` once it is complete."""
-    partial = path.with_name(f".{path.name}.partial")
-    remove(partial)
+    """Yield a temporary path for a file or a folder, and move it to `path` once it is complete.
+
+    A link is written through, and a file keeps its mode. A pipe or a device is yielded itself.
+    """
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.rotaframe-partial")
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            yield path
+            return
+        if target.is_file() and not target.stat().st_mode & stat.S_IWUSR:
+            raise PermissionError(errno.EACCES, "it is read-only")
+        remove(partial)
+        partial.touch()
+        # safetensors makes its files private, so every file is given the mode of an ordinary one.
+        mode = stat.S_IMODE((target if target.is_file() else partial).stat().st_mode)
+        partial.unlink()
         yield partial
         for file in partial.rglob("*") if partial.is_dir() else [partial]:
             if file.is_file():
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
+                with suppress(PermissionError):  # Some file systems have no modes.
+                    file.chmod(mode)
         if partial.is_dir():
-            remove(path)
-        partial.replace(path)
+            remove(target)
+        partial.replace(target)
+    except BrokenPipeError:
+        raise
     except Exception as error:
         # safetensors reports a full disk as an error of its own.
         if isinstance(error, OSError) or type(error).__name__ == "SafetensorError":
@@ -37,7 +58,8 @@ def atomically(path: Path) -> Iterator[Path]:
             raise InputError(f"Cannot write {path}: {cause}.") from error
         raise
     finally:
-        remove(partial)
+        with suppress(OSError):
+            remove(partial)
 
 
 def remove(path: Path) -> None:
@@ -56,10 +78,12 @@ def read_json(path: Path, *, newest_format: int | None = None) -> dict[str, Any]
     """Read one of our own JSON files, and check its format version if it carries one."""
     try:
         content = json.loads(path.read_bytes())
+        if not isinstance(content, dict):
+            raise TypeError("it is not a JSON object")
         is_newer = newest_format is not None and content["format"] > newest_format
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}.") from error
     if is_newer:
         raise InputError(
@@ -79,9 +103,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV in which no text cell can be taken for a formula by a spreadsheet."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([_as_text(cell) for cell in row] for row in rows)
+    # The writer quotes only the line ends that it would write itself, so it is given both.
+    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")))
+    writer.writerows([_as_text(cell) for cell in row] for row in chain([header], rows))
 
 
 def _as_text(cell: object) -> object:

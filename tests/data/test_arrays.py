@@ -6,19 +6,20 @@ import torch
 from torch.utils.data import TensorDataset
 
 from rotaframe import InputError
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.readers.cifar import make_long_tailed
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
 PLANES = IMAGES.transpose(0, 3, 1, 2)
 LABELS = [1, 0, 0, 1]
 
 
-def assert_holds_the_images(manifest):
-    assert (np.stack([picture.open() for picture in manifest.pictures[:4]]) == IMAGES).all()
-    assert manifest.labels[:4].tolist() == LABELS
+def assert_holds_the_images(samples):
+    assert (np.stack([picture.open() for picture in samples.pictures[:4]]) == IMAGES).all()
+    assert samples.labels[:4].tolist() == LABELS
 
 
 @pytest.mark.parametrize("images", [IMAGES, PLANES, IMAGES / 255, IMAGES.astype(np.uint16) * 257])
@@ -34,7 +35,9 @@ def test_torch_datasets_of_images_and_of_vectors():
     images = TensorDataset(torch.tensor(PLANES) / 255, torch.tensor(LABELS))
     assert_holds_the_images(read_source(images, Reading())["train"])
     vectors = TensorDataset(torch.eye(4), torch.tensor(LABELS))
-    assert np.array_equal(read_source(vectors, Reading())["train"].inputs, np.eye(4))
+    assert np.array_equal(
+        read_source(vectors, Reading())["train"].columns["vector"].values, np.eye(4)
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +106,7 @@ def test_cifar_binary(tmp_path):
 )
 def test_the_standard_long_tailed_protocol(classes, totals, label, first_kept):
     places, labels = np.divmod(np.arange(50_000), classes)
-    whole = Manifest.of("cifar", places[:, None], labels)
+    whole = Samples.of("cifar", Vectors(places[:, None]), labels)
     tails = [make_long_tailed(whole, ratio) for ratio in (10, 50, 100, 200)]
     assert list(map(len, tails)) == totals
-    assert tails[2].inputs[tails[2].labels == label][:3, 0].tolist() == first_kept
+    assert tails[2].columns["vector"].values[tails[2].labels == label][:3, 0].tolist() == first_kept

@@ -174,8 +174,8 @@ def test_clutter_is_ignored_and_every_real_image_found(tmp_path):
     (root / "empty").mkdir()
     (root / "linked").symlink_to(tmp_path / "elsewhere")
     (root / "a" / "loop").symlink_to(root)
-    manifest = read_folders(root)["train"]
-    counts = dict(zip(manifest.classes, manifest.counts.tolist(), strict=True))
+    samples = read_folders(root)["train"]
+    counts = dict(zip(samples.classes, samples.counts.tolist(), strict=True))
     assert list(counts.items()) == [("2", 1), ("10", 1), ("a", 2), ("linked", 1), ("é b", 1)]
 
 
@@ -184,25 +184,25 @@ def test_train_and_test_can_be_class_names(tmp_path):
     assert read_folders(tmp_path)["train"].classes == ("bus", "test", "train")
 
 
-def test_broken_files_are_named_skipped_and_not_counted(tmp_path, capsys):
+def test_broken_files_are_named_skipped_and_not_counted(tmp_path, recwarn):
     write_images(tmp_path, {"a": 2, "b": 2})
     Image.fromarray(np.tile(PIXELS, (20, 20, 1))).save(half := tmp_path / "a" / "half.jpg")
     half.write_bytes(half.read_bytes()[: half.stat().st_size // 2])
     (tmp_path / "b" / "empty.png").touch()
     (tmp_path / "b" / "gone.png").symlink_to("nowhere")
     assert keep_readable(read_folders(tmp_path)["train"]).counts.tolist() == [2, 2]
-    warnings = capsys.readouterr().err
+    warnings = " ".join(str(each.message) for each in recwarn)
     assert all(
         name in warnings for name in ("half.jpg", "empty.png: the file is empty", "gone.png")
     )
 
 
-def test_classes_match_by_name_and_strangers_are_named(tmp_path, capsys):
-    manifest = read_folders(write_images(tmp_path, {"a": 1, "c": 2, "z": 3}))["train"]
-    assert manifest.with_classes(["a", "b", "c"]).labels.tolist() == [0, 2, 2]
-    assert "training lacks: z" in capsys.readouterr().err
+def test_classes_match_by_name_and_strangers_are_named(tmp_path, recwarn):
+    samples = read_folders(write_images(tmp_path, {"a": 1, "c": 2, "z": 3}))["train"]
+    assert samples.with_classes(["a", "b", "c"]).labels.tolist() == [0, 2, 2]
+    assert "training lacks: z" in " ".join(str(each.message) for each in recwarn)
     with pytest.raises(InputError, match="none of the training classes"):
-        manifest.with_classes(["x", "y"])
+        samples.with_classes(["x", "y"])
 
 
 def test_inspection_finds_each_kind_of_fault(tmp_path):

@@ -77,9 +77,9 @@ def test_each_image_gets_its_own_repeatable_augmentation(name, size):
 
 def test_worker_processes_make_the_same_batches():
     images = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
-    manifest = from_arrays("images", images, [0, 1] * 4)
-    make = BatchMaker(manifest, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), "crop")
-    draws = Sampler(manifest.labels, 2, seed=0).epoch(0)
+    samples = from_arrays("images", images, [0, 1] * 4)
+    make = BatchMaker(samples, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), "crop")
+    draws = Sampler(samples.labels, 2, seed=0).epoch(0)
     torch.testing.assert_close(list(prefetch(make, draws, 1)), list(prefetch(make, draws, 0)))
 
 
@@ -105,7 +105,7 @@ def test_shifts_and_flips_are_torchvisions(name, padding, edge):
 
 @pytest.mark.parametrize("name", AUGMENTATIONS)
 def test_an_image_that_is_kept_decoded_stays_as_its_file_is(name, photos):
-    manifest = read_source(photos, Reading())["train"]
-    make = BatchMaker(manifest, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), name)
+    samples = read_source(photos, Reading())["train"]
+    make = BatchMaker(samples, Preprocessing(8, (0,) * 3, (1,) * 3, "bilinear", None), name)
     draw = Draw(np.arange(8), np.arange(8), seed=1)
     assert torch.equal(make(draw).inputs, make(draw).inputs)

@@ -4,7 +4,8 @@ import pytest
 from support import write_images
 
 from rotaframe import InputError
-from rotaframe.data import manifest
+from rotaframe.data import samples as samples
+from rotaframe.data.matching import as_matrix
 from rotaframe.data.readers import grids
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
@@ -18,7 +19,7 @@ def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     found = read_source(path, Reading(**options))["train"]
-    inputs = [p.name for p in found.inputs] if found.holds_images else found.inputs.tolist()
+    inputs = list(found.names()) if found.images else as_matrix(found.columns.values()).tolist()
     return inputs, [found.classes[label] for label in found.labels]
 
 
@@ -119,10 +120,10 @@ def test_split_and_group_columns(tmp_path):
     )
     splits = read_source(path, Reading(group_column="patient"))
     assert splits["train"].groups.tolist() == ["p", "p"]
-    assert np.array_equal(splits["test"].inputs, [[3]])
+    assert np.array_equal(as_matrix(splits["test"].columns.values()), [[3]])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(grids, "MAX_ROWS"), (manifest, "MAX_CLASSES")])
+@pytest.mark.parametrize(("module", "limit"), [(grids, "MAX_ROWS"), (samples, "MAX_CLASSES")])
 def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match="limit"):

@@ -3,9 +3,9 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
 
-from rotaframe.evaluation.calibration import fit_sharpness
+from rotaframe.decide.calibration import fit_sharpness
+from rotaframe.decide.prior_shift import estimate_prior
 from rotaframe.evaluation.metrics import Outcomes, score
-from rotaframe.evaluation.prior_shift import estimate_prior
 from rotaframe.evaluation.ranking import Trial, rank
 
 

@@ -16,12 +16,12 @@ from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import trials
 from rotaframe.studies.opt.contest import Contest
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.progress import Progress
 from rotaframe.studies.registry import STUDIES, Study
 from rotaframe.studies.reproduce import reproduce
-from rotaframe.training.loop import Loop
-from rotaframe.training.recipes import Recipe, constant
+from rotaframe.tuning.loop import Loop
+from rotaframe.tuning.recipes import Recipe, constant
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def lab(tmp_path):
 
 def problem(seed=0):
     train, held_out = (blobs([40] * 3, noise=3, seed=each) for each in (seed, 9))
-    samples = (Samples.of_tensor(torch.tensor(x), y) for x, y in (train, held_out))
+    samples = (Feed.of_tensor(torch.tensor(x), y) for x, y in (train, held_out))
     recipe = Recipe(3, 20, 0.02, constant, "none")
     return trials.Problem("blobs", partial(mlp, 3, (16, 8)), *samples, recipe)
 
@@ -157,7 +157,7 @@ def test_a_run_that_is_too_short_passes_no_verdict(scale, verdict, tmp_path, mon
 
 
 def test_a_full_batch_holds_every_sample_once():
-    samples = replace(Samples.of_tensor(torch.arange(5), np.arange(5) % 2), full_batches=3)
+    samples = replace(Feed.of_tensor(torch.arange(5), np.arange(5) % 2), full_batches=3)
     draws = samples.sampler(5, seed=0).epoch(0)
     assert [samples(draw).inputs.tolist() for draw in draws] == [[0, 1, 2, 3, 4]] * 3
 

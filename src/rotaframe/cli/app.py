@@ -2,13 +2,17 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from rotaframe.cli import demo, reproducing, training, using
+from rotaframe.cli.allocator import keep_freed_memory
+from rotaframe.console import is_main_process, printable, show_warning
 from rotaframe.errors import InputError
 from rotaframe.options import explain
 
@@ -44,7 +48,10 @@ for position, command in enumerate(_COMMANDS):
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
     except CycloptsError as error:
         error.verbose = False
         cause = error.__cause__
@@ -55,18 +62,36 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(f"Interrupted. {_CARRYING_ON.get(arguments[0], '')}".rstrip(), 130)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
+    except OSError as error:
+        return _fail(f"{error.filename or 'Cannot go on'}: {error.strerror or error}.", 1)
+    except (MemoryError, RuntimeError) as error:
+        from rotaframe.compute.machine import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        return _fail("Out of memory. Try a smaller --batch-size or --image-size, or less data.", 1)
     return 0
 
 
 def main() -> None:
     # A name that the terminal's encoding lacks should not end a long run.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if os.environ.get("RANK", "0") != "0":
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(run(sys.argv[1:]))
+    # Redirected output is UTF-8, as the files that we write are. Windows would use a code page.
+    encoding = None if sys.stdout.isatty() else "utf-8"
+    sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
+    if not is_main_process():
+        _discard_output()
+    keep_freed_memory()
+    status = run(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.close()  # If it is full, that has been said, and exiting would say it again.
+    sys.exit(status)
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     return status

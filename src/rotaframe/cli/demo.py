@@ -9,11 +9,12 @@ _TEST_IMAGES_PER_DIGIT = 50
 _TRAINING_COUNTS = (120, 80, 52, 34, 22, 14, 9, 6, 4, 3)
 
 
-def demo(*, seed: int = 0) -> None:
+def demo(*, seed: int = 0, quiet: bool = False) -> None:
     """Train plain cross-entropy and RBL on long-tailed digits, and show them side by side.
 
     Args:
         seed: Decides the start and the batches, which both methods share.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import train
 
@@ -31,6 +32,7 @@ def demo(*, seed: int = 0) -> None:
                 epochs=12,
                 batch_size=32,
                 seed=seed,
+                quiet=quiet,
                 cache=Path(scratch, "cache"),
             )
             scores[title] = run.scores["test"]

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rotaframe.console import printable
+
 SCORE_COLUMNS = {
     "balanced_accuracy": "Balanced",
     "accuracy": "Plain",
@@ -19,7 +21,7 @@ def percent(fraction: float | None) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain columns that are never wrapped or cut, with the first to the left and others right."""
-    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *rest in lines:
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")

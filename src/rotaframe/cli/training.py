@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from rotaframe.cli.output import percent, print_scores, print_table
-from rotaframe.training.settings import Settings
+from rotaframe.console import printable
+from rotaframe.runs.settings import Settings
 
 if TYPE_CHECKING:
-    from rotaframe.training.run import Run
+    from rotaframe.runs.run import Run
 
 Flags = Annotated[Settings, Parameter(name="*")]
 _DEFAULTS = Settings()
@@ -23,6 +24,7 @@ def train(
     val: Path | None = None,
     test: Path | None = None,
     overwrite: bool = False,
+    quiet: bool = False,
     settings: Flags = _DEFAULTS,
 ) -> None:
     """Train a classifier.
@@ -32,23 +34,26 @@ def train(
         out: The run folder. Default: a new one under runs/.
         val: Validation data, if DATA has none.
         test: Test data, which is only reported on.
-        overwrite: Replace the run that is in --out.
+        overwrite: Replace the run that is in --out, once the new one is whole.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import train
 
-    _print_run(train(data, out, val=val, test=test, overwrite=overwrite, **dict(settings)))
+    options = dict(settings) | {"overwrite": overwrite, "quiet": quiet}
+    _print_run(train(data, out, val=val, test=test, **options))
 
 
-def resume(run: Path, /, *, data: Path | None = None) -> None:
+def resume(run: Path, /, *, data: Path | None = None, quiet: bool = False) -> None:
     """Finish an interrupted run.
 
     Args:
         run: The run folder.
         data: Where the training data is now, if it has moved.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import resume
 
-    _print_run(resume(run, data=data))
+    _print_run(resume(run, data=data, quiet=quiet))
 
 
 def compare(
@@ -60,6 +65,7 @@ def compare(
     seeds: int = 3,
     val: Path | None = None,
     test: Path | None = None,
+    quiet: bool = False,
     settings: Flags = _DEFAULTS,
 ) -> None:
     """Rank methods on one split, backbone and budget, and keep the winner.
@@ -73,12 +79,13 @@ def compare(
         seeds: How many seeds each method gets, counting up from --seed.
         val: Validation data, if DATA has none.
         test: Test data, which is only reported on.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import compare
     from rotaframe.evaluation.evidence import MEASURED_ON
 
     names = methods and [name for given in methods for name in given.split(",") if name]
-    options = settings.model_dump(exclude_unset=True)
+    options = settings.model_dump(exclude_unset=True) | {"quiet": quiet}
     result = compare(data, out, methods=names, seeds=seeds, val=val, test=test, **options)
 
     def with_margin(row: dict, key: str) -> str:
@@ -104,21 +111,22 @@ def compare(
         ),
     )
     print("Settings that a method chooses for itself were chosen on the same data.")
-    print(f"Winner: {result.winner.folder}")
+    print(f"Winner: {printable(result.winner.folder)}")
     print(f"Table and plot: {result.folder / 'comparison.csv'}, {result.folder / 'comparison.png'}")
 
 
 def methods() -> None:
-    """List the values of --method."""
-    from rotaframe.methods.registry import METHODS
+    """List the values of --method, with the settings that may follow a name."""
+    from rotaframe.methods.registry import METHODS, settings_of
 
     for name, method in METHODS.items():
         note = " (needs --tune rotate or full)" if method.needs_tuning else ""
-        print(f"{name:18}{method.summary}{note}")
+        own = "".join(f":{key}={each.default:g}" for key, each in settings_of(method).items())
+        print(f"{name:18}{method.summary}{note}" + (f" ({name}{own})" if own else ""))
 
 
 def _print_run(run: "Run") -> None:
     from rotaframe.evaluation.evidence import MEASURED_ON
 
     print_scores("Accuracy (%) on", {MEASURED_ON[name]: each for name, each in run.scores.items()})
-    print(f"Saved in {run.folder}; see {run.folder / 'report.html'}")
+    print(printable(f"Saved in {run.folder}; see {run.folder / 'report.html'}"))

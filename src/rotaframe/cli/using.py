@@ -10,8 +10,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from rotaframe.cli.output import percent, print_scores, print_table
+from rotaframe.console import printable, quietly, tally, warn
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError
+from rotaframe.runs.outputs import check_predictions_target
 
 Flags = Annotated[Reading, Parameter(name="*")]
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -19,16 +21,20 @@ _DEFAULTS = Reading()
 _FINDINGS_SHOWN = 20
 
 
-def inspect(data: Path, /, *, json: bool = False, reading: Flags = _DEFAULTS) -> None:
+def inspect(
+    data: Path, /, *, json: bool = False, quiet: bool = False, reading: Flags = _DEFAULTS
+) -> None:
     """Show the class counts, and anything in the data that looks wrong.
 
     Args:
         data: Class folders, a table, a list file, an .npz file or CIFAR.
         json: Print everything as JSON.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe.data.inspection import inspect_data
 
-    found = inspect_data(data, reading)
+    with quietly(quiet):
+        found = inspect_data(data, reading)
     if json:
         print(dumps(found, indent=2))
         return
@@ -47,7 +53,9 @@ def inspect(data: Path, /, *, json: bool = False, reading: Flags = _DEFAULTS) ->
         "Classes missing from training": found["missing_from_training"],
         "Groups in more than one split": found["groups_across_splits"],
     }.items():
-        print(f"{title}: {len(lines) or 'none'}", *lines[:_FINDINGS_SHOWN], sep="\n  ")
+        print(
+            f"{title}: {len(lines) or 'none'}", *map(printable, lines[:_FINDINGS_SHOWN]), sep="\n  "
+        )
         if len(lines) > _FINDINGS_SHOWN:
             print("  ... (--json lists them all)")
 
@@ -61,6 +69,7 @@ def evaluate(
     json: bool = False,
     cache: Path | None = None,
     device: Device = "auto",
+    quiet: bool = False,
     reading: Flags = _DEFAULTS,
 ) -> None:
     """Score a model on labelled data.
@@ -73,10 +82,12 @@ def evaluate(
         json: Print the scores as JSON, in fractions.
         cache: Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe.
         device: Where the backbone runs.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import load
 
-    scores = load(run, device=device).evaluate(data, prior=prior, cache=cache, **dict(reading))
+    loaded = load(run, device=device)
+    scores = loaded.evaluate(data, prior=prior, cache=cache, quiet=quiet, **dict(reading))
     if json:
         print(dumps(scores, indent=2))
         return
@@ -94,6 +105,7 @@ def predict(
     top_k: int = 1,
     prior: str | None = None,
     device: Device = "auto",
+    quiet: bool = False,
     reading: Flags = _DEFAULTS,
 ) -> None:
     """Classify images or embeddings, and print CSV.
@@ -101,20 +113,20 @@ def predict(
     Args:
         run: The run folder.
         paths: Image files, folders of them, tables or .npz files.
-        out: Write the CSV to this file instead.
+        out: Write the CSV to this file, which must be new or hold earlier predictions.
         top_k: How many classes to give for each input.
         prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
             and focal.
         device: Where the backbone runs.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import load
-    from rotaframe.console import tally, warn
     from rotaframe.files import write_csv, write_rows
 
     if not paths:
         raise InputError("Name the files or folders to predict, after the run folder.")
-    if out is not None and (out.is_dir() or out.resolve() in (path.resolve() for path in paths)):
-        raise InputError(f"--out {out} is a folder or one of the inputs. Name a new CSV file.")
+    if out is not None:
+        check_predictions_target(out, [*paths, Path(prior or "")])
     loaded = load(run, device=device)
     predictions = loaded.stream(paths, prior=prior, top_k=top_k, **dict(reading))
     ranks = min(top_k, len(loaded.classes))
@@ -132,20 +144,30 @@ def predict(
 
     runners_up = [f"{name}_{n}" for n in range(2, ranks + 1) for name in ("label", "probability")]
     header = ["path", "label", "probability", *runners_up, "error"]
-    if out is None:
-        write_rows(sys.stdout, header, rows())
-    else:
-        write_csv(out, header, rows())
+    with quietly(quiet):
+        if out is not None:
+            write_csv(out, header, rows())
+        elif sys.stdout.isatty():
+            write_rows(
+                sys.stdout,
+                header,
+                ([c if c is None else printable(c) for c in row] for row in rows()),
+            )
+        else:
+            write_rows(sys.stdout, header, rows())
 
 
-def export(run: Path, /, *, out: Path | None = None, prior: str | None = None) -> None:
+def export(
+    run: Path, /, *, out: Path | None = None, prior: str | None = None, quiet: bool = False
+) -> None:
     """Write a model as one ONNX file, checked with onnxruntime.
 
     Args:
         run: The run folder.
         out: The file to write. Default: RUN/model.onnx.
         prior: uniform, train or a file of counts. Default: uniform, but train for ce and focal.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe import load
 
-    print(load(run, device="cpu").export(out, prior=prior))
+    print(printable(load(run, device="cpu").export(out, prior=prior, quiet=quiet)))

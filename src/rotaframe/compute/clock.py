@@ -1,8 +1,8 @@
-"""The time that a run has used, and how much of its limit is left."""
+"""The time that a run has used."""
 
-import math
 import re
 import time
+from dataclasses import dataclass
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -14,13 +14,27 @@ def seconds_in(duration: str) -> float:
     return float(parts[1]) * _SECONDS_IN[parts[2]]
 
 
-class Clock:
-    def __init__(self, limit: str | None = None) -> None:
-        self.set_limit(limit)
-        self._started = time.monotonic()
+@dataclass(frozen=True)
+class Deadlines:
+    """When each part of a stage's work is cut short, in seconds from the start of the run."""
 
-    def set_limit(self, limit: str | None) -> None:
-        self.limit = math.inf if limit is None else seconds_in(limit)
+    start: float | None = None
+    """A stage that has not begun is skipped."""
+    features: float | None = None
+    """Extraction stops, at the cost of the largest classes."""
+    search: float | None = None
+    """No further setting is tried."""
+    give_up: float | None = None
+    """Tuning is no longer given up, however far behind: its schedule is nearly over."""
+    schedule: float | None = None
+    """Tuning hurries, so as to end by then."""
+    refit: float | None = None
+    """A tuned head is no longer refitted."""
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
 
     @property
     def elapsed(self) -> float:
@@ -30,5 +44,6 @@ class Clock:
         """Count work that was done earlier: before an interruption, or for another method."""
         self._started -= seconds
 
-    def is_past(self, share_of_limit: float) -> bool:
-        return self.elapsed > share_of_limit * self.limit
+    def is_past(self, deadline: float | None) -> bool:
+        """A deadline is in seconds from the start of the run. None never passes."""
+        return deadline is not None and self.elapsed > deadline

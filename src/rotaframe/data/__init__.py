@@ -1,1 +1,1 @@
-"""Every source of data becomes one manifest; decoding, splits, augmentation and sampling."""
+"""Samples: reading, checking, splitting and caching them. Nothing here imports torch."""

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,16 +26,21 @@ class Cache:
     def __init__(self, folder: Path | None, name: str) -> None:
         self._path = Path(folder or default_cache_folder()).expanduser() / f"{name}.sqlite"
         self._database: sqlite3.Connection | None = None
+        self._damaged = 0
         with self._giving_up_on_failure():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(self._path, timeout=_SECONDS_TO_WAIT_FOR_OTHER_RUNS)
             self._database.execute("CREATE TABLE IF NOT EXISTS kept (key BLOB PRIMARY KEY, value)")
 
-    def get(self, key: bytes) -> bytes | None:
+    def get(self, key: bytes, is_sound: Callable[[bytes], bool]) -> bytes | None:
+        """The value, unless there is none or it is damaged."""
         with self._giving_up_on_failure():
             if self._database is not None:
                 rows = self._database.execute("SELECT value FROM kept WHERE key = ?", (key,))
-                return next((value for (value,) in rows.fetchall()), None)
+                for (value,) in rows.fetchall():
+                    if isinstance(value, bytes) and is_sound(value):
+                        return value
+                    self._damaged += 1
         return None
 
     def put(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
@@ -45,6 +50,9 @@ class Cache:
                     self._database.executemany("INSERT OR REPLACE INTO kept VALUES (?, ?)", entries)
 
     def close(self) -> None:
+        if damaged := self._damaged:
+            self._damaged = 0
+            warn(f"{damaged:,} damaged entries of the cache {self._path} were worked out again.")
         if self._database is not None:
             self._database.close()
             self._database = None

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.manifest import Manifest, shot_groups
+from rotaframe.data.class_sizes import shot_groups
 from rotaframe.data.readers.cifar import make_long_tailed
 from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.data.screening import find_duplicates, screen
 
 
@@ -43,9 +44,9 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     }
 
 
-def _counts_by_size(manifest: Manifest) -> dict[str, int]:
+def _counts_by_size(samples: Samples) -> dict[str, int]:
     return dict(
-        Counter(dict(zip(manifest.classes, manifest.counts.tolist(), strict=True))).most_common()
+        Counter(dict(zip(samples.classes, samples.counts.tolist(), strict=True))).most_common()
     )
 
 

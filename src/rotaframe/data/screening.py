@@ -1,5 +1,6 @@
 """Opening every image once before training, to find the unreadable and the repeated."""
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,19 +13,21 @@ import numpy as np
 from rotaframe.console import track, warn
 from rotaframe.data.cache import Cache
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import Picture
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.limits import MAX_PIXELS
+from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError, some
 
 _IMAGES_PER_WRITE = 512
 _SIDES = struct.Struct("<II")
 
 
-def screen(manifest: Manifest, cache: Path | None = None) -> tuple[Manifest, list[UnreadableImage]]:
+def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[UnreadableImage]]:
     """Return the readable samples, with their hashes and sizes, and the faults of the others."""
-    if not manifest.holds_images:
-        return manifest, []
-    pictures = manifest.pictures
+    if (images := samples.images) is None:
+        return samples, []
+    pictures = images.values
     digests = np.zeros(len(pictures), dtype="V32")
     sides = np.zeros((len(pictures), 2), dtype=np.int64)
     faults: list[UnreadableImage] = []
@@ -35,22 +38,24 @@ def screen(manifest: Manifest, cache: Path | None = None) -> tuple[Manifest, lis
             for row, picture in enumerate(pictures[start : start + _IMAGES_PER_WRITE], start):
                 try:
                     digests[row] = digest = picture.digest()
-                    if (packed := known.get(digest)) is None:
+                    if (packed := known.get(digest, _are_sides)) is None:
                         fresh[digest] = packed = _measure(picture)
                     sides[row] = _SIDES.unpack(packed)
                 except UnreadableImage as fault:
                     faults.append(UnreadableImage(picture.name, fault.cause))
             known.put(fresh.items())
-    screened = replace(manifest, digests=digests, sides=sides)
+    measured = Images(pictures, digests, sides)
+    columns = {name: measured if c is images else c for name, c in samples.columns.items()}
+    screened = replace(samples, columns=columns)
     return screened.take(np.flatnonzero(sides[:, 0])), faults
 
 
-def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
+def keep_readable(samples: Samples, cache: Path | None = None) -> Samples:
     """Screen the images, naming each one that is skipped."""
-    readable, faults = screen(manifest, cache)
+    readable, faults = screen(samples, cache)
     if not len(readable):
         raise InputError(
-            f"No image in {manifest.origin} can be read: {some(faults, 2)}. "
+            f"No image in {samples.origin} can be read: {some(faults, 2)}. "
             "If its paths start from another folder, give --root."
         )
     for fault in faults:
@@ -58,17 +63,17 @@ def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
     return readable
 
 
-def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
+def find_duplicates(splits: Mapping[str, Samples]) -> list[list[str]]:
     """The names of identical files in different classes or splits, one list per content."""
-    screened = {name: split for name, split in splits.items() if split.digests is not None}
+    screened = {name: split for name, split in splits.items() if split.images is not None}
     if not screened:
         return []
-    digests = np.concatenate([np.asarray(split.digests) for split in screened.values()])
-    values, counts = np.unique(digests, return_counts=True)
+    digests = np.concatenate([split.content for split in screened.values()])
+    values, counts = np.unique(digests.view(f"V{digests.shape[1]}"), return_counts=True)
     repeated = {bytes(value) for value in values[counts > 1]}
     places = defaultdict(list)
     for name, split in screened.items():
-        for row, digest in enumerate(map(bytes, np.asarray(split.digests))):
+        for row, digest in enumerate(map(bytes, split.content)):
             if digest in repeated:
                 places[digest].append(
                     ((name, split.classes[split.labels[row]]), split.pictures[row])
@@ -78,6 +83,10 @@ def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
         for found in places.values()
         if len({place for place, _ in found}) > 1
     ]
+
+
+def _are_sides(packed: bytes) -> bool:
+    return len(packed) == _SIDES.size and 0 < math.prod(_SIDES.unpack(packed)) <= MAX_PIXELS
 
 
 def _measure(picture: Picture) -> bytes:

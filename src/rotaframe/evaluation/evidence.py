@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.samples import Samples
 from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import Collapse
 
@@ -16,7 +16,7 @@ MEASURED_ON = {
 
 @dataclass(frozen=True)
 class Evidence:
-    manifest: Manifest
+    samples: Samples
     outcomes: Outcomes
     """Under the method's own rule, which is one of the next two."""
     without_prior: Outcomes

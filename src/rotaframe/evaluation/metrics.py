@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rotaframe.data.manifest import shot_groups
+from rotaframe.data.class_sizes import balanced_weights, shot_groups
 
 Z_95 = 1.96
 
@@ -31,9 +31,9 @@ class Outcomes:
     """The probability of the labelled class."""
 
     @classmethod
-    def of(cls, logit_batches: Iterable[Tensor], labels: np.ndarray) -> Self:
+    def of(cls, logit_batches: Iterable[np.ndarray | Tensor], labels: np.ndarray) -> Self:
         ranked, confidence, truth, done = [], [], [], 0
-        for logits in logit_batches:
+        for logits in map(torch.as_tensor, logit_batches):
             probabilities = logits.float().softmax(1)
             top = logits.topk(min(_RANKS_KEPT, logits.shape[1])).indices
             own = torch.from_numpy(labels[done : (done := done + len(logits))])
@@ -49,12 +49,6 @@ class Outcomes:
     @property
     def correct(self) -> np.ndarray:
         return self.predicted == self.labels
-
-
-def balanced_weights(labels: np.ndarray) -> np.ndarray:
-    """Sample weights that sum to one and give every class that is present an equal share."""
-    counts = np.bincount(labels)
-    return 1 / (counts[labels] * np.count_nonzero(counts))
 
 
 def balanced_accuracy(logits: Tensor, labels: np.ndarray) -> float:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from rotaframe.evaluation.metrics import Z_95, Scores, balanced_weights
+from rotaframe.data.class_sizes import balanced_weights
+from rotaframe.evaluation.metrics import Z_95, Scores
 
 _FIGURES = ("balanced_accuracy", "many", "medium", "few", "calibration_error")
 

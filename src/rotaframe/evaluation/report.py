@@ -11,8 +11,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from rotaframe.data.class_sizes import shot_groups
 from rotaframe.data.kinds.decode import UnreadableImage
-from rotaframe.data.manifest import Manifest, shot_groups
+from rotaframe.data.samples import Samples
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON, Evidence
 from rotaframe.evaluation.metrics import class_accuracies, score
@@ -32,6 +33,7 @@ def write_report(
     counts: np.ndarray,
     evidence: dict[str, Evidence],
     history: Sequence[dict[str, Any]],
+    warnings: Sequence[str] = (),
 ) -> None:
     """The last entry of `evidence` gives the headline; the first, the suspected labels."""
     (suspects_from, first), (headline_from, last) = (list(evidence.items())[i] for i in (0, -1))
@@ -41,6 +43,7 @@ def write_report(
     templates.filters["percent"] = lambda x: "–" if x is None or np.isnan(x) else f"{100 * x:.1f}%"
     page = templates.get_template("report.html.jinja").render(
         name=name,
+        warnings=warnings,
         settings=settings,
         counts=counts,
         measured_on=MEASURED_ON[headline_from],
@@ -72,10 +75,10 @@ def _class_rows(evidence: Evidence, counts: np.ndarray) -> list[dict[str, Any]]:
     accuracy = class_accuracies(outcomes.correct, outcomes.labels, size)
     precision = class_accuracies(outcomes.correct, outcomes.predicted, size)
     with_prior = class_accuracies(evidence.with_prior.correct, outcomes.labels, size)
-    groups, tested = shot_groups(counts), evidence.manifest.counts
+    groups, tested = shot_groups(counts), evidence.samples.counts
     return [
         {
-            "name": evidence.manifest.classes[index],
+            "name": evidence.samples.classes[index],
             "group": next(name for name, members in groups.items() if members[index]),
             "trained": counts[index],
             "tested": tested[index],
@@ -86,7 +89,7 @@ def _class_rows(evidence: Evidence, counts: np.ndarray) -> list[dict[str, Any]]:
 
 
 def _confused_pairs(evidence: Evidence) -> list[dict[str, Any]]:
-    outcomes, names, tested = evidence.outcomes, evidence.manifest.classes, evidence.manifest.counts
+    outcomes, names, tested = evidence.outcomes, evidence.samples.classes, evidence.samples.counts
     wrong = ~outcomes.correct
     pairs = Counter(zip(outcomes.labels[wrong], outcomes.predicted[wrong], strict=True))
     # A few samples are added to each class, or one slip in a class of one would top the list.
@@ -105,21 +108,22 @@ def _suspects(evidence: Evidence) -> np.ndarray:
 
 def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
     """The first mistakes in `order`, with no class allowed to fill the gallery."""
-    manifest, outcomes = evidence.manifest, evidence.outcomes
-    allowed = max(_MISTAKES_PER_CLASS, _MISTAKES_SHOWN // len(manifest.classes))
+    samples, outcomes = evidence.samples, evidence.outcomes
+    allowed = max(_MISTAKES_PER_CLASS, _MISTAKES_SHOWN // len(samples.classes))
     cards: list[dict[str, Any]] = []
     shown = Counter[int]()
     for row in order[~outcomes.correct[order]]:
         label = outcomes.labels[row]
         shown[label] += 1
         if shown[label] <= allowed:
+            (name,) = samples.take(row[None]).names()
             cards.append(
                 {
-                    "name": manifest.name(row),
-                    "file": Path(manifest.name(row)).name,
-                    "image": _thumbnail(manifest, row),
-                    "label": manifest.classes[label],
-                    "predicted": manifest.classes[outcomes.predicted[row]],
+                    "name": name,
+                    "file": Path(name).name,
+                    "image": _thumbnail(samples, row),
+                    "label": samples.classes[label],
+                    "predicted": samples.classes[outcomes.predicted[row]],
                     "confidence": outcomes.confidence[row],
                 }
             )
@@ -128,11 +132,11 @@ def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
     return cards
 
 
-def _thumbnail(manifest: Manifest, row: int) -> str | None:
-    if not manifest.holds_images:
+def _thumbnail(samples: Samples, row: int) -> str | None:
+    if samples.images is None:
         return None
     try:
-        image = manifest.pictures[row].open(_THUMBNAIL_SIDE)
+        image = samples.pictures[row].open(_THUMBNAIL_SIDE)
     except UnreadableImage:
         return None
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

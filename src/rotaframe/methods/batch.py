@@ -16,5 +16,7 @@ class Batch(NamedTuple):
     balanced_labels: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        parts: list[Any] = [p if p is None else p.to(device, non_blocking=True) for p in self]
+        # A copy to MPS that does not block can read memory that has been freed by then.
+        ahead = device.type == "cuda"
+        parts: list[Any] = [p if p is None else p.to(device, non_blocking=ahead) for p in self]
         return Batch(*parts)

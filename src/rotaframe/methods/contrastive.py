@@ -1,5 +1,6 @@
 """Learners that shape the features by contrasting two views of each image."""
 
+from dataclasses import replace
 from operator import attrgetter
 
 import torch
@@ -67,7 +68,7 @@ class KPositiveLearner(Learner):
         super().__init__(task)
         self.embedder = _embedder(task.width)
         self.key_network = merge(nn.Sequential(self.encoder, self.embedder)).requires_grad_(False)
-        self.probe = nn.Linear(task.width, len(task.counts))
+        self.probe = linear_head(replace(task, projection=None))
         length = min(int(task.counts.sum()), _LONGEST_QUEUE)
         self.register_buffer("queue", torch.zeros(length, _EMBEDDING_WIDTH))
         self.register_buffer("queue_labels", torch.full((length,), -1))

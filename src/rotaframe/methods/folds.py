@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.limits import check_width
 from rotaframe.data.splits import assign_folds, rank_within_class
-from rotaframe.evaluation.metrics import balanced_weights
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.on_features import SHRINKAGES, Setting, TrainingSet
 from rotaframe.methods.search import Space

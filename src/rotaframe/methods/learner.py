@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,9 @@ class HeadLearner(Learner):
 
     def __init__(self, task: Task, head: nn.Module, loss: nn.Module) -> None:
         super().__init__(task)
-        self.projection = nn.Linear(task.width, task.projection) if task.projection else None
+        self.projection = (
+            projection_onto(cast(Tensor, head.weight), task) if task.projection else None
+        )
         self.head, self.loss = head, loss
 
     def logits(self, inputs: Tensor) -> Tensor:
@@ -82,6 +84,17 @@ def linear_head(task: Task) -> nn.Linear:
             head.weight.copy_(start)
             head.bias.zero_()
     return head
+
+
+@torch.no_grad()
+def projection_onto(vectors: Tensor, task: Task) -> nn.Linear:
+    """A layer before (C, k) class vectors. Given means, the two start as `linear_head` does."""
+    projection = nn.Linear(task.width, vectors.shape[1])
+    if task.means is not None:
+        fitted = torch.linalg.pinv(vectors, rtol=1e-3) @ F.normalize(task.means)
+        projection.weight.div_(100).add_(fitted)
+        projection.bias.zero_()
+    return projection
 
 
 def rotated_head(task: Task) -> RotatedHead:

@@ -1,8 +1,10 @@
-"""Learners that differ in their head and their loss."""
+"""Learners that differ in their head and their loss. Keyword-only arguments are their settings."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -10,12 +12,21 @@ from rotaframe.geometry import maps
 from rotaframe.geometry.frames import mix_into_simplex, tight_frame
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier, affine_of
-from rotaframe.methods.learner import HeadLearner, Learner, Task, linear_head, rotated_head
+from rotaframe.methods.learner import (
+    HeadLearner,
+    Learner,
+    Task,
+    linear_head,
+    projection_onto,
+    rotated_head,
+)
 from rotaframe.nn import losses
 from rotaframe.nn.head import RotatedHead
 
 _FIXED_FRAME_WIDTH = 256
 _DEFERRED_UNTIL = 0.8
+
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 def rbl(task: Task) -> Learner:
@@ -34,31 +45,36 @@ def cross_entropy(task: Task) -> Learner:
     return HeadLearner(task, linear_head(task), nn.CrossEntropyLoss())
 
 
-def class_balanced(task: Task) -> Learner:
-    return HeadLearner(task, linear_head(task), losses.ClassBalancedLoss(task.counts))
+def class_balanced(task: Task, *, beta: _Fraction = 0.9999) -> Learner:
+    return HeadLearner(task, linear_head(task), losses.ClassBalancedLoss(task.counts, beta))
 
 
-def focal(task: Task) -> Learner:
-    return HeadLearner(task, linear_head(task), losses.FocalLoss())
+def focal(task: Task, *, gamma: NonNegativeFloat = 2.0) -> Learner:
+    return HeadLearner(task, linear_head(task), losses.FocalLoss(gamma))
 
 
 def balanced_softmax(task: Task) -> Learner:
     return HeadLearner(task, linear_head(task), losses.BalancedSoftmaxLoss(task.counts))
 
 
-def lade(task: Task) -> Learner:
-    return HeadLearner(task, linear_head(task), losses.LADELoss(task.counts))
+def lade(
+    task: Task, *, alpha: NonNegativeFloat = 0.1, strength: NonNegativeFloat = 0.01
+) -> Learner:
+    return HeadLearner(task, linear_head(task), losses.LADELoss(task.counts, alpha, strength))
 
 
-def seesaw(task: Task) -> Learner:
-    return HeadLearner(task, linear_head(task), losses.SeesawLoss(task.counts))
+def seesaw(
+    task: Task, *, mitigation: NonNegativeFloat = 0.8, compensation: NonNegativeFloat = 2.0
+) -> Learner:
+    loss = losses.SeesawLoss(task.counts, mitigation, compensation)
+    return HeadLearner(task, linear_head(task), loss)
 
 
 class UniMixLearner(HeadLearner):
     loss: losses.UniMix
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task, linear_head(task), losses.UniMix(task.counts))
+    def __init__(self, task: Task, *, alpha: PositiveFloat = 0.8, tau: float = -0.1) -> None:
+        super().__init__(task, linear_head(task), losses.UniMix(task.counts, alpha, tau))
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
         mixed, partner_labels, weights = self.loss.mix(batch.inputs, batch.labels)
@@ -79,8 +95,11 @@ class LDAMLearner(HeadLearner):
     head: CosineHead
     loss: losses.LDAMLoss
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task, CosineHead(linear_head(task)), losses.LDAMLoss(task.counts))
+    def __init__(
+        self, task: Task, *, margin: NonNegativeFloat = 0.5, scale: PositiveFloat = 30.0
+    ) -> None:
+        loss = losses.LDAMLoss(task.counts, margin, scale)
+        super().__init__(task, CosineHead(linear_head(task)), loss)
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
         return self.loss(self.logits(batch.inputs), batch.labels, progress >= _DEFERRED_UNTIL)
@@ -110,7 +129,7 @@ class DotRegressionLearner(Learner):
         else:
             frame = tight_frame(classes, width)
         self.register_buffer("frame", frame.contiguous())
-        self.projection = nn.Linear(task.width, width)
+        self.projection = projection_onto(frame, task)
         self.norm = nn.BatchNorm1d(width)
         lengths = (task.counts.sum() / (classes * task.counts.clamp(min=1))).sqrt()
         self.loss = losses.DotRegressionLoss(frame * lengths[:, None])

@@ -20,7 +20,6 @@ from rotaframe.methods.search import defaults, one_at_a_time
 from rotaframe.nn.prior import bar_empty
 
 _SEARCH_SEED = 0
-_SHARE_OF_TIME_FOR_SEARCH = 0.9
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,9 @@ _accuracy = attrgetter("accuracy")
 
 
 @torch.no_grad()
-def select_and_fit(method: Method, folds: Folds, seed: int, clock: Clock) -> Selected:
+def select_and_fit(
+    method: Method, folds: Folds, seed: int, clock: Clock, deadline: float | None = None
+) -> Selected:
     """Try the values of one setting after another, keeping the best balanced accuracy so far.
 
     The search does not depend on `seed`, so that runs with different seeds share it.
@@ -55,12 +56,14 @@ def select_and_fit(method: Method, folds: Folds, seed: int, clock: Clock) -> Sel
     def attempt(setting: dict[str, float]) -> _Validated:
         found = fits.cross_validate(setting, _SEARCH_SEED)
         tried.append(
-            setting | fits.named(found.strength) | {"val_balanced_accuracy": found.accuracy}
+            setting
+            | fits.decision.named(found.strength)
+            | {"val_balanced_accuracy": found.accuracy}
         )
         return found
 
     if folds.used:
-        out_of_time = partial(clock.is_past, _SHARE_OF_TIME_FOR_SEARCH)
+        out_of_time = partial(clock.is_past, deadline)
         best, kept = one_at_a_time(space, attempt, _accuracy, out_of_time)
         if seed != _SEARCH_SEED:
             kept = fits.cross_validate(best, seed)
@@ -68,7 +71,7 @@ def select_and_fit(method: Method, folds: Folds, seed: int, clock: Clock) -> Sel
         best = defaults(space)
         kept = _Validated(fits.decision.strengths[0], 0.0, torch.empty(0, folds.classes))
     classifier = folds.for_raw_features(fits.decide(EVERYTHING, best, seed, kept.strength), best)
-    return Selected(classifier, kept.logits, best | fits.named(kept.strength), tried)
+    return Selected(classifier, kept.logits, best | fits.decision.named(kept.strength), tried)
 
 
 class _Fits:
@@ -81,9 +84,6 @@ class _Fits:
             method.decision,
         )
         self._paid_for: set[Hashable] = set()
-
-    def named(self, strength: float) -> dict[str, float]:
-        return {"strength": strength} if len(self.decision.strengths) > 1 else {}
 
     def cross_validate(self, setting: Setting, seed: int) -> _Validated:
         """The held-out result under the decision rule's best strength."""

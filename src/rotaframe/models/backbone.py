@@ -38,6 +38,8 @@ class Backbone(nn.Module, ABC):
     pretrained: bool
     network: nn.Module
     has_inner_features = False
+    as_first_released = False
+    """As it was given to `open_backbone`."""
 
     @abstractmethod
     def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:

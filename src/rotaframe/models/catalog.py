@@ -34,8 +34,11 @@ def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backb
             # time, because the weights are part of the feature cache's key.
             torch.default_generator.manual_seed(0)
             if (folder := Path(name).expanduser()).is_dir():
-                return _from_folder(folder, as_first_released).eval()
-            return _from_hub(str(name), as_first_released).eval()
+                backbone = _from_folder(folder, as_first_released)
+            else:
+                backbone = _from_hub(str(name), as_first_released)
+        backbone.as_first_released = as_first_released
+        return backbone.eval()
     except InputError:
         raise
     except Exception as error:  # The two libraries and the hub client raise many kinds.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rotaframe.nn.rotations import precise
+from rotaframe.geometry.precision import precise
 
 __all__ = ["k_positive_loss", "supervised_contrastive_loss"]
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rotaframe.geometry.precision import precise
 from rotaframe.nn.prior import Counts, as_counts, log_prior
-from rotaframe.nn.rotations import precise
 
 __all__ = [
     "BalancedSoftmaxLoss",

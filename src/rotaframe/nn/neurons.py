@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rotaframe.geometry import maps
-from rotaframe.geometry.precision import without_autocast
-from rotaframe.nn.rotations import Rotation, ThinRotation, precise
+from rotaframe.geometry.precision import precise, without_autocast
+from rotaframe.nn.rotations import Rotation, ThinRotation
 
 # Beyond this and its inverse, a rotation's Gram matrix could leave single precision's range.
 _SAFE_LENGTH = 1e10

@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
 from rotaframe.geometry import maps
-from rotaframe.geometry.precision import in_full_precision
+from rotaframe.geometry.precision import in_full_precision, precise
 from rotaframe.nn.rotated_layer import RotatedWeight
-from rotaframe.nn.rotations import Rotation, ThinRotation, precise
+from rotaframe.nn.rotations import Rotation, ThinRotation
 
 
 def parameter_groups(

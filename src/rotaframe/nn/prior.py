@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Counts = Sequence[int] | Mapping[int, int] | Tensor | Any  # or any array of whole numbers
+from rotaframe.decide.logits import NEVER
 
-# Low enough to lose every softmax, and still finite in half precision.
-NEVER = -3e4
+Counts = Sequence[int] | Mapping[int, int] | Tensor | Any  # or any array of whole numbers
 
 
 def as_counts(class_counts: Counts) -> Tensor:

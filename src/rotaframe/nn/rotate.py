@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from rotaframe.geometry import maps
 from rotaframe.geometry.energy import spread
+from rotaframe.geometry.precision import precise
 from rotaframe.nn.head import RotatedHead
 from rotaframe.nn.layers import Slot
 from rotaframe.nn.neurons import BlockNeurons, Neurons, SquareFactory, ThinNeurons
@@ -25,7 +26,6 @@ from rotaframe.nn.rotations import (
     Rotation,
     SkewRotation,
     ThinRotation,
-    precise,
 )
 from rotaframe.nn.sampled import SampledNeurons
 from rotaframe.nn.selection import ClassifierChoice, Patterns, select

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rotaframe.geometry.precision import precise
 from rotaframe.nn.neurons import Neurons, SquareFactory
-from rotaframe.nn.rotations import precise
 
 
 class SampledNeurons(Neurons):

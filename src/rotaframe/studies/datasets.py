@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.data.kinds.pictures import ImageFile, Picture
-from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.readers.folders import find_images
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.errors import InputError
 from rotaframe.studies.lab import Lab
@@ -18,7 +19,7 @@ CIFAR_10 = ("cifar10", "cifar-10-batches-py", "cifar-10-batches-bin")
 CIFAR_100 = ("cifar100", "cifar-100-python", "cifar-100-binary")
 
 
-def train_and_test(path: Path) -> tuple[Manifest, Manifest]:
+def train_and_test(path: Path) -> tuple[Samples, Samples]:
     """Without a test split the validation split is taken, which is ImageNet's custom."""
     splits: Splits = read_source(path, Reading())
     test = splits.get("test") or splits.get("val")
@@ -27,7 +28,7 @@ def train_and_test(path: Path) -> tuple[Manifest, Manifest]:
     return splits["train"], test.with_classes(splits["train"].classes)
 
 
-def ten_classes(lab: Lab) -> tuple[str, Manifest, Manifest]:
+def ten_classes(lab: Lab) -> tuple[str, Samples, Samples]:
     """CIFAR-10, or else a tenth of CIFAR-100's classes, with a name that says which."""
     if path := lab.look_for(*CIFAR_10):
         return "CIFAR-10", *train_and_test(path)
@@ -35,20 +36,20 @@ def ten_classes(lab: Lab) -> tuple[str, Manifest, Manifest]:
     return "10 classes of CIFAR-100", cut(train, classes=10), cut(test, classes=10)
 
 
-def cut(manifest: Manifest, *, classes: int | None = None, each: int | None = None) -> Manifest:
+def cut(samples: Samples, *, classes: int | None = None, each: int | None = None) -> Samples:
     """Keep so many classes, evenly spaced in their order, and at most `each` samples of each."""
-    if classes is not None and classes < len(manifest.classes):
-        kept = np.arange(classes) * len(manifest.classes) // classes
-        part = manifest.take(np.flatnonzero(np.isin(manifest.labels, kept)))
-        names = tuple(manifest.classes[label] for label in kept)
-        manifest = replace(part, labels=np.searchsorted(kept, part.labels), classes=names)
+    if classes is not None and classes < len(samples.classes):
+        kept = np.arange(classes) * len(samples.classes) // classes
+        part = samples.take(np.flatnonzero(np.isin(samples.labels, kept)))
+        names = tuple(samples.classes[label] for label in kept)
+        samples = replace(part, labels=np.searchsorted(kept, part.labels), classes=names)
     if each is None:
-        return manifest
-    return manifest.take(at_most_per_class(manifest.labels, each, seed=0))
+        return samples
+    return samples.take(at_most_per_class(samples.labels, each, seed=0))
 
 
-def read_omniglot(folder: Path) -> Manifest:
+def read_omniglot(folder: Path) -> Samples:
     """The drawings at any depth below `folder`. A class is ALPHABET/CHARACTER."""
     files = list(find_images(folder))
-    pictures: list[Picture] = list(map(ImageFile, files))
-    return Manifest.of(str(folder), pictures, ("/".join(Path(f).parts[-3:-1]) for f in files))
+    images = Images.of(map(ImageFile, files))
+    return Samples.of(str(folder), images, ("/".join(Path(f).parts[-3:-1]) for f in files))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -11,6 +12,9 @@ from torch.optim import Optimizer
 
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically
+
+History = list[dict[str, Any]]
+"""A row of figures for each epoch."""
 
 
 @dataclass
@@ -22,9 +26,11 @@ class Position:
     seconds: float = 0.0
     epoch_loss: float = 0.0
     """The sum over the current epoch's steps."""
-    history: list[dict[str, float | None]] = field(default_factory=list)
+    history: History = field(default_factory=list)
     processes: int = 1
     finished: bool = False
+    start_accuracy: float | None = None
+    """On validation data, before the first step."""
 
 
 @dataclass(frozen=True)
@@ -68,5 +74,10 @@ class Checkpoint:
             else:
                 index, _, key = key.partition("/")
                 states.setdefault(int(index), {})[key] = tensor
-        module.load_state_dict(weights)
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
+        try:
+            module.load_state_dict(weights)
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                "The checkpoint does not fit this run's backbone and settings. Were they changed?"
+            ) from error

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from rotaframe.data.kinds.pictures import Picture
+from rotaframe.data.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,9 @@ class Preprocessing:
     crop_fraction: float | tuple[float, float] | None
     """The share of the shorter side that a centre crop keeps. A pair is the share of the width and
     of the height, stretched to a square. None stretches the whole image."""
+
+    def __call__(self, samples: Samples) -> np.ndarray:
+        return self.stack([self.fit(self.open(picture)) for picture in samples.pictures])
 
     def open(self, picture: Picture) -> Image.Image:
         # JPEG's reduced decoding is a box filter; twice the size leaves the real filter work to do.
@@ -37,11 +39,6 @@ class Preprocessing:
             (self.size, self.size), Image.Resampling[self.interpolation.upper()], box
         )
 
-    def stack(self, images: list[Image.Image]) -> Tensor:
-        """Fitted images as one (B, 3, size, size) tensor of bytes, laid out channels-last."""
-        return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(
-            0, 3, 1, 2
-        )
-
-    def pixels(self, pictures: list[Picture]) -> Tensor:
-        return self.stack([self.fit(self.open(picture)) for picture in pictures])
+    def stack(self, images: list[Image.Image]) -> np.ndarray:
+        """Fitted images as (B, 3, size, size) bytes, laid out channels-last."""
+        return np.stack([np.asarray(image) for image in images]).transpose(0, 3, 1, 2)

@@ -1,7 +1,7 @@
 """Bringing columns of any scale and offset to where float32 can hold them."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ _ROUNDING = 4 * np.finfo(np.float64).eps
 # Both in units, so as multiples of the furthest that training saw.
 _FURTHEST = 2.0
 _MEANINGLESS = 1000.0
+
+Array = TypeVar("Array", bound=Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,15 @@ class Scaling:
     def __call__(self, array: np.ndarray) -> np.ndarray:
         """An (N, d) array as float32. What is not a number stays so."""
         scaled = np.empty(array.shape, dtype=np.float32)
-        unit = np.where(self.unit > 0, self.unit, np.inf)
-        step = 1 + _NUMBERS_AT_ONCE // max(1, len(unit))
-        for start in range(0, len(array), step):
-            part = array[start : start + step] - self.centre
-            with np.errstate(over="ignore"):
-                part /= unit
-            part[np.abs(part) > _MEANINGLESS] = 0
-            scaled[start : start + step] = part.clip(-_FURTHEST, _FURTHEST, out=part)
+        step = 1 + _NUMBERS_AT_ONCE // max(1, len(self.unit))
+        with np.errstate(over="ignore"):
+            for start in range(0, len(array), step):
+                rows = slice(start, start + step)
+                scaled[rows] = scale(array[rows], self.centre, self.unit)
         return scaled
+
+
+def scale(values: Array, centre: Array, unit: Array) -> Array:
+    """`Scaling`'s formula, in terms that an exported model's tensors also have."""
+    ratios = (values - centre) / (unit + (unit == 0))
+    return ratios.clip(-_FURTHEST, _FURTHEST) * ((abs(ratios) <= _MEANINGLESS) & (unit > 0))

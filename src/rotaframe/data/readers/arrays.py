@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from rotaframe.data.kinds.decode import to_8_bits
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.numbers import Numbers, Vectors
 from rotaframe.data.kinds.pictures import ImageInMemory
-from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys
+from rotaframe.data.matching import column_key
 from rotaframe.data.readers.folders import SPLIT_NAMES
+from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, first_line, some
 
 _INPUT_KEYS = ("x", "features", "embeddings", "images", "data")
@@ -37,7 +40,7 @@ def read_npz(path: Path) -> Splits:
     return splits
 
 
-def read_npz_inputs(path: Path) -> Inputs:
+def read_npz_inputs(path: Path) -> Columns:
     """The inputs of a file that may have no labels: its test inputs, if it has splits."""
     arrays = load_arrays(path)
     for part in ("", "test", "val", "train"):
@@ -50,16 +53,14 @@ def read_npz_inputs(path: Path) -> Inputs:
 
 def from_arrays(
     origin: str, inputs: Any, labels: Any, class_names: Any = None, groups: Any = None
-) -> Manifest:
+) -> Samples:
     if groups is not None and len(groups) != len(inputs):
         raise InputError(f"{origin} has {len(inputs):,} samples but {len(groups):,} groups.")
     names = _label_names(origin, labels, class_names)
-    return Manifest.of(
-        origin, as_inputs(origin, inputs), names, groups=groups, columns=column_keys(inputs)
-    )
+    return Samples.of(origin, as_inputs(origin, inputs), names, groups=groups)
 
 
-def from_dataset(dataset: Any) -> Manifest:
+def from_dataset(dataset: Any) -> Samples:
     """Any torch `Dataset` of (image or vector, label) pairs, without random transforms."""
     origin = type(dataset).__name__
     if not hasattr(dataset, "__len__"):
@@ -72,14 +73,14 @@ def from_dataset(dataset: Any) -> Manifest:
         raise InputError(f"{origin} must give (input, label) pairs: {first_line(error)}") from error
     names = _label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
     if seen and seen[0][0] is not None:
-        return Manifest.of(origin, as_inputs(origin, [vector for vector, _ in seen]), names)
-    return Manifest.of(origin, [ImageInMemory(dataset, i, origin) for i in range(len(seen))], names)
+        return Samples.of(origin, as_inputs(origin, [vector for vector, _ in seen]), names)
+    return Samples.of(origin, _images(origin, dataset), names)
 
 
-def as_inputs(origin: str, values: Any) -> Inputs:
+def as_inputs(origin: str, values: Any) -> Columns:
     """An (N, d) array is embeddings, and one with more dimensions is images."""
     if isinstance(values, list) and values and np.ndim(values[0]) > 1:  # Sizes may differ.
-        return [ImageInMemory(values, index, origin) for index in range(len(values))]
+        return _images(origin, values)
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or 0 in array.shape:
         raise InputError(
@@ -87,16 +88,32 @@ def as_inputs(origin: str, values: Any) -> Inputs:
             f"[, channels]), not {array.dtype} of shape {array.shape}."
         )
     if array.ndim == 2:
-        array = np.ascontiguousarray(array, dtype=np.float32)
+        array = np.ascontiguousarray(array, dtype=np.promote_types(array.dtype, np.float32))
         if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
             raise InputError(f"{origin}: rows {some(bad)} hold NaN or infinity.")
-        return array
+        if (names := column_keys(values)) is None:
+            return {"vector": Vectors(array)}
+        return dict(zip(names, map(Numbers, array.T), strict=True))
     try:
         # The whole array decides the range, or a dark image would be brightened.
         array = to_8_bits(array)
     except ValueError as error:
         raise InputError(f"{origin}: {error}.") from error
-    return [ImageInMemory(array, index, origin) for index in range(len(array))]
+    return _images(origin, array)
+
+
+def column_keys(frame: Any) -> list[str] | None:
+    """The keys of a data frame's columns, if it is one and they have distinct names."""
+    names = getattr(frame, "columns", None)
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    keys = list(map(column_key, names))
+    return keys if len(set(keys)) == len(keys) else None
+
+
+def _images(origin: str, collection: Any) -> Columns:
+    pictures = (ImageInMemory(collection, index, origin) for index in range(len(collection)))
+    return {"image": Images.of(pictures)}
 
 
 def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:

@@ -1,13 +1,13 @@
 """CIFAR-10 and -100 in their official layouts, and the standard long-tailed protocol."""
 
-import pickletools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.readers import inert
 from rotaframe.data.readers.arrays import from_arrays
+from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, first_line
 
 _PIXELS = 3 * 32 * 32
@@ -19,10 +19,6 @@ _LAYOUTS = {
     "batches.meta.txt": ([f"{name}.bin" for name in _BATCHES], ["test_batch.bin"]),
     "meta": (["train"], ["test"]),
     "fine_label_names.txt": (["train.bin"], ["test.bin"]),
-}
-_KEYS = {
-    *("batch_label", "coarse_label_names", "coarse_labels", "data", "filenames", "labels"),
-    *("fine_label_names", "fine_labels", "label_names", "num_cases_per_batch", "num_vis"),
 }
 
 
@@ -48,9 +44,10 @@ def read_cifar(names_file: Path) -> Splits:
         if is_binary:
             names = names_file.read_text(encoding="utf-8").split()
         else:
-            fields = _literals(names_file)
-            listed = fields.get("fine_label_names") or fields["label_names"]
-            names = [name for name in listed if isinstance(name, str) and name != "latin1"]
+            fields = _fields(names_file)
+            names = list(
+                map(inert.as_text, fields.get("fine_label_names") or fields["label_names"])
+            )
         for split, files in zip(("train", "test"), _LAYOUTS[names_file.name], strict=True):
             batches = []
             for file in (names_file.parent / name for name in files):
@@ -58,21 +55,21 @@ def read_cifar(names_file: Path) -> Splits:
             pixels, labels = map(np.concatenate, zip(*batches, strict=True))
             images = pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             splits[split] = from_arrays(f"{names_file.parent}:{split}", images, labels, names)
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{file} is not a whole CIFAR file: {first_line(error)}") from error
     return splits
 
 
-def make_long_tailed(manifest: Manifest, ratio: float) -> Manifest:
+def make_long_tailed(samples: Samples, ratio: float) -> Samples:
     """Class i keeps trunc(n_max · ratio^(−i / (C − 1))) samples, drawn as LDAM-DRW draws them."""
     generator = np.random.RandomState(0)
-    classes, most = len(manifest.classes), len(manifest) / len(manifest.classes)
+    classes, most = len(samples.classes), len(samples) / len(samples.classes)
     kept = []
     for label in range(classes):
-        rows = np.flatnonzero(manifest.labels == label)
+        rows = np.flatnonzero(samples.labels == label)
         generator.shuffle(rows)
         kept.append(rows[: int(most * (1 / ratio) ** (label / max(classes - 1, 1)))])
-    return manifest.take(np.concatenate(kept))
+    return samples.take(np.concatenate(kept))
 
 
 def _binary_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -83,21 +80,10 @@ def _binary_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _python_batch(file: Path) -> tuple[np.ndarray, np.ndarray]:
-    fields = _literals(file)
-    labels = [x for x in fields.get("fine_labels") or fields["labels"] if isinstance(x, int)]
-    pixels = max((x for x in fields["data"] if isinstance(x, str)), key=len).encode("latin-1")
-    return np.frombuffer(pixels, np.uint8).reshape(len(labels), _PIXELS), np.array(labels)
+    fields = _fields(file)
+    labels = np.array(fields.get("fine_labels") or fields["labels"], dtype=np.int64)
+    return inert.as_array(fields["data"]).reshape(len(labels), _PIXELS), labels
 
 
-def _literals(file: Path) -> dict[str, list[Any]]:
-    """The strings and integers that follow each key in a pickle, which is scanned and never run."""
-    fields: dict[str, list[Any]] = {}
-    current: list[Any] = []
-    for opcode, value, _ in pickletools.genops(file.read_bytes()):
-        if any(kind in opcode.name for kind in ("INT", "STRING", "UNICODE", "BYTE")):
-            literal = value.decode("latin-1") if isinstance(value, bytes | bytearray) else value
-            if literal in _KEYS:
-                current = fields.setdefault(literal, [])
-            else:
-                current.append(literal)
-    return fields
+def _fields(file: Path) -> dict[str, Any]:
+    return {inert.as_text(key): value for key, value in inert.parse(file.read_bytes()).items()}

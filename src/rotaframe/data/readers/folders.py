@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, Picture
-from rotaframe.data.manifest import Manifest, Splits
+from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
 SPLIT_NAMES = {
@@ -16,6 +17,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+_DEEPEST = 200
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -38,6 +40,8 @@ def find_images(folder: Path | str, ancestors: frozenset[str] = frozenset()) -> 
     real = os.path.realpath(folder)
     if real in ancestors:
         return
+    if len(ancestors) > _DEEPEST:
+        raise InputError(f"Folders lie over {_DEEPEST} deep in {min(ancestors, key=len)}.")
     for entry in _visible_entries(folder):
         if entry.is_dir():
             yield from find_images(entry.path, ancestors | {real})
@@ -45,7 +49,7 @@ def find_images(folder: Path | str, ancestors: frozenset[str] = frozenset()) -> 
             yield entry.path
 
 
-def _read_classes(root: Path) -> Manifest:
+def _read_classes(root: Path) -> Samples:
     pictures: list[Picture] = []
     names: list[str] = []
     for folder in _folders_with_images(root):
@@ -58,7 +62,7 @@ def _read_classes(root: Path) -> Manifest:
         raise InputError(f"{root} holds {found}. Expected one folder of images for each class.")
     if loose:
         warn(f"{root}: left out images that are in no class folder: {some(loose)}.")
-    return Manifest.of(str(root), pictures, names)
+    return Samples.of(str(root), Images.of(pictures), names)
 
 
 def _warn_if_one_level_too_high(root: Path, folders: list[Path]) -> None:

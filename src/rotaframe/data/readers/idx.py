@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.data.manifest import Splits
 from rotaframe.data.readers.arrays import from_arrays
+from rotaframe.data.samples import Splits
 from rotaframe.errors import InputError, first_line
 
 _UNSIGNED_BYTES = b"\0\0\x08"

@@ -55,6 +55,9 @@ def parse(content: bytes) -> Any:
                     target.update(zip(added[::2], added[1::2], strict=True))
                 case "STACK_GLOBAL":
                     stack.append(" ".join(take(2)))
+                case "REDUCE" if stack[-2] == "_codecs encode":
+                    # Python 3 writes bytes this way, for Python 2 to read.
+                    stack.append(take(2)[1][0])
                 case "REDUCE" | "NEWOBJ":
                     stack.append(Record(*take(2)))
                 case "BUILD":
@@ -73,10 +76,16 @@ def parse(content: bytes) -> Any:
 
 def as_array(record: Record) -> np.ndarray:
     """The numbers of a pickled NumPy array."""
-    _, shape, kind, is_fortran, content = record.state
+    if record.state is None:  # From protocol 5 on.
+        content, kind, shape, order = record.arguments[:4]
+    else:
+        _, shape, kind, is_fortran, content = record.state
+        order = "F" if is_fortran else "C"
     dtype = np.dtype(kind.arguments[0]).newbyteorder(kind.state[1])
-    if isinstance(content, Record):  # Python 3 writes bytes this way for Python 2 to read.
-        content = content.arguments[0]
     if isinstance(content, str):
         content = content.encode("latin-1")
-    return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
+    return np.frombuffer(content, dtype).reshape(shape, order=order)
+
+
+def as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode("latin-1")

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, Picture
-from rotaframe.data.manifest import Manifest, Splits
 from rotaframe.data.readers.grids import read_text
 from rotaframe.data.readers.locating import Locator
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError
 
 _ENTRY = re.compile(r"(.*\.\w+)\s+(\d+)")
@@ -27,4 +28,4 @@ def read_list(path: Path, reading: Reading) -> Splits | None:
             return None
         elif line.strip():
             raise InputError(f"{path}, line {number}: expected a path and a number, not {line!r}.")
-    return {"train": Manifest.of(str(path), pictures, labels)}
+    return {"train": Samples.of(str(path), Images.of(pictures), labels)}

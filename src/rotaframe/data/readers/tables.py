@@ -8,14 +8,18 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from rotaframe.console import say, warn
+from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.numbers import Numbers
 from rotaframe.data.kinds.pictures import ImageFile
-from rotaframe.data.manifest import Inputs, Manifest, Splits, column_key, find_columns
+from rotaframe.data.matching import column_key, find_columns
 from rotaframe.data.readers.folders import SPLIT_NAMES
 from rotaframe.data.readers.grids import Cell, Grid, as_text, read_grids
 from rotaframe.data.readers.locating import Locator
 from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, some
 
 _LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
@@ -84,13 +88,13 @@ def read_table(path: Path, reading: Reading) -> Splits:
     group = table.find("--group-column", reading.group_column, ["group"])
     split = table.find("--ignore-columns", None, ["split"])
 
-    inputs, columns = _read_inputs(table, reading, used={group, split})
+    columns = _read_inputs(table, reading, used={group, split})
     groups = None
     if group is not None:
         # A row without a group is related to no other.
         groups = [name or f"\n{row}" for row, name in enumerate(table.texts(group))]
     labels = [name.replace("\N{NO-BREAK SPACE}", " ") for name in table.texts(label)]
-    whole = Manifest.of(str(path), inputs, labels, groups=groups, columns=columns)
+    whole = Samples.of(str(path), columns, labels, groups=groups)
     if split is None:
         return {"train": whole}
     sides = np.array([SPLIT_NAMES.get(name.lower(), "") for name in table.texts(split)])
@@ -106,13 +110,14 @@ def read_table(path: Path, reading: Reading) -> Splits:
     }
 
 
-def read_table_inputs(path: Path, reading: Reading, columns: Sequence[str] | None) -> Inputs:
-    """The images of a table that may have no labels, or the named `columns` of its numbers."""
+def read_table_inputs(path: Path, reading: Reading, schema: Schema) -> Columns:
+    """The columns that a model takes, from a table that may have no labels."""
+    named = [name for name, form in schema.items() if form.kind == "number"]
     usual = [reading.path_column] if reading.path_column else [*_PATH_NAMES, *_LABEL_NAMES]
-    table = _open(path, reading, columns or usual, least_cells=1)
-    if columns is None:
-        return _read_inputs(table, reading, used=set())[0]
-    return _read_features(table, find_columns(str(path), table.header, columns), reading)
+    table = _open(path, reading, named or usual, least_cells=1)
+    if not named:
+        return _read_inputs(table, reading, used=set())
+    return _read_features(table, find_columns(str(path), table.header, named), reading)
 
 
 def _open(path: Path, reading: Reading, names: Iterable[str], least_cells: int = 2) -> _Table:
@@ -160,9 +165,7 @@ def _squared_off(path: Path, separator: str | None, header: list[str], rows: Gri
     return _Table(path, separator, header, kept)
 
 
-def _read_inputs(
-    table: _Table, reading: Reading, used: set[int | None]
-) -> tuple[Inputs, tuple[str, ...] | None]:
+def _read_inputs(table: _Table, reading: Reading, used: set[int | None]) -> Columns:
     if not table.rows:
         raise InputError(f"{table.path} has no rows below its header.")
     free = [column for column, name in enumerate(table.header) if name and column not in used]
@@ -177,7 +180,7 @@ def _read_inputs(
         paths = [] if named is None else [named]
     if paths:
         locate = Locator(reading.root or table.path.parent)
-        return [ImageFile(locate(written)) for written in table.texts(paths[0])], None
+        return {"image": Images.of(ImageFile(locate(path)) for path in table.texts(paths[0]))}
 
     features = [column for column in free if table.header[column] not in _ROW_NUMBER_NAMES]
     if prose := [c for c in features if not any(map(_STARTS_A_NUMBER.match, table.texts(c)))]:
@@ -189,17 +192,18 @@ def _read_inputs(
     if len(set(names)) < len(names):
         raise InputError(f"{table.path} has two columns of the same name. Rename one.")
     say(f"{table.path}: the features are {some(names, 8)}")
-    return _read_features(table, features, reading), names
+    return _read_features(table, features, reading)
 
 
-def _read_features(table: _Table, columns: list[int], reading: Reading) -> np.ndarray:
+def _read_features(table: _Table, columns: list[int], reading: Reading) -> Columns:
     def locate(row: int, position: int) -> str:
         return (
             f"{table.path}, line {table.rows[row][0]}, column {table.header[columns[position]]!r}"
         )
 
     cells = [[cells[column] for column in columns] for _, cells in table.rows]
-    return read_numbers(cells, reading.decimal, table.separator, locate).astype(np.float32)
+    numbers = read_numbers(cells, reading.decimal, table.separator, locate)
+    return {table.header[c]: Numbers(v) for c, v in zip(columns, numbers.T, strict=True)}
 
 
 def _names_an_image(cell: Cell) -> bool:

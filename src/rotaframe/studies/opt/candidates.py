@@ -81,6 +81,10 @@ class TwoSidedNeurons(Neurons):
     def forward(self) -> Tensor:
         return self.left.matrix() @ self.right()
 
+    def assign(self, neurons: Tensor) -> None:
+        self.right.assign(neurons)
+        self.left.reset()
+
     def rotation_sizes(self) -> list[int]:
         return [*self.right.rotation_sizes(), len(self.left.free)]
 

@@ -8,17 +8,17 @@ from itertools import pairwise
 import numpy as np
 from torch import nn
 
-from rotaframe.data.manifest import Manifest
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.data.splits import validation_mask
 from rotaframe.models import networks
 from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Flags, Problem, accuracies
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _ROWS: dict[str, Flags] = {
     "Oracle": {},
@@ -69,8 +69,8 @@ def on_a_wide_network(lab: Lab) -> Findings:
     problem = Problem(
         f"Omniglot, channels {plan.channels}, {plan.hidden} hidden, d = {plan.width}",
         partial(_wide_network, len(train.classes), plan),
-        Samples.of_drawings(train, plan.size, reach=1),
-        Samples.of_drawings(test, plan.size),
+        Feed.of_drawings(train, plan.size, reach=1),
+        Feed.of_drawings(test, plan.size),
         Recipe(plan.epochs, 256, 0.2, warm_then_linear, "shift", optimizer="sgd"),
     )
     column = f"Omniglot, for CASIA, d = {plan.width}"
@@ -109,8 +109,8 @@ def run(lab: Lab) -> Findings:
             problem = Problem(
                 f"{name}, d = {width}",
                 partial(_network, len(train.classes), width, size),
-                Samples.of_images(train, size, augment),
-                Samples.of_images(test, size),
+                Feed.of_images(train, size, augment),
+                Feed.of_images(test, size),
                 Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd"),
             )
             for row, flags in _ROWS.items():
@@ -125,7 +125,7 @@ def run(lab: Lab) -> Findings:
     )
 
 
-def _read(lab: Lab, name: str) -> tuple[Manifest, Manifest, int, str] | None:
+def _read(lab: Lab, name: str) -> tuple[Samples, Samples, int, str] | None:
     """The training and held-out images, their usual size and their augmentation."""
     if name == "ImageNet":
         return (*train_and_test(path), 224, "crop") if (path := lab.look_for("imagenet")) else None
@@ -136,9 +136,9 @@ def _read(lab: Lab, name: str) -> tuple[Manifest, Manifest, int, str] | None:
     return None
 
 
-def _hold_out(manifest: Manifest) -> tuple[Manifest, Manifest]:
-    is_held = validation_mask(manifest.labels, 0.2, seed=0)
-    return manifest.take(np.flatnonzero(~is_held)), manifest.take(np.flatnonzero(is_held))
+def _hold_out(samples: Samples) -> tuple[Samples, Samples]:
+    is_held = validation_mask(samples.labels, 0.2, seed=0)
+    return samples.take(np.flatnonzero(~is_held)), samples.take(np.flatnonzero(is_held))
 
 
 def _network(classes: int, width: int, size: int) -> nn.Sequential:

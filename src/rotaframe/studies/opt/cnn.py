@@ -13,7 +13,7 @@ from rotaframe.nn.measures import hidden_slots, model_energy
 from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import (
     BASELINE,
     REGULARISED,
@@ -24,7 +24,7 @@ from rotaframe.studies.opt.trials import (
     Problem,
     errors,
 )
-from rotaframe.training.recipes import RECIPES
+from rotaframe.tuning.recipes import RECIPES
 
 _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": networks.wide_cnn9}
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
@@ -203,8 +203,8 @@ class _Bench:
         return Problem(
             name,
             partial(build, len(train.classes)),
-            Samples.of_images(train, size, recipe.augment),
-            Samples.of_images(test, size),
+            Feed.of_images(train, size, recipe.augment),
+            Feed.of_images(test, size),
             recipe,
         )
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.errors import InputError
 from rotaframe.models import networks
@@ -15,9 +16,9 @@ from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import cnn
 from rotaframe.studies.opt.contest import Contest
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import BASELINE, THIN, VARIANTS, Flags, Problem, errors
-from rotaframe.training.recipes import RECIPES, Recipe, warm_then_linear
+from rotaframe.tuning.recipes import RECIPES, Recipe, warm_then_linear
 
 _NETWORK = "CNN-6"
 _TUNED_BASELINE, _TUNED_OPT, _SAMPLED = "Baseline, tuned", "OPT, tuned", "S-OPT, p = d/4"
@@ -162,25 +163,26 @@ class _Bench:
         )
         return Findings(setup, [self.table], list(claims), details=self.details)
 
-    def _problem(self, held_out: Manifest, recipe: Recipe) -> Problem:
+    def _problem(self, held_out: Samples, recipe: Recipe) -> Problem:
         size = self.plan.size
         return Problem(
             _NETWORK,
             partial(networks.cnn6, len(self.train.classes), size=size),
-            Samples.of_images(self.train, size, recipe.augment),
-            Samples.of_images(held_out, size),
+            Feed.of_images(self.train, size, recipe.augment),
+            Feed.of_images(held_out, size),
             recipe,
         )
 
 
 def split_three_ways(
-    train: Manifest, test: Manifest, *, plan: Plan
-) -> tuple[Manifest, Manifest, Manifest]:
+    train: Samples, test: Samples, *, plan: Plan
+) -> tuple[Samples, Samples, Samples]:
     """Training, validation and test images. Those left over join the test, to narrow its error."""
     used = plan.trained_per_class + plan.validated_per_class
     if train.counts.min() < used:
         raise InputError(f"{train.origin} needs {used} training images of each class.")
     part = np.digitize(rank_within_class(train.labels, 0), [plan.trained_per_class, used])
     trained, validated, spare = (train.take(np.flatnonzero(part == each)) for each in range(3))
-    pictures, labels = [*test.pictures, *spare.pictures], np.append(test.labels, spare.labels)
-    return trained, validated, Manifest(test.origin, pictures, labels, test.classes)
+    images = Images.of([*test.pictures, *spare.pictures])
+    names = (test.classes[label] for label in np.append(test.labels, spare.labels))
+    return trained, validated, Samples.of(test.origin, images, names).with_classes(test.classes)

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.data.manifest import Manifest
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError
 from rotaframe.methods.one_stage import CosineHead
 from rotaframe.models.networks import conv4
 from rotaframe.studies.datasets import cut, read_omniglot
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import VARIANTS, Problem, accuracies
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 WAYS, SHOTS, QUERIES = 5, 5, 15
 
@@ -64,8 +64,8 @@ def run(lab: Lab) -> Findings:
         problem = Problem(
             f"{name}, {plan.episodes} episodes",
             partial(_network, len(base.classes), size, cosine=cosine),
-            Samples.of_images(base, size, augment),
-            Samples.of_images(novel, size),
+            Feed.of_images(base, size, augment),
+            Feed.of_images(novel, size),
             Recipe(plan.epochs, 64, 0.05, warm_then_linear, augment, optimizer="sgd"),
             partial(_score, episodes=plan.episodes, cosine=cosine),
         )
@@ -119,7 +119,7 @@ def episode_accuracy(features: Tensor, *, cosine: bool) -> float:
 
 
 def _score(
-    network: nn.Sequential, novel: Samples, device: torch.device, *, episodes: int, cosine: bool
+    network: nn.Sequential, novel: Feed, device: torch.device, *, episodes: int, cosine: bool
 ) -> float:
     features = novel.through(network[0], device)
     return episode_accuracy(features[draw_episodes(novel.labels, episodes)], cosine=cosine)
@@ -133,7 +133,7 @@ def _network(classes: int, size: int, *, cosine: bool) -> nn.Sequential:
     return network
 
 
-def _read(lab: Lab) -> tuple[str, Manifest, Manifest, int, str]:
+def _read(lab: Lab) -> tuple[str, Samples, Samples, int, str]:
     """A name, the base and novel classes, their usual size and their augmentation."""
     path = lab.find("mini-imagenet", "omniglot")
     if path.name == "omniglot":

@@ -9,8 +9,8 @@ import torch
 from rotaframe.models.graph import gcn
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.graph_files import Graph, read_graph
-from rotaframe.studies.opt.samples import Samples
 from rotaframe.studies.opt.trials import (
     BASELINE,
     ROTATED,
@@ -22,7 +22,7 @@ from rotaframe.studies.opt.trials import (
     search,
     settings_tried,
 )
-from rotaframe.training.recipes import Recipe, constant
+from rotaframe.tuning.recipes import Recipe, constant
 
 _NAMES = (BASELINE, "OPT (GS)", "OPT (CP)", "OPT (OGD)", THIN)
 # 500 validation nodes choose noisily, so a search can do worse than these.
@@ -133,7 +133,7 @@ def _files(name: str) -> tuple[str, ...]:
 def _problem(name: str, graph: Graph, held_out: np.ndarray, steps: int) -> Problem:
     features, edges = torch.tensor(graph.features), torch.tensor(graph.edges)
     train, scored = (
-        Samples.of_tensor(torch.tensor(n), graph.labels[n]) for n in (graph.train, held_out)
+        Feed.of_tensor(torch.tensor(n), graph.labels[n]) for n in (graph.train, held_out)
     )
     return Problem(
         f"GCN on {name}",

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.models.networks import mlp
 from rotaframe.studies.datasets import train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import (
     BASELINE,
     REGULARISED,
@@ -26,7 +26,7 @@ from rotaframe.studies.opt.trials import (
     search,
     settings_tried,
 )
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _XAVIER, _NORMAL = "MLP-X", "MLP-N"
 _PUBLISHED = {
@@ -137,6 +137,6 @@ def _network(start: str) -> nn.Sequential:
     return network
 
 
-def _samples(manifest: Manifest) -> Samples:
-    pixels = np.stack([np.asarray(picture.open())[..., 0] for picture in manifest.pictures])
-    return Samples.of_tensor(torch.from_numpy(pixels) / 255, manifest.labels)
+def _samples(samples: Samples) -> Feed:
+    pixels = np.stack([np.asarray(picture.open())[..., 0] for picture in samples.pictures])
+    return Feed.of_tensor(torch.from_numpy(pixels) / 255, samples.labels)

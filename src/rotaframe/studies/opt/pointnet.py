@@ -9,10 +9,10 @@ from torch import Tensor
 from rotaframe.models.points import pointnet
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.shape_files import read_clouds
 from rotaframe.studies.opt.trials import BASELINE, ROTATED, THIN, VARIANTS, Problem, accuracies
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _PUBLISHED = {BASELINE: 87.1, "OPT (GS)": 87.23, "OPT (CP)": 87.81, "OPT (OGD)": 87.86}
 _JITTER = 0.01
@@ -42,8 +42,8 @@ def run(lab: Lab) -> Findings:
     problem = Problem(
         "PointNet",
         partial(pointnet, classes),
-        Samples.of_tensor(torch.from_numpy(train.points), train.labels, _jittered),
-        Samples.of_tensor(torch.from_numpy(test.points), test.labels),
+        Feed.of_tensor(torch.from_numpy(train.points), train.labels, _jittered),
+        Feed.of_tensor(torch.from_numpy(test.points), test.labels),
         Recipe(plan.epochs, plan.batch_size, 0.03, warm_then_linear, "none", optimizer="sgd"),
     )
     table = Table("Test accuracy (%)", style=".2f")

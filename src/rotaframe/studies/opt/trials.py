@@ -20,14 +20,15 @@ from rotaframe.methods.learner import HeadLearner, Task
 from rotaframe.methods.search import Space, one_at_a_time
 from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
+from rotaframe.runs.overrides import overridden, tuning_options
+from rotaframe.runs.settings import Settings
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.candidates import PREFIX, Candidate
-from rotaframe.studies.opt.samples import Samples
-from rotaframe.training import tuning
-from rotaframe.training.loop import Loop
-from rotaframe.training.objective import Objective
-from rotaframe.training.recipes import Recipe, overridden
-from rotaframe.training.settings import Settings
+from rotaframe.studies.opt.feeds import Feed
+from rotaframe.tuning import parameters
+from rotaframe.tuning.loop import Loop
+from rotaframe.tuning.objective import Objective
+from rotaframe.tuning.recipes import Recipe
 
 Flags = dict[str, Any]
 """Flags of `rotaframe train`, such as "rotation.lr"; "length", which scales the neurons; and
@@ -62,10 +63,10 @@ class Problem:
     """Tells apart whatever the data and the recipe do not: the network and the measure."""
     network: Callable[[], nn.Sequential]
     """Draws `features` and a `classifier`."""
-    train: Samples
-    held_out: Samples
+    train: Feed
+    held_out: Feed
     recipe: Recipe
-    measure: Callable[[nn.Sequential, Samples, torch.device], float] | None = None
+    measure: Callable[[nn.Sequential, Feed, torch.device], float] | None = None
     """A percentage, where higher is better. By default, the accuracy."""
     built_in: bytes = b""
     """Any data that is part of the network, such as a graph."""
@@ -117,21 +118,21 @@ def settings_tried(space: Space) -> int:
 def _train(
     problem: Problem, flags: Flags, seed: int, device: str, checkpoint: Path
 ) -> float | None:
-    settings, machine = _settings(flags, seed), Machine(device, "fp32")
+    settings, machine = _settings(flags, seed), Machine.find(device)
     recipe = overridden(problem.recipe, settings)
+    options = tuning_options(settings, recipe)
     with seeded(seed):
         network = _draw(problem, flags.get("length", 1.0)).to(machine.device)
         features, classifier = network
         task = Task(features, width=0, counts=torch.empty(0))
         learner = HeadLearner(task, classifier, nn.CrossEntropyLoss())
-        if settings.tune == "rotate":
-            tuning.rotate_backbone(features, settings, pretrained=False)
-            tuning.rotate_classifier(learner, settings)
+        parameters.rotate_backbone(features, options, pretrained=False)
+        parameters.rotate_classifier(learner, options)
         candidate = Candidate.from_flags(flags)
         candidate.change_layers(features)
         loop = Loop(
-            Objective(learner, recipe, settings),
-            candidate.change_optimizer(tuning.make_optimizer(learner, recipe, settings), features),
+            Objective(learner, options),
+            candidate.change_optimizer(parameters.make_optimizer(learner, options), features),
             problem.train.sampler(recipe.batch_size, seed),
             problem.train,
             recipe,
@@ -155,7 +156,7 @@ def _draw(problem: Problem, length: float) -> nn.Sequential:
     return network
 
 
-def _accuracy(network: nn.Sequential, samples: Samples, device: torch.device) -> float:
+def _accuracy(network: nn.Sequential, samples: Feed, device: torch.device) -> float:
     predicted = samples.through(network, device).argmax(1).numpy()
     return 100 * float((predicted == samples.labels).mean())
 

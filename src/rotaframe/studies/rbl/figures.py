@@ -10,14 +10,16 @@ from matplotlib.figure import Figure
 from torch.nn import functional as F
 
 from rotaframe.compute.clock import Clock
+from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.nn.prior import log_prior
+from rotaframe.runs.stages import tuner
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.plots import add_legend, draw_lines
 from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
-from rotaframe.training.tuned import TunedTraining
+from rotaframe.tuning.tuner import Tuner
 
 _WIDTHS = (8, 16, 32, 64, 128)
 _TRAINING_IMAGES_SCORED = 1000
@@ -104,14 +106,14 @@ def width(lab: Lab) -> Findings:
     )
 
 
-class _Watched(TunedTraining):
+class _Watched(Tuner):
     """Also scores some of the training images after each epoch, with their prior left in."""
 
     def validate(self) -> dict[str, float]:
         rows = np.random.default_rng(0).permutation(len(self.train))[:_TRAINING_IMAGES_SCORED]
         sample = self.train.take(rows)
         features, labels = (
-            self.encoder.encode(sample, self.job.machine),
+            extract(self.encoder, sample, self.machine),
             torch.tensor(sample.labels),
         )
         logits = self.learner.classifier()(features) + log_prior(self.counts)
@@ -122,10 +124,10 @@ class _Watched(TunedTraining):
 
 
 def _history(runs: Runs, row: str, seed: int, checkpoint: Path) -> list[dict[str, float]]:
-    job = runs.job(row, {"seed": seed})
+    trial = runs.trial(row, {"seed": seed})
     # The test set is watched, as in the paper. Neither method chooses anything by it.
-    job = replace(job, splits={"train": job.splits["train"], "val": job.splits["test"]})
-    return _Watched(job).fit(checkpoint, Clock()).history
+    trial = replace(trial, splits={"train": trial.splits["train"], "val": trial.splits["test"]})
+    return tuner(trial, trial.plan[0], _Watched).fit(checkpoint, Clock()).history
 
 
 def _hundred_classes(lab: Lab, plan: Plan, ratio: int) -> Runs:

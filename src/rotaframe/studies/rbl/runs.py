@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.compute.clock import Clock
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.samples import Samples
+from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.methods.registry import METHODS
+from rotaframe.runs.overrides import choose_recipe
+from rotaframe.runs.preparation import Prepared, prepare
+from rotaframe.runs.stages import tuner
+from rotaframe.runs.training_data import fingerprint
 from rotaframe.studies.lab import Lab
-from rotaframe.training.job import Job, prepare
-from rotaframe.training.recipes import choose_recipe
-from rotaframe.training.settings import Settings
-from rotaframe.training.tuned import TunedTraining
 
 Flags = dict[str, Any]
 
@@ -41,7 +42,7 @@ PAPER_NAMES = {
 class Runs:
     """Nothing is held out: as in the paper, every training image trains."""
 
-    def __init__(self, lab: Lab, name: str, train: Manifest, test: Manifest, flags: Flags) -> None:
+    def __init__(self, lab: Lab, name: str, train: Samples, test: Samples, flags: Flags) -> None:
         self.lab, self.name, self.train, self.test = lab, name, train, test
         self.flags = flags | {"val_fraction": 0}
 
@@ -60,15 +61,17 @@ class Runs:
     def once(self, rows: list[str], flags: Flags, run: Any) -> Any:
         shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
         terms = {"data": self._fingerprint, "rows": rows, "flags": self.flags | flags}
-        terms["recipe"] = choose_recipe(self._job.settings).described()
+        terms["recipe"] = choose_recipe(self._prepared.settings).described()
         return self.lab.once(f"{self.name}: {', '.join(rows)} {shown}", terms, run)
 
-    def job(self, row: str, flags: Flags) -> Job:
-        changes = flags | {"method": PAPER_NAMES[row]}
-        return replace(self._job, settings=self._job.settings.model_copy(update=changes))
+    def trial(self, row: str, flags: Flags) -> Prepared:
+        prepared = replace(
+            self._prepared, settings=self._prepared.settings.model_copy(update=flags)
+        )
+        return prepared.for_trial(METHODS[PAPER_NAMES[row]], prepared.settings.seed)
 
     def describe(self) -> str:
-        flags, counts = self.flags, self._job.splits["train"].counts
+        flags, counts = self.flags, self._prepared.splits["train"].counts
         epochs = f" for {flags['epochs']} epochs" if "epochs" in flags else ""
         return (
             f"{counts.sum():,} images in {len(counts)} classes, {counts.max():,} down to "
@@ -77,24 +80,24 @@ class Runs:
         )
 
     @cached_property
-    def _job(self) -> Job:
+    def _prepared(self) -> Prepared:
         # Refitting is not the paper's, and would favour RBL over the other rows.
-        settings = Settings.parse(self.flags | {"device": self.lab.device, "refit": "never"})
-        return prepare(self.train, None, self.test, settings)
+        options = self.flags | {"device": self.lab.device, "refit": "never"}
+        return prepare(self.train, None, self.test, options)
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self._job.fingerprint(("train", "test"))
+        return fingerprint(self._prepared.splits, ("train", "test"))
 
     def _score(self, rows: list[str], flags: Flags, checkpoint: Path) -> dict[str, Scores]:
         """The rows have one learner, so the first one's checkpoint is the others' first stage."""
         scores = {}
         for row in rows:
-            job = self.job(row, flags)
-            fit, test = TunedTraining(job).fit(checkpoint, Clock()), job.splits["test"]
-            assert fit.encoder is not None
-            logits = fit.classifier(fit.encoder.encode(test, job.machine))
-            scores[row] = score(Outcomes.of([logits], test.labels), job.splits["train"].counts)
+            trial = self.trial(row, flags)
+            fit, test = tuner(trial, trial.plan[0]).fit(checkpoint, Clock()), trial.splits["test"]
+            machine = trial.machine.working_in(trial.plan[0].precision)
+            logits = fit.classifier(extract(fit.encoders[0], test, machine))
+            scores[row] = score(Outcomes.of([logits], test.labels), trial.splits["train"].counts)
         return scores
 
 

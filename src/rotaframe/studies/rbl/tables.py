@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from rotaframe.data.manifest import Manifest
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
@@ -133,7 +133,7 @@ def _claims(table: Table, columns: list[str]) -> list[Claim]:
     ]
 
 
-def _read_imagenet(lab: Lab) -> tuple[str, Manifest, Manifest]:
+def _read_imagenet(lab: Lab) -> tuple[str, Samples, Samples]:
     path = lab.find("imagenet/ImageNet_LT_train.txt", "plankton")
     if path.is_dir():
         return "Plankton, for ImageNet-LT", *train_and_test(path)

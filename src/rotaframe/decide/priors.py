@@ -1,0 +1,80 @@
+"""`--prior`: how common each class is expected to be where the model is used."""
+
+import math
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from rotaframe.data.readers.counts import read_counts
+from rotaframe.data.reading import Reading
+from rotaframe.decide.logits import NEVER
+from rotaframe.decide.prior_shift import estimate_prior
+from rotaframe.errors import InputError, some
+
+Prior = str | os.PathLike[str] | Mapping[str, float] | None
+""""uniform", "train", "estimate", counts by class name, or a file of them.
+
+None is the method's own rule: uniform, except for the baselines that keep the training prior.
+"""
+
+
+def is_estimate(prior: Prior) -> bool:
+    return isinstance(prior, str) and prior == "estimate"
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A model's classes, and how common it takes them to be."""
+
+    names: tuple[str, ...]
+    counts: np.ndarray
+    """Samples per class in the training data."""
+    kept_prior: np.ndarray | None
+    """The class counts whose prior is still in the logits; None if they are balanced."""
+
+    def shift(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:
+        """What to add to the logits to predict under any prior but "estimate"."""
+        if prior is None:
+            return np.zeros(len(self.names), np.float32)
+        if isinstance(prior, str | os.PathLike) and prior in ("uniform", "train"):
+            wanted = _log_prior(self.counts) * (prior == "train")
+        elif isinstance(prior, str | os.PathLike):
+            counts = read_counts(Path(prior), self.names, reading or Reading())
+            wanted = self._log_shares(counts, str(prior))
+        else:
+            wanted = self._log_shares(prior, "The prior")
+        kept = 0 if self.kept_prior is None else _log_prior(self.kept_prior)
+        return (wanted - kept).astype(np.float32)
+
+    def estimated_shift(self, logit_batches: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+        """The shift of the logits to the prior that these unlabelled samples seem to follow."""
+        uniform = self.shift("uniform")
+        prior = estimate_prior(lambda: (z + uniform for z in logit_batches()), len(self.names))
+        return uniform + np.log(prior)
+
+    def _log_shares(self, given: Mapping[str, float], origin: str) -> np.ndarray:
+        if not hasattr(given, "items"):
+            raise InputError(f"{origin} must give each count under its class's name.")
+        counts = {unicodedata.normalize("NFC", str(name)): count for name, count in given.items()}
+        if unknown := sorted(counts.keys() - set(self.names)):
+            raise InputError(f"{origin} names classes that the model lacks: {some(unknown)}.")
+        if missing := [name for name in self.names if name not in counts]:
+            raise InputError(
+                f"{origin} has no count for {some(missing)}. Give 0 to rule a class out."
+            )
+        values = [counts[name] for name in self.names]
+        are_counts = all(isinstance(v, Real) and 0 <= float(v) < math.inf for v in values)
+        if not are_counts or not any(values):
+            raise InputError(f"{origin}: counts must be numbers, none negative and not all zero.")
+        with np.errstate(divide="ignore"):
+            return np.log(np.array(values, float) / sum(values)).clip(min=NEVER)
+
+
+def _log_prior(counts: np.ndarray) -> np.ndarray:
+    """As in training, an empty class counts as one sample."""
+    return np.log(counts.clip(min=1) / counts.sum())

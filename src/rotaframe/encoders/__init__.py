@@ -1,0 +1,1 @@
+"""From samples to features: one file for each kind of input, and extraction with its cache."""

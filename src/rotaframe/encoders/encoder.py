@@ -1,0 +1,79 @@
+"""What every way from samples to features offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from rotaframe.compute.machine import Machine
+from rotaframe.data.samples import Samples
+from rotaframe.serve.predictor import Preprocess
+
+
+class Encoder(nn.Module, ABC):
+    """`preprocess` turns samples into one array without torch, and `forward` that into features.
+
+    A model may have several encoders, whose (N, width) features it lays side by side.
+    """
+
+    kind: ClassVar[str]
+    """Its name in a saved model."""
+    preprocess: Preprocess
+    blocks: dict[str, int]
+    """The width of each named block of its features, in order."""
+    optional_blocks: ClassVar[tuple[str, ...]] = ()
+    """Those that help with some data and only add noise to others."""
+
+    @property
+    def width(self) -> int:
+        return sum(self.blocks.values())
+
+    @abstractmethod
+    def batch_size(self, machine: Machine) -> int:
+        """How many samples to encode at once when no gradient is needed."""
+
+    @abstractmethod
+    def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
+        """One preprocessed batch's features, in single precision on the CPU."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write any weights into a model's folder, and return the rest as JSON."""
+
+    @classmethod
+    @abstractmethod
+    def open(cls, folder: Path, description: dict[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def portable(self) -> "Portable":
+        """What stands for it in an ONNX file."""
+
+    def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray] | None:
+        """A name for all that decides its features, and each sample's (N, k) bytes under that.
+
+        None if features are quicker to compute than to look up.
+        """
+        return None
+
+
+class Portable(NamedTuple):
+    input_name: str
+    network: nn.Module
+    """From the file's input to features."""
+    example: Callable[[int], Tensor]
+    """A typical input, for so many samples."""
+    metadata: dict[str, Any]
+
+
+def optional_columns(encoders: Iterable[Encoder]) -> dict[str, slice]:
+    """Where each optional block lies among the features of these encoders."""
+    found, start = {}, 0
+    for encoder in encoders:
+        for name, width in encoder.blocks.items():
+            if name in encoder.optional_blocks:
+                found[name] = slice(start, start + width)
+            start += width
+    return found

@@ -1,0 +1,74 @@
+"""Training with the encoders frozen: features once, then a head chosen by cross-validation."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from rotaframe.compute.clock import Clock, Deadlines
+from rotaframe.compute.machine import Machine
+from rotaframe.console import say
+from rotaframe.data.samples import Samples
+from rotaframe.decide.held_out import HeldOut
+from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.extraction import extract_all
+from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.methods.fit import Fit, folds_of
+from rotaframe.methods.folds import FOLDS, Folds
+from rotaframe.methods.method import Method
+from rotaframe.methods.selection import select_and_fit
+
+
+class FrozenTraining:
+    """Keeps the features and the folds, for every method and seed that is fitted to them."""
+
+    def __init__(
+        self,
+        encoders: Sequence[Encoder],
+        train: Samples,
+        machine: Machine,
+        cache: Path | None,
+        split_seed: int,
+        deadlines: Deadlines,
+    ) -> None:
+        self.encoders, self.train, self.machine = encoders, train, machine
+        self.cache, self.split_seed, self.deadlines = cache, split_seed, deadlines
+        self._folds: Folds | None = None
+
+    def folds(self, clock: Clock) -> Folds:
+        """Extracts the features at first. `train` then holds only the samples reached in time."""
+        if self._folds is None:
+            out_of_time = partial(clock.is_past, self.deadlines.features)
+            self.train, features = extract_all(
+                self.encoders, self.train, self.machine, self.cache, out_of_time
+            )
+            self._folds = folds_of(self.train, features, self.encoders, self.split_seed)
+        return self._folds
+
+    def features_of(self, samples: Samples) -> Tensor:
+        return extract_all(self.encoders, samples, self.machine, self.cache)[1]
+
+    def fit(self, method: Method, seed: int, clock: Clock) -> Fit:
+        folds = self.folds(clock)
+        say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
+        selected = select_and_fit(method, folds, seed, clock, self.deadlines.search)
+        held_out = None
+        if len(rows := folds.held_out):
+            scored = (selected.logits.numpy(), folds.features[rows].numpy())
+            held_out = HeldOut("cross_validation", self.train.take(rows), *scored)
+        counts = self.train.counts
+        return Fit(
+            self.encoders, selected.classifier, counts, held_out, selected.tried, selected.chosen
+        )
+
+    def accuracy_on(self, val: Samples, method: Method, seed: int, clock: Clock) -> float:
+        """Of a head that trains without `val` or any copy of it."""
+        features = self.folds(clock).features
+        # By content, because the time limit may have left some samples without features.
+        seen = set(map(bytes, val.content))
+        rows = np.flatnonzero([bytes(content) not in seen for content in self.train.content])
+        folds = folds_of(self.train.take(rows), features[rows], self.encoders, self.split_seed)
+        classifier = select_and_fit(method, folds, seed, clock, self.deadlines.search).classifier
+        return balanced_accuracy(classifier(self.features_of(val)), val.labels)

@@ -1,0 +1,170 @@
+"""Every choice of input size, precision and share of time, made by one pure function."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rotaframe.compute.clock import Deadlines, seconds_in
+from rotaframe.compute.precision import Precision
+from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Expects
+from rotaframe.runs.overrides import choose_recipe
+from rotaframe.runs.settings import Settings
+
+# Shares of the time limit. Choosing and fitting the head takes what extraction leaves.
+_FROZEN_DEADLINES = {"features": 0.75, "search": 0.9}
+# The last validation follows the schedule, and so does any second stage's pass over the data.
+_TUNED_DEADLINES = {"schedule": 0.93, "refit": 0.85, "search": 0.9}
+_BEFORE_A_SECOND_STAGE = {"schedule": 0.7}
+_AFTER_A_FROZEN_STAGE = {"start": 0.6, "give_up": 0.8}
+_SHARE_FOR_FROZEN_BEFORE_TUNING = 0.3
+_MOST_SHARE_FOR_INPUT = 0.6
+
+_USUAL_SECONDS = 600
+_USUAL_EPOCHS = 3
+_MOST_AUTO_EPOCHS = 6
+_COST_OF_TUNING = 9
+"""Of `_USUAL_EPOCHS` forwards and backwards, in frozen passes."""
+_SPEED_WHEN_ROUNDED = 1.4
+"""The least that int8 or bf16 multiplies a small vision transformer's speed by."""
+
+# Even 32 px images gain from being enlarged towards the size that the weights were trained at.
+_LEAST_FROZEN_SIZE = 112
+_LEAST_TUNED_SIZE = 84
+_USUAL_SIZE = 224
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """Of the images, and the backbone that they are to go through."""
+
+    typical_side: float
+    shorter_side: float
+    expects: Expects
+    pretrained: bool
+    gains_from_rounding: bool
+    """On a CPU it is wide linear layers that speed up. Small convolutions hardly do."""
+    survives_int8: bool = True
+    pixels_per_second: float = 5300 * 224**2 / 600
+    """On a CPU in single precision. This is DINOv2-small's speed on two cores."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    samples: int
+    device: str
+    precisions: frozenset[Precision]
+    """Those that the device has in hardware."""
+    images: ImageFacts | None = None
+    has_second_stage: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One model to train. Of several, the one that validates best is kept."""
+
+    tune: Literal["frozen", "rotate", "full"]
+    deadlines: Deadlines
+    precision: Precision = "fp32"
+    preprocessing: Preprocessing | None = None
+    epochs: int | None = None
+
+
+Plan = tuple[Stage, ...]
+
+
+def make_plan(settings: Settings, facts: Facts) -> Plan:
+    """The stages of a run whose mode has been settled."""
+    limit = math.inf if settings.time_limit is None else seconds_in(settings.time_limit)
+    tuned_shares = _TUNED_DEADLINES | (_BEFORE_A_SECOND_STAGE if facts.has_second_stage else {})
+
+    def stage(tune: Any, shares: dict[str, float], seconds: float, epochs: int | None) -> Stage:
+        """At an input size for which a frozen pass, or the usual epochs, take about `seconds`."""
+        due = {part: share * limit for part, share in shares.items() if limit < math.inf}
+        if (images := facts.images) is None:
+            return Stage(tune, Deadlines(**due))
+        precision = _precision(settings.precision, facts, images, frozen=tune == "frozen")
+        if math.isinf(seconds):
+            seconds = _USUAL_SECONDS
+        elif precision == "int8" or (precision == "bf16" and images.gains_from_rounding):
+            seconds *= _SPEED_WHEN_ROUNDED
+        pixels = images.pixels_per_second * seconds / facts.samples
+        size = settings.image_size or _size(images, facts.device, pixels, frozen=tune == "frozen")
+        return Stage(tune, Deadlines(**due), precision, _preprocessing(images, size), epochs)
+
+    if settings.tune != "auto":
+        seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf
+        if settings.tune == "frozen":
+            return (stage("frozen", _FROZEN_DEADLINES, seconds, None),)
+        return (stage(settings.tune, tuned_shares, seconds, choose_recipe(settings).epochs),)
+    # Input size is what frozen features gain most from, so a short limit goes mostly to them.
+    usual = min(_USUAL_SECONDS, _MOST_SHARE_FOR_INPUT * limit)
+    for_frozen = max(usual, _SHARE_FOR_FROZEN_BEFORE_TUNING * limit)
+    epochs = settings.epochs or _MOST_AUTO_EPOCHS
+    for_an_epoch = (1 - _SHARE_FOR_FROZEN_BEFORE_TUNING) * limit / epochs
+    return (
+        stage("frozen", _FROZEN_DEADLINES, for_frozen, None),
+        stage("rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, _USUAL_EPOCHS * for_an_epoch, epochs),
+    )
+
+
+def describe(plan: Plan, settings: Settings, device: str) -> list[str]:
+    """A heading, and a line for each stage."""
+    limit = f", within {settings.time_limit}" if settings.time_limit else ""
+    choice = ", keeping the model that validates best" if len(plan) > 1 else ""
+    lines = [f"Plan: {settings.method} on {device}{limit}{choice}"]
+    for stage in plan:
+        source = "the columns as they are"
+        if stage.preprocessing is not None:
+            source = f"{settings.backbone}, input size {stage.preprocessing.size} px"
+            source += f", in {stage.precision}"
+        work = "a head chosen by cross-validation"
+        if stage.tune != "frozen":
+            work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
+        lines.append(f"  {stage.tune}: {source}; {work}")
+    return lines
+
+
+def _precision(asked: str, facts: Facts, images: ImageFacts, *, frozen: bool) -> Precision:
+    may_be_int8 = frozen and facts.device == "cpu"
+    if asked == "int8" and may_be_int8:
+        if "int8" not in facts.precisions:
+            raise InputError(
+                "--precision int8 needs an x86 processor with AVX2, and oneDNN in torch."
+            )
+        return "int8"
+    if asked != "auto":
+        return "bf16" if asked == "bf16" else "fp32"
+    if facts.device == "cpu" and not images.gains_from_rounding:
+        return "fp32"
+    if "bf16" in facts.precisions:  # It is as fast as int8, and rounds less.
+        return "bf16"
+    return "int8" if may_be_int8 and "int8" in facts.precisions and images.survives_int8 else "fp32"
+
+
+def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> int:
+    """The side that suits the images and the device, given so many pixels for each on a CPU."""
+    native, step = images.expects.size, images.expects.size_step
+    if step is None:
+        return native
+    wanted: float = native
+    if not images.pretrained:
+        wanted = min(max(images.typical_side, 8), native)
+    elif device == "cpu":
+        least, cost = (_LEAST_FROZEN_SIZE, 1) if frozen else (_LEAST_TUNED_SIZE, _COST_OF_TUNING)
+        wanted = min(max(math.sqrt(pixels / cost), least), native, _USUAL_SIZE)
+    return max(1, round(wanted / step)) * step
+
+
+def _preprocessing(images: ImageFacts, size: int) -> Preprocessing:
+    """The backbone's own, but for its centre crop, which is meant for photographs.
+
+    Images smaller than its input are usually cropped to their subject already.
+    """
+    expects = images.expects
+    if expects.size_step is None and size != expects.size:
+        raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
+    are_photographs = images.shorter_side >= min(expects.size, _USUAL_SIZE)
+    crop_fraction = expects.crop_fraction if are_photographs else None
+    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, crop_fraction)

@@ -1,0 +1,105 @@
+"""Writing a finished run: its model, its samples with their held-out scores, and its report."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, repeat, starmap
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from rotaframe.compute.clock import Clock
+from rotaframe.console import warn
+from rotaframe.data.kinds.pictures import ImageFile
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.decide.held_out import HeldOut
+from rotaframe.evaluation.evidence import Evidence
+from rotaframe.evaluation.failures import failures
+from rotaframe.evaluation.metrics import score
+from rotaframe.evaluation.report import write_report
+from rotaframe.files import atomically, remove, write_csv, write_json
+from rotaframe.methods.fit import Fit
+from rotaframe.runs.assessment import assess, calibrate
+from rotaframe.runs.folder import RunFolder
+from rotaframe.runs.plan import Stage
+from rotaframe.runs.preparation import Prepared
+from rotaframe.runs.run import Run
+from rotaframe.runs.settings import Settings
+
+
+def save_run(
+    prepared: Prepared, stage: Stage, fit: Fit, place: RunFolder, folder: RunFolder, clock: Clock
+) -> Run:
+    """Calibrate and score a fit, and write it to `folder`, which is or will replace `place`."""
+    seconds, settings, splits = clock.elapsed, prepared.settings, prepared.splits
+    machine = prepared.machine.working_in(stage.precision)
+    model, held_out = calibrate(fit, splits["train"], prepared.method, stage)
+    if machine.is_main:  # Before scoring, which can take long on a large test set.
+        model.save(folder.model)
+    features_of = partial(model.features, machine=machine, cache=settings.cache)
+    evidence, counts = assess(model, held_out, splits, features_of), model.classes.counts
+    scores = {
+        source: score(each.outcomes, counts) | {"data": each.samples.origin}
+        for source, each in evidence.items()
+    }
+    failed = [*fit.failures, *_failures(evidence, model.classes.names)]
+    if machine.is_main:
+        folder.write_metrics(fit.history)
+        if folder.samples in folder.own_files():
+            _write_samples(folder, splits, held_out)
+        shown = _shown_settings(settings, stage) | fit.chosen
+        write_report(folder.report, place.path.name, shown, counts, evidence, fit.history, failed)
+        results = {"scores": scores, "chosen": fit.chosen, "seconds": seconds, "warnings": failed}
+        write_json(folder.results, results)
+        remove(folder.checkpoint)
+        place.adopt_replacement()
+    machine.wait_for_everyone()
+    for message in failed:  # Last, so that a program that makes them errors loses no work.
+        warn(message)
+    return Run(place.path, scores, model, settings.device)
+
+
+def _failures(evidence: dict[str, Evidence], classes: Sequence[str]) -> list[str]:
+    """Near chance on any data that was held out, or with classes that none of it has."""
+    held_out = [each.outcomes for name, each in evidence.items() if name != "training"]
+    if not held_out:
+        return failures(np.empty(0), np.empty(0), classes)
+    unscored = np.setdiff1d(range(len(classes)), np.concatenate([o.labels for o in held_out]))
+    found = (failures(o.correct, o.labels, classes, unscored=unscored) for o in held_out)
+    return list(dict.fromkeys(chain.from_iterable(found)))
+
+
+def _shown_settings(settings: Settings, stage: Stage) -> dict[str, Any]:
+    shown: dict[str, Any] = {"method": settings.method}
+    if stage.preprocessing is not None:
+        shown |= {"backbone": settings.backbone, "image_size": stage.preprocessing.size}
+    return shown | settings.model_dump(mode="json", exclude_defaults=True)
+
+
+def _write_samples(folder: RunFolder, splits: Splits, held_out: HeldOut | None) -> None:
+    """A line for each sample, split after split. Held-out scores name theirs by its index there."""
+    ordered = {name: splits[name] for name in ("train", "val", "test") if name in splits}
+    lines = chain.from_iterable(starmap(_lines, ordered.items()))
+    write_csv(folder.samples, ["sample", "split", "label", "group"], lines)
+    if held_out is None:
+        return
+    if held_out.name == "validation" and "val" in splits:
+        rows = len(splits["train"]) + splits["val"].rows_of(held_out.samples)
+    else:
+        rows = splits["train"].rows_of(held_out.samples)
+    tensors = {"rows": rows, "labels": held_out.samples.labels, "logits": held_out.logits}
+    with atomically(folder.held_out) as file:
+        save_file(tensors, file, {"measured_by": held_out.name})
+
+
+def _lines(split: str, samples: Samples) -> Iterator[Sequence[object]]:
+    """Paths hold from any working folder. Groups are numbered, and include those of copies."""
+    names: Iterable[str] = samples.names()
+    if samples.images is not None and isinstance(samples.pictures[0], ImageFile):
+        names = map(os.path.abspath, names)
+    labels = (samples.classes[label] for label in samples.labels.tolist())
+    groups: Iterable[object] = repeat(None)
+    if samples.groups is not None:
+        groups = np.unique(samples.groups, return_inverse=True)[1].tolist()
+    return zip(names, repeat(split), labels, groups)

@@ -1,0 +1,82 @@
+"""Every setting of a run. Nothing here imports torch."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from rotaframe.compute.clock import seconds_in
+from rotaframe.data.reading import Reading
+from rotaframe.tuning.rotation_settings import RotationSettings
+
+
+def _checked_duration(value: Any) -> str | None:
+    if value is not None:
+        seconds_in(str(value))
+    return None if value is None else str(value)
+
+
+class Settings(Reading):
+    method: str = "rbl"
+    """The long-tail method; `rotaframe methods` lists them. Its own settings may follow its name,
+    as in focal:gamma=1."""
+    backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
+    """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
+    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp."""
+    preset: Literal["fast", "best"] | None = None
+    """--tune auto within 10 minutes, or within an hour. From scratch: 30 epochs, or 150."""
+    tune: Literal["auto", "frozen", "rotate", "full"] | None = None
+    """How much of the backbone learns; auto tries frozen, then rotate, and keeps the better.
+    Default: frozen, or full from scratch."""
+    recipe: str | None = None
+    """How to tune: fast, standard, finetune, paper (RBL's Table 1), paper-imagenet or opt (the
+    OPT poster). Default: fast from scratch (standard if rotating), finetune otherwise."""
+    image_size: int | None = Field(default=None, ge=4, le=4096)
+    """The side of the backbone's input. Default: chosen for the images and the device."""
+    features: Literal["both", "last"] = "both"
+    """Of a Hugging Face transformer: its last block's and an inner block's, or the last's alone."""
+    epochs: int | None = Field(default=None, ge=1)
+    """Default: the recipe's."""
+    batch_size: int | None = Field(default=None, ge=2)
+    """Images a step on each process. Default: the recipe's."""
+    lr: float | None = Field(default=None, gt=0)
+    """The peak learning rate. Default: the recipe's."""
+    weight_decay: float | None = Field(default=None, ge=0)
+    """Default: the recipe's."""
+    augment: str | None = None
+    """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's."""
+    mirror: Literal["auto", "never"] = "auto"
+    """Whether a tuned model may average each image with its mirror image, at twice the cost."""
+    refit: Literal["auto", "never"] = "auto"
+    """Whether rbl's trained head may be replaced by its closed form, or blended with it."""
+    class_cap: int | None = Field(default=None, ge=0)
+    """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
+    projection: int | None = Field(default=None, ge=0)
+    """The width of a linear layer before the head; 0 for none. Default: the recipe's."""
+    last_blocks: int | None = Field(default=None, ge=0)
+    """Tune only this many of the backbone's last blocks; 0 for everything.
+    Default: half of them when rotating a pretrained backbone."""
+    penalty: Literal["energy", "orthogonal", "srip"] | None = None
+    """A regulariser of the backbone's neurons."""
+    penalty_weight: float = Field(default=1.0, ge=0)
+    """A multiplier of that regulariser's usual weight."""
+    rotation: RotationSettings = RotationSettings()
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
+    """The share held out when tuning without validation data."""
+    stop_after: int | None = Field(default=None, ge=1)
+    """Stop after this many epochs, leaving the schedule as it is."""
+    time_limit: Annotated[str | None, BeforeValidator(_checked_duration)] = None
+    """Shorten training to end with a model in about this long: 90s, 30m, 2h."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides starts, batches and augmentation."""
+    split_seed: int = Field(default=0, ge=0)
+    """Decides the validation split and the folds."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where the backbone runs."""
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """Default: bf16 on a CUDA device that has it. On an x86 CPU, a pretrained transformer runs in
+    bf16 if the processor has it, or else in int8 while frozen. Otherwise fp32."""
+    workers: int | None = Field(default=None, ge=0)
+    """Processes that load images ahead. Default: up to 8 beside a GPU on Linux, otherwise none."""
+    cache: Path | None = None
+    """Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe."""

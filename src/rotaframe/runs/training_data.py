@@ -1,0 +1,90 @@
+"""The splits that a run trains on, read and checked."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from rotaframe.console import say, warn
+from rotaframe.data.kinds.column import as_bytes
+from rotaframe.data.matching import as_matrix
+from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.sources import Source, read_held_out, read_source
+from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.screening import find_duplicates, keep_readable
+from rotaframe.data.splits import validation_mask
+from rotaframe.errors import InputError, some
+
+
+def read_splits(data: Source, val: Source, test: Source, reading: Reading) -> Splits:
+    """Every split, with the training split's classes and columns. No image is opened yet."""
+    splits = read_source(data, reading)
+    if "train" not in splits:
+        raise InputError(f"{data} has {' and '.join(splits)} data, but no train split.")
+    for name, source in (("val", val), ("test", test)):
+        if source is not None:
+            splits[name] = read_held_out(source, reading, prefer=name)
+    train = splits.pop("train")
+    if train.counts.min() == 0:
+        # A table's splits share their class names, so some may be the test's alone.
+        train = train.with_classes(_present_classes(train))
+    if reading.imbalance:
+        train = make_long_tailed(train, reading.imbalance)
+    _check_classes(train)
+    return {"train": train} | {
+        name: split.with_columns(train.schema).with_classes(train.classes)
+        for name, split in splits.items()
+    }
+
+
+def screen_splits(splits: Splits, cache: Path | None) -> Splits:
+    """The samples that can be read."""
+    splits = {name: keep_readable(split, cache) for name, split in splits.items()}
+    _check_classes(splits["train"])
+    if duplicates := find_duplicates(splits):
+        pairs = some((" = ".join(names) for names in duplicates), 3)
+        warn(f"{len(duplicates):,} images are in more than one class or split: {pairs}.")
+    counts = splits["train"].counts
+    say(
+        f"{counts.sum():,} training samples in {len(counts):,} classes, "
+        f"from {counts.max():,} down to {counts.min():,}"
+    )
+    return splits
+
+
+def hold_out(splits: Splits, fraction: float, seed: int) -> tuple[Samples, Samples | None]:
+    """What tuning trains on, and what it validates on."""
+    train = splits["train"]
+    if "val" in splits:
+        return train, splits["val"]
+    mask = validation_mask(train.labels, fraction, seed, train.groups)
+    if not mask.any():
+        warn("Nothing is held out for validation, so probabilities will not be calibrated.")
+        return train, None
+    say(f"Holding out {mask.sum():,} samples for validation")
+    return train.take(np.flatnonzero(~mask)), train.take(np.flatnonzero(mask))
+
+
+def fingerprint(splits: Splits, names: Iterable[str], *, as_first_released: bool = False) -> str:
+    """Changes if any sample of these splits does. Formats 1 to 3 held numbers in 32 bits."""
+    digest = hashlib.sha256()
+    for split in (splits[name] for name in names if name in splits):
+        digest.update(repr(split.classes).encode() + split.labels.tobytes())
+        if as_first_released and split.images is None:
+            digest.update(as_bytes(as_matrix(split.columns.values()).astype(np.float32)).data)
+        else:
+            digest.update(split.content.data)
+    return digest.hexdigest()
+
+
+def _present_classes(samples: Samples) -> list[str]:
+    return [name for name, count in zip(samples.classes, samples.counts, strict=True) if count]
+
+
+def _check_classes(train: Samples) -> None:
+    if len(present := _present_classes(train)) < 2:
+        raise InputError(
+            f"{train.origin} has only one class, {some(present)}; at least two are needed."
+        )

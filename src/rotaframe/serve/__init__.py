@@ -1,0 +1,1 @@
+"""Predicting with a finished model, on any runtime. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Settings, the frozen and the tuned path, the run folder and the saved model."""

@@ -1,0 +1,40 @@
+"""Choosing, on validation data, among the models that one trained encoder can end as."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from rotaframe.console import say
+from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.methods.classifier import Classifier
+
+
+class Candidate(NamedTuple):
+    classifier: Classifier
+    """For the encoder's own features."""
+    chosen: dict[str, Any]
+    """The settings that it stands for."""
+
+
+def best_candidate(candidates: list[Candidate], features: Tensor, labels: np.ndarray) -> Candidate:
+    """The first of those with the highest balanced accuracy."""
+    return max(candidates, key=lambda each: balanced_accuracy(each.classifier(features), labels))
+
+
+def mirroring_pays(
+    classifier: Classifier, plain: Tensor, averaged: Tensor, labels: np.ndarray
+) -> bool:
+    """Averaging with mirror images doubles the cost of predicting, so it must validate better."""
+    before, after = (balanced_accuracy(classifier(x), labels) for x in (plain, averaged))
+    say(f"Averaging with mirror images takes validation from {before:.1%} to {after:.1%}")
+    return after > before
+
+
+def lost_ground(start: float | None, end: float) -> list[str]:
+    if start is None or round(end, 3) >= round(start, 3):
+        return []
+    return [
+        f"Tuning made the model worse: validation accuracy fell from {start:.1%} to {end:.1%}. "
+        "Try --tune frozen, or a lower --lr."
+    ]

@@ -1,0 +1,141 @@
+"""`--recipe fast`: what it does to the images, the rates and the finished head."""
+
+import json
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import QUICK, assert_same_model
+
+from rotaframe import compare, load, resume, train
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.data.readers.folders import read_folders
+from rotaframe.encoders.extraction import extract
+from rotaframe.methods.blending import blend
+from rotaframe.runs.model import Model
+from rotaframe.runs.overrides import choose_recipe
+from rotaframe.runs.records import read_run
+from rotaframe.runs.settings import Settings
+from rotaframe.tuning.checkpoint import Checkpoint
+from rotaframe.tuning.loading import BatchMaker
+from rotaframe.tuning.objective import side_at
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def chosen(run):
+    return json.loads((run.folder / "results.json").read_text())["chosen"]
+
+
+def as_format_2(file):
+    content = json.loads(file.read_text()) | {"format": 2, "int8": False}
+    content.get("settings", content.get("terms")).pop("refit")
+    file.write_text(json.dumps(content))
+
+
+def test_images_grow_to_their_whole_size():
+    assert [side_at(p, 32, 0.5) for p in (0, 0.3, 0.5, 0.7, 0.8, 1)] == [16, 20, 24, 28, 32, 32]
+    assert (side_at(0, 12, 0.5), side_at(0, 20, 0.5), side_at(0, 224, 0.5)) == (12, 16, 112)
+
+
+def test_a_longer_run_augments_more_and_steps_less_unless_told():
+    short, long = (choose_recipe(Settings(recipe="fast", epochs=n)) for n in (30, 150))
+    assert (short.augment, long.augment) == ("nudge", "autoaugment")
+    assert long.muon_share < short.muon_share
+    assert choose_recipe(Settings(recipe="fast", epochs=150, augment="flip")).augment == "flip"
+
+
+def test_the_head_steps_less_with_fewer_classes():
+    fast = choose_recipe(Settings(recipe="fast"))
+    rates = [fast.for_classes(count).head_lr for count in (2, 50, 100)]
+    assert rates == [pytest.approx(0.02), pytest.approx(0.1), None]
+
+
+@pytest.mark.parametrize(
+    ("options", "mirrors"),
+    [({}, True), ({"augment": "shift"}, False), ({"mirror": "never"}, False)],
+)
+def test_a_model_averages_mirror_images_only_if_it_trained_on_them(
+    options, mirrors, photos, tmp_path
+):
+    train(photos, tmp_path, **QUICK | options | {"lr": 0.01, "val_fraction": 0})
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
+    first, second = load(tmp_path).predict([Image.fromarray(p) for p in (pixels, pixels[:, ::-1])])
+    assert (first.probability == pytest.approx(second.probability, abs=1e-6)) == mirrors
+
+
+@pytest.mark.parametrize(("augment", "last"), [(None, "nudge"), ("autoaugment", "autoaugment")])
+def test_a_long_run_ends_on_light_augmentation_unless_told(augment, last, monkeypatch, tmp_path):
+    used, make = [], BatchMaker.__call__
+    monkeypatch.setattr(
+        BatchMaker, "__call__", lambda b, d: used.append(b.augmentation) or make(b, d)
+    )
+    monkeypatch.setattr(Checkpoint, "write", lambda *_: None)
+    images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), dtype=np.uint8)
+    options = {"epochs": 80, "augment": augment, "val_fraction": 0, "lr": 0.01}
+    train((images, [0, 0, 1, 1]), tmp_path, **QUICK | options)
+    assert used == 78 * ["autoaugment"] + 2 * [last]
+
+
+def test_only_rbls_head_is_blended_with_its_closed_form(photos, tmp_path):
+    options = QUICK | {"lr": 0.01, "val_fraction": 0}
+    assert chosen(train(photos, tmp_path / "blended", **options)) == {"blend": 1}
+    assert chosen(train(photos, tmp_path / "plain", refit="never", **options)) == {}
+    assert chosen(train(photos, tmp_path / "ce", method="ce", **options)) == {}
+    blended, plain = (Model.open(tmp_path / name / "model") for name in ("blended", "plain"))
+    images = read_folders(photos)["train"]
+    features = extract(plain.encoders[0], images, Machine.find("cpu"))
+    labels = torch.tensor(images.labels)
+    expected = blend(plain.classifier, features, labels, labels.bincount())
+    torch.testing.assert_close(blended.classifier(features), expected(features), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("epochs", "blends"), [(1, False), (12, True)])
+def test_late_in_the_limit_only_a_quick_blend_is_made(
+    epochs, blends, photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Clock, "is_past", lambda *_: True)
+    run = train(photos, tmp_path, **QUICK | {"epochs": epochs, "lr": 0.01, "val_fraction": 0})
+    assert ("blend" in chosen(run)) == blends
+
+
+def test_work_from_before_the_blend_carries_on_without_it(photos, tmp_path):
+    options = QUICK | {"val_fraction": 0}
+    for name in ("unbroken", "run"):
+        train(photos, tmp_path / name, refit="never", **options)
+    as_format_2(tmp_path / "run/run.json")
+    (tmp_path / "run/results.json").unlink()
+    assert_same_model(resume(tmp_path / "run").folder, tmp_path / "unbroken")
+    contest = {"out": tmp_path / "contest", "methods": ["rbl"], **QUICK}
+    compare(photos, seeds=1, refit="never", **contest)
+    as_format_2(tmp_path / "contest/comparison.json")
+    winner = compare(photos, seeds=2, **contest).winner
+    assert read_run(winner.folder / "run.json")["settings"]["refit"] == "never"
+
+
+def test_a_long_run_from_before_keeps_its_augmentation_to_the_end(tmp_path):
+    settings = {"recipe": "fast", "epochs": 150, "augment": None}
+    (tmp_path / "run.json").write_text(
+        json.dumps({"format": 2, "settings": settings, "fingerprint": ""})
+    )
+    recipe = choose_recipe(Settings.parse(read_run(tmp_path / "run.json")["settings"]))
+    assert (recipe.augment, recipe.last_augment) == ("autoaugment", None)
+
+
+@pytest.mark.parametrize(("has_trials", "augment"), [(True, "autoaugment"), (False, None)])
+def test_an_old_comparison_binds_only_if_it_has_trials(
+    has_trials, augment, photos, tmp_path, monkeypatch
+):
+    record = {"format": 2, "int8": False, "terms": {"recipe": "fast", "epochs": 150}}
+    (tmp_path / "comparison.json").write_text(json.dumps(record))
+    if has_trials:
+        (tmp_path / "trials").mkdir()
+        (tmp_path / "trials/rbl-0.safetensors").touch()
+    prepare = Mock(side_effect=KeyboardInterrupt)
+    monkeypatch.setattr("rotaframe.runs.compare.prepare", prepare)
+    with pytest.raises(KeyboardInterrupt):
+        compare(photos, tmp_path, epochs=150, augment=None)
+    assert prepare.call_args.args[3]["augment"] == augment

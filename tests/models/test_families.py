@@ -105,10 +105,11 @@ def test_missing_weights_are_refused(lost, tmp_path, capsys):
     ("build", "pooled_columns", "first_released"),
     [
         (lambda: hf.SiglipModel(hf.SiglipConfig(**TOWERS)), slice(None), lambda h: h.mean(1)),
+        (lambda: hf.Aimv2VisionModel(hf.Aimv2VisionConfig(**VISION)), slice(None), pair),
         (lambda: hf.CLIPModel(hf.CLIPConfig(**TOWERS)), slice(16), pair),
         (lambda: hf.BeitModel(hf.BeitConfig(**VISION)), slice(16, None), pair),
     ],
-    ids=["siglip", "clip", "beit"],
+    ids=["siglip", "aimv2", "clip", "beit"],
 )
 def test_the_networks_last_step_is_taken(build, pooled_columns, first_released, tmp_path):
     model = saved(build(), tmp_path)

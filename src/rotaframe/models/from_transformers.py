@@ -53,7 +53,9 @@ class TransformersBackbone(Backbone):
             self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
         self._config = config
         weights = [name for name, _ in self.network.named_parameters()]
-        self._has_class_token = any(n.endswith(("cls_token", "class_embedding")) for n in weights)
+        tokens = [name for name in weights if name.endswith(("cls_token", "class_embedding"))]
+        # AIMv2's attention pool calls its query a class token, but it is not among the tokens.
+        self._has_class_token = any(as_first_released or not n.startswith(_POOLS) for n in tokens)
         self._registers = getattr(config, "num_register_tokens", 0)
         self._inner_layer = ""
 

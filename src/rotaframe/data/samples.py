@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,8 @@ class Samples:
     """(N,) each sample's place in its source."""
     groups: np.ndarray | None = None
     """(N,) names. Samples of one group stay on one side of every split."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The source's columns that are not inputs, each with the reason."""
 
     @classmethod
     def unlabelled(cls, origin: str, columns: Columns | Column) -> Self:

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-Kind = Literal["image", "vector", "number"]
+Kind = Literal["image", "text", "vector", "number", "date", "category"]
 
 
 class Form(NamedTuple):

@@ -9,9 +9,20 @@ from rotaframe.data.kinds.column import Column, as_bytes
 
 @dataclass(frozen=True)
 class Numbers(Column):
-    """(N,) floats."""
+    """(N,) floats. A gap is NaN."""
 
     kind = "number"
+
+    @property
+    def content(self) -> np.ndarray:
+        return as_bytes(self.values)
+
+
+@dataclass(frozen=True)
+class Dates(Column):
+    """(N,) seconds since 1970, in float64. A gap is NaN."""
+
+    kind = "date"
 
     @property
     def content(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from rotaframe.data.splits import validation_mask
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.descent import descend
 from rotaframe.runs.preparation import prepare
-from rotaframe.runs.settings import Settings
+from rotaframe.runs.stages import frozen_training
 
 WIDTH = 32
 
@@ -42,9 +42,9 @@ def accuracy(frame, learns_features, features, labels, held_out, seed):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a training set with more than 32 classes")
-    samples, features = prepare(parser.parse_args().data, None, None, Settings()).frozen_features(
-        "train"
-    )
+    prepared = prepare(parser.parse_args().data, None, None, {})
+    samples = prepared.splits["train"]
+    features = frozen_training(prepared, prepared.plan[0]).features_of(samples)
     torch.manual_seed(0)
     components = torch.pca_lowrank(features, q=128)[0] * len(features) ** 0.5
     held_out = validation_mask(samples.labels, 0.25, seed=0)

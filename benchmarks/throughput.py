@@ -17,14 +17,15 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 from transformers import AutoImageProcessor, AutoModel
 
+from rotaframe.cli.allocator import keep_freed_memory
 from rotaframe.compute.clock import Clock
 from rotaframe.console import hushed
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
+from rotaframe.encoders.extraction import extract
 from rotaframe.models.networks import resnet32
 from rotaframe.runs.preparation import prepare
-from rotaframe.runs.settings import Settings
-from rotaframe.tuning.tuner import TunedTraining
+from rotaframe.runs.stages import frozen_training, tuner
 
 BACKBONE = "facebook/dinov2-small"
 ROUNDS = 3
@@ -57,10 +58,10 @@ def extraction(images, size, precision):
             model(**processor(images=opened, return_tensors="pt"))
 
     def ours():
-        settings = Settings(backbone=BACKBONE, image_size=size, precision=precision, device="cpu")
-        job = prepare(images, None, None, settings)
-        encoder = job.encoder()
-        return lambda: encoder.encode(images, job.machine)
+        options = {"backbone": BACKBONE, "image_size": size, "precision": precision}
+        prepared = prepare(images, None, None, options | {"device": "cpu"})
+        frozen = frozen_training(prepared, prepared.plan[0])
+        return lambda: extract(frozen.encoders[0], images, frozen.machine)
 
     contenders = {"plain": plain, "rotaframe": ours()}
     race(f"Extraction at {size} px", len(images), contenders)
@@ -94,14 +95,12 @@ def training(folder, images):
 
     def ours(recipe):
         flags = {"epochs": EPOCHS, "batch_size": 128, "augment": "crop", "val_fraction": 0}
-        settings = Settings(
-            backbone="resnet32", recipe=recipe, refit="never", device="cpu", **flags
-        )
-        job = prepare(images, None, None, settings)
+        flags |= {"backbone": "resnet32", "recipe": recipe, "refit": "never", "device": "cpu"}
+        prepared = prepare(images, None, None, flags)
 
         def fit():
             with tempfile.TemporaryDirectory() as scratch:
-                TunedTraining(job).fit(Path(scratch, "checkpoint"), Clock())
+                tuner(prepared, prepared.plan[0]).fit(Path(scratch, "checkpoint"), Clock())
 
         return fit
 
@@ -116,6 +115,7 @@ def main():
     parser.add_argument("--only", choices=["extraction", "training"])
     parser.add_argument("--precision", default="auto", help="of rotaframe's extraction")
     arguments = parser.parse_args()
+    keep_freed_memory()  # As the command does. The plain loops gain from it too.
     images = read_source(arguments.folder, Reading())["train"]
 
     def some(count):

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import peft
@@ -11,8 +12,7 @@ from rotaframe.evaluation.metrics import score
 from rotaframe.nn.layers import find_slots
 from rotaframe.runs.assessment import assess, calibrate
 from rotaframe.runs.preparation import prepare
-from rotaframe.runs.settings import Settings
-from rotaframe.tuning.tuner import TunedTraining
+from rotaframe.runs.stages import tuner
 
 SHARED = {"precision": "fp32", "features": "last", "mirror": "never"}
 # Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.
@@ -39,22 +39,19 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", default=list(MODES), choices=MODES)
     arguments = parser.parse_args()
     for mode in arguments.modes:
-        clock = Clock(arguments.time_limit)
-        job = prepare(
-            arguments.data,
-            None,
-            None,
-            Settings(time_limit=arguments.time_limit, **SHARED, **MODES[mode]),
-        )
-        training = TunedTraining(job)
+        clock, options = Clock(), {"time_limit": arguments.time_limit, **SHARED, **MODES[mode]}
+        prepared = prepare(arguments.data, None, None, options)
+        (stage,), splits = prepared.plan, prepared.splits
+        training = tuner(prepared, stage)
         if mode == "lora":
             add_lora(training.encoder.backbone.network)
         with tempfile.TemporaryDirectory() as scratch:
             fit = training.fit(Path(scratch, "checkpoint.safetensors"), clock)
         minutes = clock.elapsed / 60
-        model, sharpness = calibrate(job, fit)
-        for name, each in assess(job, fit, model, sharpness).items():
-            scores = score(each.outcomes, model.counts)
+        model, held_out = calibrate(fit, splits["train"], prepared.method, stage)
+        features_of = partial(model.features, machine=training.machine, cache=None)
+        for name, each in assess(model, held_out, splits, features_of).items():
+            scores = score(each.outcomes, model.classes.counts)
             figures = (
                 f"{key} {scores[key]:.1%}" for key in ("balanced_accuracy", "many", "medium", "few")
             )

@@ -83,3 +83,15 @@ def timm_folder(tmp_path_factory):
 def no_report(monkeypatch):
     """Drawing the report takes longer than these tests' training does."""
     monkeypatch.setattr("rotaframe.runs.saving.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def shell(capsys):
+    """Runs a command, and gives its status, standard output and standard error."""
+    from rotaframe.cli.app import run
+
+    def call(*arguments):
+        status = run([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call

@@ -1,21 +1,15 @@
 import csv
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import blobs, write_images
+from support import blobs, fail_on_call, write_images
 
-from rotaframe.cli.app import app, run
-
-
-@pytest.fixture
-def shell(capsys):
-    def call(*arguments):
-        status = run([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
-
-    return call
+from rotaframe.cli.app import app
 
 
 def test_the_demo_shows_rbl_ahead(shell):
@@ -122,15 +116,15 @@ SETTINGS = (
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
-        ("train", f"{SETTINGS} overwrite"),
-        ("compare", f"{SETTINGS} methods seeds"),
-        ("evaluate", f"{READING} prior json cache device"),
-        ("predict", f"{READING} out top-k prior device"),
-        ("inspect", f"{READING} json"),
-        ("export", "out prior"),
-        ("resume", "data"),
-        ("demo", "seed"),
-        ("reproduce", "out data scale seeds device"),
+        ("train", f"{SETTINGS} overwrite quiet workers"),
+        ("compare", f"{SETTINGS} methods seeds quiet"),
+        ("evaluate", f"{READING} prior json cache device quiet"),
+        ("predict", f"{READING} out top-k prior device quiet"),
+        ("inspect", f"{READING} json quiet"),
+        ("export", "out prior quiet"),
+        ("resume", "data quiet"),
+        ("demo", "seed quiet"),
+        ("reproduce", "out data scale seeds device quiet"),
     ],
 )
 def test_no_released_flag_is_lost(command, flags):
@@ -138,3 +132,33 @@ def test_no_released_flag_is_lost(command, flags):
         name for argument in app[command].assemble_argument_collection() for name in argument.names
     }
     assert {f"--{flag}" for flag in flags.split()} <= offered
+
+
+def test_names_cannot_act_on_a_terminal_or_break_a_row(shell, tmp_path):
+    features, labels = blobs([5] * 3, noise=0.1)
+    names = ["\x1b[31mred", "two\nlines", "a\r=1+1"]
+    np.savez(data := tmp_path / "data.npz", x=features, y=np.array(names)[labels])
+    shown = shell("inspect", data)[1]
+    assert all(ascii(name)[1:-1] in shown for name in names)
+    shell("train", data, "--out", tmp_path / "run")
+    shell("predict", tmp_path / "run", data, "--out", tmp_path / "p.csv")
+    with (tmp_path / "p.csv").open(newline="") as file:
+        assert [row["label"] for row in csv.DictReader(file)] == [names[n] for n in labels]
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
+    np.savez(data := tmp_path / "data.npz", x=np.eye(2), y=["狐", "狸"])
+    command = [sys.executable, "-m", "rotaframe", "inspect", data]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "狐" in subprocess.check_output(command, env=environment).decode()
+
+
+def test_the_systems_faults_get_one_line(shell, photo_run, photos, tmp_path, monkeypatch):
+    run = shutil.copytree(photo_run.folder, tmp_path / "run")
+    fail_on_call(monkeypatch, np, "save", 1, OSError(28, "No space left on device"))
+    status, _, err = shell("predict", run, photos, "--prior", "estimate")
+    assert (status, err) == (1, "Error: Cannot go on: No space left on device.\n")
+    (run / "results.json").write_text("[]")
+    assert "results.json is damaged" in shell("predict", run, photos)[2]
+    (tmp_path / "deep").joinpath(*250 * "a").mkdir(parents=True)
+    assert "over 200 deep" in shell("inspect", tmp_path / "deep")[2]

@@ -10,6 +10,7 @@ from support import assert_same_model, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.methods.classifier import Classifier
+from rotaframe.methods.on_features import DescentFitter
 from rotaframe.runs.training import is_too_far_behind
 from rotaframe.tuning.checkpoint import Checkpoint
 from rotaframe.tuning.finish import Candidate, best_candidate, mirroring_pays
@@ -17,22 +18,15 @@ from rotaframe.tuning.objective import Objective
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
-# The tiny backbone's random weights see colour at once, and must be tuned to see anything else.
-LEARNING = {"epochs": 6, "lr": 0.02, "batch_size": 16, "augment": "none", "last_blocks": 0}
-
 
 def chosen(run):
     return json.loads((run.folder / "results.json").read_text())["chosen"]
 
 
-@pytest.fixture(scope="module")
-def two_colours_a_class():
-    """Opposite colours share a class, so the class means coincide and no frozen head can work."""
-    generator = np.random.default_rng(0)
-    labels, signs = np.arange(240) % 2, generator.choice([-1, 1], (240, 1))
-    colours = 128 + signs * np.array([[90, -90, 0], [60, 60, -110]])[labels]
-    images = colours[:, None, None] + generator.normal(0, 5, (240, 8, 8, 3))
-    return images.clip(0, 255).astype(np.uint8), labels
+def overlapping_colours(counts):
+    generator, labels = np.random.default_rng(counts[1]), np.repeat([0, 1], counts)
+    colours = generator.normal(110, 25, (len(labels), 3)) + [40, 0, 0] * labels[:, None]
+    return np.tile(colours[:, None, None], (1, 4, 4, 1)).clip(0, 255).astype(np.uint8), labels
 
 
 def test_auto_keeps_the_frozen_model_unless_tuning_is_better(tiny_dino, photos, tmp_path):
@@ -41,15 +35,16 @@ def test_auto_keeps_the_frozen_model_unless_tuning_is_better(tiny_dino, photos, 
     assert_same_model(run.folder, train(photos, tmp_path / "alone", backbone=tiny_dino).folder)
 
 
-def test_auto_keeps_a_better_tuned_model_and_resumes_it(
-    tiny_dino, two_colours_a_class, tmp_path, monkeypatch
-):
-    options = {"backbone": tiny_dino, "val_fraction": 0.3, **LEARNING}
-    alone = train(two_colours_a_class, tmp_path / "alone", tune="rotate", **options)
+def test_auto_keeps_a_better_tuned_model_and_resumes_it(tiny_dino, tmp_path, monkeypatch):
+    # Frozen, cross-entropy favours the common class. Tuning caps that class, so it does not.
+    monkeypatch.setattr(DescentFitter, "space", {"rate": (0.2,), "decay": (2e-3,)})
+    data = {"data": overlapping_colours([300, 20]), "val": overlapping_colours([100, 100])}
+    options = {"backbone": tiny_dino, "method": "ce", "class_cap": 20, "epochs": 2, **data}
+    alone = train(out=tmp_path / "alone", tune="rotate", **options)
     fail_on_call(monkeypatch, Checkpoint, "write", 2)
     with pytest.raises(KeyboardInterrupt):
-        train(two_colours_a_class, tmp_path / "auto", tune="auto", **options)
-    run = resume(tmp_path / "auto", data=two_colours_a_class)
+        train(out=tmp_path / "auto", tune="auto", **options)
+    run = resume(tmp_path / "auto", **data)
     assert chosen(run)["tuned_validation"] > chosen(run)["frozen_validation"]
     assert_same_model(run.folder, alone.folder)
 

@@ -154,6 +154,8 @@ def test_a_timm_backbone_tunes_fully(photos, timm_folder, tmp_path):
     run = train(photos, tmp_path, backbone=timm_folder("test_resnet"), tune="full", image_size=32)
     assert load(tmp_path).evaluate(photos) == run.scores["test"]
     assert run.scores["test"]["balanced_accuracy"] > 0.9
+    tuned = load_file(tmp_path / "model/backbone/model.safetensors")
+    assert not any(tuned[name].any() for name in tuned if name.endswith("running_mean"))
 
 
 def test_a_time_limit_ends_tuning_with_a_usable_model(photos, tmp_path):

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from rotaframe.console import quietly
+
 
 def reproduce(
     study: str | None = None,
@@ -13,6 +15,7 @@ def reproduce(
     scale: Literal["small", "medium", "paper"] = "small",
     seeds: int | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+    quiet: bool = False,
 ) -> None:
     """Rerun a table, figure or theorem of the two papers, or list them.
 
@@ -26,6 +29,7 @@ def reproduce(
             end, in hours on a CPU; paper needs a GPU for most studies.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe.studies.lab import Lab
     from rotaframe.studies.registry import STUDIES
@@ -36,5 +40,6 @@ def reproduce(
             print(f"{name:19}{each.summary:46}Data: {each.data}")
         return
     folder = out or Path("runs", "studies")
-    print(reproduce(study, Lab(folder, data, scale, seeds, device)))
+    with quietly(quiet):
+        print(reproduce(study, Lab(folder, data, scale, seeds, device)))
     print(f"Table, JSON and plots: {folder / study}-{scale}*")

@@ -121,7 +121,10 @@ class RotatedHead(nn.Module):
         means = self._checked(means[self.class_counts.to(means.device) > 0], "class means")
         centre = means.mean(0)
         directions = means.new_zeros(self.out_features, self.in_features)
-        directions[self.class_counts > 0] = F.normalize((means - centre) / _unit(means - centre))
+        units = F.normalize((means - centre) / _unit(means - centre))
+        # C centred means span C − 1 dimensions, so the frame's last is arbitrary. Centring again
+        # makes it one that all classes share, which moves no prediction.
+        directions[self.class_counts > 0] = units - units.mean(0)
         with without_autocast(means):
             if self.tight_frame is not None:
                 self.rotation.assign(maps.polar(directions.T @ precise(self.tight_frame)))

@@ -7,7 +7,7 @@ Work carries on as it began, so an older record is given the defaults of its day
 - Under the fast recipe, formats 1 and 2 neither refit the head nor end on lighter augmentation.
 - Formats 1 to 3 have no plan. Their "int8" and "bf16" keys say which rounding they may take up, but
   under `--tune auto` the first was not kept. They use their backbones' features of the time, and
-  may part copies between training and validation.
+  may part copies between training and validation. Their tuning moves batch norms' statistics.
 """
 
 from dataclasses import dataclass

@@ -40,6 +40,8 @@ def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
     recipe = choose_recipe(settings).for_classes(len(train.classes))
     if backbone.expects.size_step != 1:
         recipe = replace(recipe, first_side=1.0)
+    if backbone.as_first_released:
+        recipe = replace(recipe, fixed_norms=False)
     return kind(
         ImageEncoder.of_copy(backbone, stage.preprocessing),
         prepared.method,

@@ -65,6 +65,8 @@ class Recipe:
     """Whether the model averages each image with its mirror image, if training mirrored any."""
     blend: bool = False
     """Whether a head that has a closed form is blended with it at the end."""
+    fixed_norms: bool = False
+    """Whether a pretrained encoder's batch norms keep their statistics. It needs a low rate."""
     for_length: Callable[[int], dict[str, Any]] | None = None
     """The fields that depend on the number of epochs."""
 
@@ -117,6 +119,7 @@ RECIPES = {
         rotation_lr=1e-3,
         head_lr=1e-3,
         class_cap=200,
+        fixed_norms=True,
     ),
     "paper": Recipe(
         epochs=600,

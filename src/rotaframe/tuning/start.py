@@ -14,7 +14,8 @@ from rotaframe.methods.whitening import Conditioner, Spread
 from rotaframe.tuning.loading import BatchMaker
 from rotaframe.tuning.sampling import Draw
 
-_SAMPLES_PER_CLASS = 12
+_LEAST_SAMPLES_PER_CLASS = 12
+_SAMPLES_WANTED = 256
 _SHRINKAGE = 0.7
 _BATCHES_TO_SETTLE_NORMS = 25
 
@@ -23,10 +24,22 @@ def closed_form_start(
     encoder: Encoder, train: Samples, machine: Machine, seed: int
 ) -> tuple[Conditioner, Tensor]:
     """A whitening of the features, and the class means after it, from a few samples a class."""
-    few = train.take(at_most_per_class(train.labels, _SAMPLES_PER_CLASS, seed))
+    each = max(_LEAST_SAMPLES_PER_CLASS, _SAMPLES_WANTED // len(train.classes))
+    few = train.take(at_most_per_class(train.labels, each, seed))
     spread = Spread(extract(encoder, few, machine), torch.tensor(few.labels), len(train.classes))
     conditioner = Conditioner(spread.whitening(_SHRINKAGE))
     return conditioner, conditioner(spread.means)
+
+
+def fix_batch_norms(encoder: Encoder) -> None:
+    """Keep the pretrained statistics. Those of a few small batches undo much of the pretraining."""
+    for module in encoder.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.register_forward_pre_hook(_use_running_statistics)
+
+
+def _use_running_statistics(norm: nn.Module, inputs: object) -> None:
+    norm.training = False
 
 
 @torch.no_grad()

@@ -38,7 +38,7 @@ from rotaframe.tuning.loop import Loop, OnEpoch
 from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.options import TuningOptions
 from rotaframe.tuning.sampling import Draw, Sampler
-from rotaframe.tuning.start import closed_form_start, settle_batch_norms
+from rotaframe.tuning.start import closed_form_start, fix_batch_norms, settle_batch_norms
 
 _REFIT_SAMPLES_PER_CLASS = 64
 # A pass over this share of the samples that training saw fits in the time that training leaves.
@@ -159,12 +159,15 @@ class Tuner:
         task = Task(encoder, width, self.counts, recipe.projection or None, recipe.head_map)
         if not encoder.backbone.pretrained:
             return task
+        if recipe.fixed_norms:
+            fix_batch_norms(encoder)
         if is_resuming:  # Only the shapes matter: the checkpoint holds the values.
             self.conditioner = Conditioner.blank(width)
             means = self.conditioner(torch.eye(len(self.counts), width))
         else:
-            draws = replace(self.sampler, process=0).epoch(0)
-            settle_batch_norms(encoder, draws, self.make_batch, self.machine)
+            if not recipe.fixed_norms:
+                draws = replace(self.sampler, process=0).epoch(0)
+                settle_batch_norms(encoder, draws, self.make_batch, self.machine)
             self.conditioner, means = closed_form_start(
                 encoder, self.train, self.machine, self.options.seed
             )

@@ -6,7 +6,7 @@ from support import write_images
 from rotaframe import InputError
 from rotaframe.data import samples as samples
 from rotaframe.data.matching import as_matrix
-from rotaframe.data.readers import grids
+from rotaframe.data.readers import decoding
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
 
@@ -72,8 +72,8 @@ def test_a_workbook_with_a_title_and_notes(tmp_path):
         ("a;label\n1.234;x\n5;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1234]),
         ("a,kind\n1,x\n2,y\n", "a, kind.*--label-column", {"label_column": "Kind"}, [1]),
         (
-            "a,note,label\n1,3 legs,x\n",
-            "line 2.*'note'.*--ignore",
+            "a,note,label\n1,2.5,x\n2,3 legs,y\n",
+            "line 3.*'note'.*--ignore",
             {"ignore_columns": ["note"]},
             [1],
         ),
@@ -87,7 +87,7 @@ def test_ambiguity_names_the_flag_that_settles_it(content, message, option, firs
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,b,label\n1,,x\n1,2,x", bytes(99)]
+    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,label\n1e39,x\n1,y", bytes(99)]
 )
 def test_a_broken_table_is_named(content, tmp_path):
     with pytest.raises(InputError, match=r"table\.csv"):
@@ -123,7 +123,7 @@ def test_split_and_group_columns(tmp_path):
     assert np.array_equal(as_matrix(splits["test"].columns.values()), [[3]])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(grids, "MAX_ROWS"), (samples, "MAX_CLASSES")])
+@pytest.mark.parametrize(("module", "limit"), [(decoding, "MAX_ROWS"), (samples, "MAX_CLASSES")])
 def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match="limit"):

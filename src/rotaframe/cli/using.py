@@ -1,18 +1,19 @@
 """Commands that look at data, or use a trained model."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from rotaframe.cli.output import percent, print_scores, print_table
 from rotaframe.console import printable, quietly, tally, warn
 from rotaframe.data.reading import Reading
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, some
 from rotaframe.runs.outputs import check_predictions_target
 
 Flags = Annotated[Reading, Parameter(name="*")]
@@ -24,7 +25,7 @@ _FINDINGS_SHOWN = 20
 def inspect(
     data: Path, /, *, json: bool = False, quiet: bool = False, reading: Flags = _DEFAULTS
 ) -> None:
-    """Show the class counts, and anything in the data that looks wrong.
+    """Show the class counts, how each column is read, and anything that looks wrong.
 
     Args:
         data: Class folders, a table, a list file, an .npz file or CIFAR.
@@ -44,6 +45,7 @@ def inspect(
     groups = ", ".join(f"{count} {name}" for name, count in found["groups"].items())
     print(f"\n{found['samples']:,} samples in {len(names):,} classes ({groups})")
     print(f"Imbalance, largest class to smallest: {found['imbalance']:.4g} to 1")
+    _print_columns(found["columns"], found["left_out"])
     for title, lines in {
         "Unreadable files": [f"{path}: {cause}" for path, cause in found["unreadable"].items()],
         "Duplicates across classes or splits": [" = ".join(each) for each in found["duplicates"]],
@@ -58,6 +60,19 @@ def inspect(
         )
         if len(lines) > _FINDINGS_SHOWN:
             print("  ... (--json lists them all)")
+
+
+def _print_columns(columns: dict[str, dict[str, Any]], left_out: dict[str, str]) -> None:
+    """A line for each kind, since a table may have hundreds of columns."""
+    by_kind = defaultdict(list)
+    for name, column in columns.items():
+        facts = [f"{column[fact]:,} {fact}" for fact in ("distinct", "gaps") if column.get(fact)]
+        by_kind[column["kind"]].append(f"{name} ({', '.join(facts)})" if facts else name)
+    print("Columns:")
+    for kind, names in by_kind.items():
+        print(printable(f"  {kind}: {some(names, _FINDINGS_SHOWN)}"))
+    for name, reason in left_out.items():
+        print(printable(f"  left out: {name} ({reason})"))
 
 
 def evaluate(

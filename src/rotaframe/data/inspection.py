@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rotaframe.data.class_sizes import shot_groups
+from rotaframe.data.kinds.column import Column
 from rotaframe.data.readers.cifar import make_long_tailed
 from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
@@ -34,6 +35,8 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     return {
         "samples": sum(map(len, splits.values())),
         "counts": counts,
+        "columns": {name: _describe(each) for name, each in splits[order[0]].columns.items()},
+        "left_out": dict(splits[order[0]].left_out),
         "imbalance": float(sizes.max() / sizes.min()) if len(sizes) else 0.0,
         "groups": {name: int(members.sum()) for name, members in shot_groups(sizes).items()},
         "unreadable": unreadable,
@@ -42,6 +45,16 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
         "missing_from_training": [name for name in names if not main.get(name)],
         "groups_across_splits": sorted(group for group, count in sides.items() if count > 1),
     }
+
+
+def _describe(column: Column) -> dict[str, Any]:
+    found: dict[str, Any] = {"kind": column.kind}
+    if column.kind in ("number", "date"):
+        found["gaps"] = int(np.isnan(column.values).sum())
+    if column.kind in ("category", "text"):
+        found["gaps"] = int((column.values == "").sum())
+        found["distinct"] = len(set(column.values) - {""})
+    return found
 
 
 def _counts_by_size(samples: Samples) -> dict[str, int]:

@@ -24,21 +24,25 @@ def find_columns(origin: str, present: Sequence[str], wanted: Iterable[str]) -> 
 
 def match_columns(origin: str, columns: Mapping[str, Column], schema: Schema) -> dict[str, Column]:
     """Match by name where both sides have names, and otherwise by place."""
-    found = [column.form for column in columns.values()]
-    if _has_names(found) and _has_names(schema.values()):
+    found = {name: column.form for name, column in columns.items()}
+    if all(found.get(name) == form for name, form in schema.items()):
+        return {name: columns[name] for name in schema}
+    if _has_names(found.values()) and _has_names(schema.values()):
         find_columns(origin, list(columns), schema)
-        chosen = [columns[name] for name in schema]
-    elif _as_one(found) != _as_one(schema.values()):
-        raise InputError(
-            f"{origin} holds {some(_as_one(found))}, "
-            f"but training used {some(_as_one(schema.values()))}."
-        )
-    elif _has_names(found):
-        chosen = [Vectors(as_matrix(columns.values()))]
-    elif _has_names(schema.values()):
-        chosen = list(map(Numbers, as_matrix(columns.values()).T))
-    else:
-        chosen = list(columns.values())
+    ours, theirs = _as_one(found.values()), _as_one(schema.values())
+    if ours != theirs or len(ours) > 1:
+        used = theirs if len(theirs) == 1 else [f"the columns {some(schema)}"]
+        raise InputError(f"{origin} holds {some(ours)}, but training used {some(used)}.")
+    chosen = list(columns.values())
+    if ours[0].kind == "vector" and _has_names(schema.values()):
+        chosen = list(map(Numbers, as_matrix(chosen).T))
+    elif ours[0].kind == "vector":
+        chosen = [Vectors(as_matrix(chosen))]
+        if _has_names(found.values()) and len(gaps := np.argwhere(np.isnan(chosen[0].values))):
+            raise InputError(
+                f"{origin} has a gap in the column {list(columns)[gaps[0, 1]]!r}, "
+                "but the model was trained on embeddings, which have none."
+            )
     return dict(zip(schema, chosen, strict=True))
 
 
@@ -49,7 +53,7 @@ def as_matrix(columns: Iterable[Column]) -> np.ndarray:
 
 
 def _has_names(forms: Iterable[Form]) -> bool:
-    return any(form.kind == "number" for form in forms)
+    return any(form.kind in ("number", "date", "category") for form in forms)
 
 
 def _as_one(forms: Iterable[Form]) -> list[Form]:

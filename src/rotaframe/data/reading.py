@@ -12,17 +12,30 @@ class Reading(Options):
     root: Path | None = None
     """The folder that a table's or list's paths start from. Default: the file's own."""
     label_column: str | None = None
-    """A table's column of class names. Default: the one called label, class or the like."""
+    """A table's column of class names. Default: the one called label, class or the like.
+    For a 0/1 column a class, name them all, with commas between."""
+    missing_labels: tuple[str, ...] | None = None
+    """Labels that mean "no label", besides an empty cell. Default: NaN, and NA among numbers."""
     path_column: str | None = None
     """A table's column of image paths. Default: the one that holds image file names."""
+    text_column: str | None = None
+    """A table's column of texts. Default: the one that holds prose."""
+    split_column: str | None = None
+    """A table's column of train, val and test, or of True for validation. Default: detected."""
     group_column: str | None = None
     """Rows with the same value here stay on one side of every split. Default: group."""
     ignore_columns: tuple[str, ...] = ()
-    """Columns of a table of numbers that are not features."""
+    """Columns that are not inputs."""
+    keep_columns: tuple[str, ...] = ()
+    """Columns that are inputs, though they look like identifiers or lie beside images."""
+    category_columns: tuple[str, ...] = ()
+    """Columns that are categories, though they look like numbers, dates or texts."""
     separator: str | None = None
     """A table's separator, one character or "tab". Default: detected."""
     decimal: Literal["point", "comma"] | None = None
     """A table's decimal mark. Default: detected."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """How to read a date such as 01/02/2024. Default: detected."""
     encoding: str | None = None
     """A text file's encoding. Default: detected."""
     sheet: str | None = None

@@ -1,6 +1,5 @@
 """The one description of a data set, whatever it was read from."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,8 +9,10 @@ import numpy as np
 from rotaframe.console import warn
 from rotaframe.data.kinds.column import Column, Schema
 from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.limits import MAX_CLASSES, MAX_ROWS
 from rotaframe.data.matching import match_columns
+from rotaframe.data.spelling import composed, respelt
 from rotaframe.errors import InputError, some
 
 Columns = Mapping[str, Column]
@@ -52,8 +53,7 @@ class Samples:
     ) -> Self:
         """Samples with one class name each."""
         samples = cls.unlabelled(origin, columns)
-        # macOS stores accents decomposed, and most other systems composed.
-        texts = [unicodedata.normalize("NFC", str(name)) for name in names]
+        texts = [composed(str(name)) for name in names]
         if len(texts) != len(samples):
             raise InputError(f"{origin} has {len(samples):,} samples but {len(texts):,} labels.")
         classes = tuple(sorted(set(texts), key=_numbers_in_order))
@@ -99,6 +99,9 @@ class Samples:
         """Each sample's file, or else its place in the source."""
         if self.images is not None:
             return (picture.name for picture in self.pictures)
+        for column in self.columns.values():
+            if isinstance(column, Texts) and column.files is not None:
+                return iter(column.files)
         return (f"{self.origin}[{position}]" for position in self.positions.tolist())
 
     def take(self, rows: np.ndarray) -> Self:
@@ -123,10 +126,9 @@ class Samples:
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Match classes by name to those of a model. Samples of other classes are left out."""
         index = {name: position for position, name in enumerate(classes)}
-        unknown = [
-            c for c, n in zip(self.classes, self.counts, strict=True) if n and c not in index
-        ]
-        labels = np.array([index.get(name, -1) for name in self.classes])[self.labels]
+        names = respelt(self.classes, classes)
+        unknown = [c for c, n in zip(names, self.counts, strict=True) if n and c not in index]
+        labels = np.array([index.get(name, -1) for name in names])[self.labels]
         if (labels < 0).all():
             raise InputError(
                 f"{self.origin} has none of the training classes ({some(classes)}); "

@@ -93,9 +93,7 @@ class Run:
         model, classes, how = self._model, self._model.classes, Reading.parse(reading)
         shift = None if is_estimate(prior) else classes.shift(prior, how)
         with quietly(quiet):
-            samples = (
-                read_held_out(data, how).with_columns(model.schema).with_classes(classes.names)
-            )
+            samples = read_held_out(data, how, schema=model.schema).with_classes(classes.names)
             samples = keep_readable(samples, cache)
             features = model.features(samples, model.machine_for(self._device), cache)
         if shift is None:

@@ -25,7 +25,9 @@ def read_splits(data: Source, val: Source, test: Source, reading: Reading) -> Sp
         raise InputError(f"{data} has {' and '.join(splits)} data, but no train split.")
     for name, source in (("val", val), ("test", test)):
         if source is not None:
-            splits[name] = read_held_out(source, reading, prefer=name)
+            splits[name] = read_held_out(
+                source, reading, prefer=name, schema=splits["train"].schema
+            )
     train = splits.pop("train")
     if train.counts.min() == 0:
         # A table's splits share their class names, so some may be the test's alone.

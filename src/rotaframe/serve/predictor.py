@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import UnreadableImage
-from rotaframe.data.readers.sources import read_unlabelled
+from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import NEVER

@@ -15,6 +15,8 @@ class Form(NamedTuple):
 
     kind: Kind
     width: int = 1
+    is_truth: bool = False
+    """Whether these categories are True and False, which have many spellings."""
 
     def __str__(self) -> str:
         return f"embeddings of width {self.width}" if self.kind == "vector" else f"{self.kind}s"

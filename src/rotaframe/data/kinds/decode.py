@@ -52,7 +52,11 @@ class UnreadableImage(InputError):
         return f"{self.args[0]}: {self.cause}"
 
 
-def decode(path: Path, least_side: int | None = None) -> Image.Image:
+def names_an_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def decode(path: Path | io.BytesIO, least_side: int | None = None) -> Image.Image:
     """Read an image file. A JPEG may come out reduced, to no less than `least_side` a side.
 
     The size before any reduction is left in `info["full_size"]`.
@@ -140,7 +144,9 @@ def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
         return image
 
 
-def _why_unidentified(path: Path) -> str:
+def _why_unidentified(path: Path | io.BytesIO) -> str:
+    if not isinstance(path, Path):
+        return "not an image in a known format"
     if path.stat().st_size == 0:
         return "the file is empty"
     if path.suffix.lower() in _HEIC_SUFFIXES and not _HAS_HEIC:

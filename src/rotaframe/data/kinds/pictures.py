@@ -1,6 +1,7 @@
 """References to single images, which are opened only when they are needed."""
 
 import hashlib
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -41,6 +42,23 @@ class ImageFile:
                 return digest.digest()
         except OSError as error:
             raise UnreadableImage(self.name, error.strerror or first_line(error)) from error
+
+
+@dataclass(frozen=True, slots=True)
+class ImageBytes:
+    """An image file's content, from a cell of a table."""
+
+    name: str
+    content: bytes
+
+    def open(self, least_side: int | None = None) -> Image.Image:
+        try:
+            return decode(io.BytesIO(self.content), least_side)
+        except UnreadableImage as fault:
+            raise UnreadableImage(self.name, fault.cause) from fault
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.content).digest()
 
 
 @dataclass(frozen=True, slots=True)

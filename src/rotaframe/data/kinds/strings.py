@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from rotaframe.data.kinds.column import Column
+from rotaframe.data.kinds.column import Column, Form
 
 _DIGEST_BYTES = 16
 
@@ -15,6 +15,8 @@ class Texts(Column):
     """(N,) strings of prose, as objects. A gap is the empty string."""
 
     kind = "text"
+    files: np.ndarray | None = None
+    """(N,) the path of each text, if each is a file."""
 
     @property
     def content(self) -> np.ndarray:
@@ -32,7 +34,19 @@ class Categories(Column):
         return _digests(self.values)
 
 
+@dataclass(frozen=True)
+class Truths(Categories):
+    """Categories that are "True" and "False", however they were spelt."""
+
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, is_truth=True)
+
+
 def _digests(strings: np.ndarray) -> np.ndarray:
-    encoded = (string.encode(errors="surrogatepass") for string in strings)
-    joined = b"".join(blake2b(each, digest_size=_DIGEST_BYTES).digest() for each in encoded)
+    digests = {
+        each: blake2b(each.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).digest()
+        for each in set(strings)
+    }
+    joined = b"".join(map(digests.__getitem__, strings))
     return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)

@@ -1,5 +1,7 @@
 """Embeddings and images held in arrays: .npz files, and arrays or datasets from Python."""
 
+import math
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -8,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from rotaframe.console import warn
 from rotaframe.data.kinds.decode import to_8_bits
 from rotaframe.data.kinds.images import Images
-from rotaframe.data.kinds.numbers import Numbers, Vectors
+from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageInMemory
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.folders import SPLIT_NAMES
 from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, first_line, some
+
+ARRAY_SUFFIXES = (".npz", ".npy")
 
 _INPUT_KEYS = ("x", "features", "embeddings", "images", "data")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target")
@@ -56,8 +61,8 @@ def from_arrays(
 ) -> Samples:
     if groups is not None and len(groups) != len(inputs):
         raise InputError(f"{origin} has {len(inputs):,} samples but {len(groups):,} groups.")
-    names = _label_names(origin, labels, class_names)
-    return Samples.of(origin, as_inputs(origin, inputs), names, groups=groups)
+    names = label_names(origin, labels, class_names)
+    return _labelled(Samples.of(origin, as_inputs(origin, inputs), names, groups=groups))
 
 
 def from_dataset(dataset: Any) -> Samples:
@@ -71,10 +76,10 @@ def from_dataset(dataset: Any) -> Samples:
         seen = [(np.asarray(x) if np.ndim(x) == 1 else None, np.asarray(y)) for x, y in pairs]
     except (TypeError, ValueError, KeyError) as error:
         raise InputError(f"{origin} must give (input, label) pairs: {first_line(error)}") from error
-    names = _label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
+    names = label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
     if seen and seen[0][0] is not None:
-        return Samples.of(origin, as_inputs(origin, [vector for vector, _ in seen]), names)
-    return Samples.of(origin, _images(origin, dataset), names)
+        return from_arrays(origin, [vector for vector, _ in seen], names)
+    return _labelled(Samples.of(origin, _images(origin, dataset), names))
 
 
 def as_inputs(origin: str, values: Any) -> Columns:
@@ -91,9 +96,7 @@ def as_inputs(origin: str, values: Any) -> Columns:
         array = np.ascontiguousarray(array, dtype=np.promote_types(array.dtype, np.float32))
         if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
             raise InputError(f"{origin}: rows {some(bad)} hold NaN or infinity.")
-        if (names := column_keys(values)) is None:
-            return {"vector": Vectors(array)}
-        return dict(zip(names, map(Numbers, array.T), strict=True))
+        return {"vector": Vectors(array)}
     try:
         # The whole array decides the range, or a dark image would be brightened.
         array = to_8_bits(array)
@@ -102,13 +105,41 @@ def as_inputs(origin: str, values: Any) -> Columns:
     return _images(origin, array)
 
 
-def column_keys(frame: Any) -> list[str] | None:
-    """The keys of a data frame's columns, if it is one and they have distinct names."""
-    names = getattr(frame, "columns", None)
-    if names is None or not all(isinstance(name, str) for name in names):
-        return None
-    keys = list(map(column_key, names))
-    return keys if len(set(keys)) == len(keys) else None
+def is_plain_matrix(frame: Any, *, whatever_its_names: bool = False) -> bool:
+    """Whether a data frame is only finite numbers, in columns that names cannot tell apart."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    keys = {column_key(name) for name in names if isinstance(name, str)}
+    if len(keys) == len(names) and not whatever_its_names:
+        return False
+    array = np.asarray(frame)
+    return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
+
+
+def are_strings(values: Any) -> bool:
+    """Whether this is a list, an array or a series of strings or paths, perhaps with gaps."""
+    is_flat = isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1
+    filled = (each for each in values if not is_gap(each)) if is_flat else iter(())
+    return isinstance(next(filled, None), str | os.PathLike)
+
+
+def as_string(value: object) -> str:
+    return "" if is_gap(value) else str(value)
+
+
+def is_gap(value: object) -> bool:
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def _labelled(samples: Samples) -> Samples:
+    if "" not in samples.classes:
+        return samples
+    is_missing = samples.labels == samples.classes.index("")
+    if is_missing.all():
+        raise InputError(f"{samples.origin}: every label is missing.")
+    warn(f"{samples.origin}: left out rows without a label: {some(np.flatnonzero(is_missing))}.")
+    named = [name for name in samples.classes if name]
+    return samples.take(np.flatnonzero(~is_missing)).with_classes(named)
 
 
 def _images(origin: str, collection: Any) -> Columns:
@@ -116,13 +147,18 @@ def _images(origin: str, collection: Any) -> Columns:
     return {"image": Images.of(pictures)}
 
 
-def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:
+def label_names(origin: str, values: Any, class_names: Any = None) -> list[str]:
+    """The name of each label, or an empty one where it is missing."""
+    if isinstance(values, list | tuple) and are_strings(values):
+        return list(map(as_string, values))
     labels = np.asarray(values)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise InputError(f"{origin}: expected one label a sample, not shape {labels.shape}.")
+    gaps = np.isnan(labels) if labels.dtype.kind == "f" else np.zeros(len(labels), bool)
     if labels.dtype.kind == "f":
+        labels = np.where(gaps, 0, labels)
         if not (np.isfinite(labels) & (labels == labels.round())).all():
             raise InputError(f"{origin}: labels must be names or whole numbers.")
         labels = labels.astype(np.int64)
@@ -130,7 +166,8 @@ def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:
         if labels.min() < 0 or labels.max() >= len(class_names):
             raise InputError(f"{origin}: some labels are not among the {len(class_names)} names.")
         labels = np.asarray(class_names)[labels]
-    return (np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels).tolist()
+    names = (np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels).tolist()
+    return ["" if gap else as_string(name) for name, gap in zip(names, gaps, strict=True)]
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -1,45 +1,85 @@
 """A file of class names beside counts."""
 
 import json
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rotaframe.data.readers.grids import Cell, as_text, read_grids
-from rotaframe.data.readers.numbers import read_numbers
+import numpy as np
+
+from rotaframe.data.readers.decoding import format_of, read_text
+from rotaframe.data.readers.guessing import is_named_as_identifier
+from rotaframe.data.readers.labels import LABEL_NAMES
+from rotaframe.data.readers.numbers import is_number, read_numbers
+from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.readers.tables import open_table
 from rotaframe.data.reading import Reading
-from rotaframe.errors import InputError, first_line
+from rotaframe.data.spelling import composed, plain_name, respelt
+from rotaframe.errors import InputError, first_line, some
+
+_COUNT_NAMES = (
+    *("count", "counts", "n", "frequency", "freq", "prior", "share", "proportion", "probability"),
+    *("percent", "percentage", "%", "weight", "samples", "number", "total"),
+)
+_TOTALS = ("total", "sum", "all", "grand total")
 
 
-def read_counts(path: Path, classes: tuple[str, ...], reading: Reading) -> Mapping[str, float]:
+def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> Mapping[str, float]:
     """A JSON object, or a table of class names beside counts, with or without a header."""
     if not path.is_file():
         raise InputError(f"--prior {path}: expected uniform, train, estimate or a file of counts.")
-    if path.suffix.lower() == ".json":
+    if format_of(path) == ".json":
         try:
-            return dict(json.loads(path.read_bytes()))
+            content = json.loads(read_text(path, reading.encoding))
+            if not (isinstance(content, list) and content and isinstance(content[0], dict)):
+                return dict(content)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is not a JSON object of counts: {first_line(error)}"
             ) from error
-
-    def name_in(cells: list[Cell]) -> str:
-        return unicodedata.normalize("NFC", as_text(cells[0]))
-
-    grids, separator = read_grids(path, reading)
-    grid = next(iter(grids.values()))
-    rows = [(line, [cell for cell in cells if cell != ""]) for line, cells in grid]
-    first = next((i for i, (_, cells) in enumerate(rows) if name_in(cells) in classes), None)
-    if first is None or any(len(cells) < 2 for _, cells in rows[first:]):
-        raise InputError(f"{path} must have a class name and then its count on each line.")
-    rows = rows[first:]
-    numbers = read_numbers(
-        [cells[1:2] for _, cells in rows],
-        reading.decimal,
-        separator,
-        lambda row, _: f"{path}, line {rows[row][0]}",
-    )
-    counts = dict(zip((name_in(cells) for _, cells in rows), numbers[:, 0].tolist(), strict=True))
-    if len(counts) < len(rows):
+    known = {plain_name(name) for name in classes}
+    table = _open(path, known, reading)
+    names = _find_names(table, known)
+    is_class = names.map(lambda name: name in classes or name.lower() not in _TOTALS, bool)
+    table, names = table.without(names).keep(is_class), names.keep(is_class)
+    cells = _find_counts(table)
+    (values,) = read_numbers(table, [cells], reading.decimal, advice="Give each class a count.")
+    for row in np.flatnonzero(cells.gaps)[:1]:
+        raise InputError(f"{table.quote(cells, row)}, not a count. Give 0 to rule a class out.")
+    counts = dict(zip(respelt(names.map(composed), classes), values.tolist(), strict=True))
+    if len(counts) < len(table):
         raise InputError(f"{path} names a class more than once.")
     return counts
+
+
+def _open(path: Path, known: set[str], reading: Reading) -> Table:
+    keys = {*LABEL_NAMES, *_COUNT_NAMES} - {name.lower() for name in known}
+    return open_table(path, reading, keys)
+
+
+def _find_names(table: Table, known: set[str]) -> Cells:
+    """The column with most of the classes in it. Between equals, a name such as `label` decides."""
+
+    def rank(cells: Cells) -> tuple[bool, int, bool, bool]:
+        found = len(known.intersection(map(plain_name, cells.distinct)))
+        is_index = not cells.key or is_named_as_identifier(cells)
+        return not cells.is_named(_COUNT_NAMES), found, cells.is_named(LABEL_NAMES), not is_index
+
+    best = max(table.columns, key=rank, default=None)
+    if best is None or len(table.columns) < 2 or not rank(best)[1]:
+        raise InputError(
+            f"{table.origin} must have a column of class names ({some(sorted(known))}) beside "
+            "one of counts."
+        )
+    return best
+
+
+def _find_counts(table: Table) -> Cells:
+    named = [cells for name in _COUNT_NAMES for cells in table.columns if cells.is_named([name])]
+    numeric = [cells for cells in table.columns if any(map(is_number, cells.sample))]
+    others = [cells for cells in numeric if cells.key and not is_named_as_identifier(cells)]
+    if len(found := named[:1] or others or numeric) != 1:
+        raise InputError(
+            f"{table.origin}: cannot tell which of {some(table.keys)} holds the counts. "
+            "Give the file a header, and call that column `count`."
+        )
+    return found[0]

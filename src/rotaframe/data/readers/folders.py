@@ -1,13 +1,17 @@
 """Class folders: DATA/<class>/… or DATA/{train,val,test}/<class>/…"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
-from rotaframe.data.kinds.pictures import ImageFile, Picture
+from rotaframe.data.kinds.pictures import ImageFile
+from rotaframe.data.kinds.strings import Texts
+from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
@@ -17,76 +21,108 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+TEXT_SUFFIXES = {".txt"}
+
 _DEEPEST = 200
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
-def read_folders(root: Path) -> Splits:
-    folders = _folders_with_images(root)
+def read_folders(
+    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, encoding: str | None = None
+) -> Splits:
+    """Images, or with `TEXT_SUFFIXES` texts."""
+    folders = folders_with_files(root, suffixes)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     # "train" and "test" are also fine names for classes, but those hold images, not folders.
-    splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if _folders_with_images(f)}
+    splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if folders_with_files(f, suffixes)}
     if not splits or (len(named) < 2 and len(named) < len(folders)):
-        _warn_if_one_level_too_high(root, folders)
-        return {"train": _read_classes(root)}
+        _warn_if_not_classes(root, folders, suffixes)
+        return {"train": read_classes(root, suffixes, encoding)}
     others = [folder.name for folder in folders if folder not in splits.values()]
     if others:
         warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
-    return {name: _read_classes(folder) for name, folder in splits.items()}
+    return {name: read_classes(folder, suffixes, encoding) for name, folder in splits.items()}
 
 
-def find_images(folder: Path | str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The image files at any depth below `folder`, in a fixed order, following links."""
+def read_classes(
+    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, encoding: str | None = None
+) -> Samples:
+    files: list[str] = []
+    names: list[str] = []
+    for folder in folders_with_files(root, suffixes):
+        found = list(find_files(folder, suffixes, frozenset([os.path.realpath(root)])))
+        files += found
+        names += [folder.name] * len(found)
+    kind = "texts" if suffixes == TEXT_SUFFIXES else "images"
+    loose = [entry.name for entry in visible_entries(root) if _is_wanted(entry, suffixes)]
+    if not files:
+        raise InputError(
+            f"{root} holds {f'{kind} but no class folders' if loose else f'no {kind}'}. Expected "
+            "one folder for each class, or a table of labels."
+        )
+    if loose:
+        warn(f"{root}: left out {kind} that are in no class folder: {some(loose)}.")
+    column = read_texts(files, encoding) if kind == "texts" else Images.of(map(ImageFile, files))
+    return Samples.of(str(root), column, names)
+
+
+def read_texts(files: Sequence[str], encoding: str | None) -> Texts:
+    try:
+        texts = [read_text(Path(file), encoding).strip() for file in files]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return Texts(np.array(texts, object), np.array(files, object))
+
+
+def find_files(
+    folder: Path | str,
+    suffixes: Collection[str] = IMAGE_SUFFIXES,
+    ancestors: frozenset[str] = frozenset(),
+) -> Iterator[str]:
+    """The files at any depth below `folder`, in a fixed order, following links."""
     real = os.path.realpath(folder)
     if real in ancestors:
         return
     if len(ancestors) > _DEEPEST:
         raise InputError(f"Folders lie over {_DEEPEST} deep in {min(ancestors, key=len)}.")
-    for entry in _visible_entries(folder):
+    for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from find_images(entry.path, ancestors | {real})
-        elif _is_image(entry):
+            yield from find_files(entry.path, suffixes, ancestors | {real})
+        elif _is_wanted(entry, suffixes):
             yield entry.path
 
 
-def _read_classes(root: Path) -> Samples:
-    pictures: list[Picture] = []
-    names: list[str] = []
-    for folder in _folders_with_images(root):
-        files = list(find_images(folder, frozenset([os.path.realpath(root)])))
-        pictures += map(ImageFile, files)
-        names += [folder.name] * len(files)
-    loose = [entry.name for entry in _visible_entries(root) if _is_image(entry)]
-    if not pictures:
-        found = "images but no class folders" if loose else "no images"
-        raise InputError(f"{root} holds {found}. Expected one folder of images for each class.")
-    if loose:
-        warn(f"{root}: left out images that are in no class folder: {some(loose)}.")
-    return Samples.of(str(root), Images.of(pictures), names)
+def find_images(folder: Path | str) -> Iterator[str]:
+    return find_files(folder, IMAGE_SUFFIXES)
 
 
-def _warn_if_one_level_too_high(root: Path, folders: list[Path]) -> None:
-    inner = [{child.name for child in _folders_with_images(folder)} for folder in folders[:3]]
-    if inner and len(shared := set.intersection(*inner)) > 1:
-        warn(
-            f"{root}: the classes are taken to be {some(folder.name for folder in folders)}. "
-            f"If they are really {some(sorted(shared))}, name the folder that holds those."
-        )
+def folders_with_files(root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
+    folders = [Path(entry.path) for entry in visible_entries(root) if entry.is_dir()]
+    return [folder for folder in folders if any(find_files(folder, suffixes))]
 
 
-def _folders_with_images(root: Path) -> list[Path]:
-    folders = [Path(entry.path) for entry in _visible_entries(root) if entry.is_dir()]
-    return [folder for folder in folders if any(find_images(folder))]
-
-
-def _visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            visible = [e for e in entries if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
+            return sorted(filter(is_visible, entries), key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    return sorted(visible, key=lambda entry: entry.name)
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    return Path(entry.name).suffix.lower() in IMAGE_SUFFIXES and not entry.is_dir()
+def is_visible(entry: os.DirEntry[str]) -> bool:
+    return entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS
+
+
+def _warn_if_not_classes(root: Path, folders: list[Path], suffixes: Collection[str]) -> None:
+    taken = f"{root}: the classes are taken to be {some(folder.name for folder in folders)}."
+    inner = [{child.name for child in folders_with_files(each, suffixes)} for each in folders[:3]]
+    if inner and len(shared := set.intersection(*inner)) > 1:
+        warn(
+            f"{taken} If they are really {some(sorted(shared))}, name the folder that holds those."
+        )
+    elif len(folders) > 1 and all(folder.name.lower() in SPLIT_NAMES for folder in folders):
+        warn(f"{taken} If those are splits, name the file of their labels in --label-file.")
+
+
+def _is_wanted(entry: os.DirEntry[str], suffixes: Collection[str]) -> bool:
+    return Path(entry.name).suffix.lower() in suffixes and not entry.is_dir()

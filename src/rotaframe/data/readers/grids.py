@@ -1,84 +1,125 @@
-"""From a CSV, TSV or workbook, as people save them, to rows of cells."""
+"""From a CSV, TSV or workbook, as people save them, to columns that have no names yet."""
 
 import csv
 import io
 import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import Any
 
-from rotaframe.console import say
-from rotaframe.data.limits import MAX_ROWS
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rotaframe.data.readers.decoding import read_bytes, read_text
+from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, look_up
 
-Cell = str | float
-"""Trimmed text, or a workbook's number."""
-Grid = list[tuple[int, list[Cell]]]
-"""The rows that are not empty, each with its line number."""
-
-WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods"}
+WORKBOOK_SUFFIXES = (".ods", ".xls", ".xlsm", ".xlsx")
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _LINES_TO_SNIFF = 50
+_CHARACTERS_TO_SNIFF = 2**16
+_CELLS_AT_ONCE = 200_000
+_CHARACTERS_AT_ONCE = 2**20
+_LONGEST_CELL = 2**30
 
 
-def read_grids(path: Path, reading: Reading) -> tuple[dict[str, Grid], str | None]:
-    """A workbook's sheets by name, or a text file's one grid and its separator."""
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return _read_workbook(path, reading.sheet), None
+@dataclass(frozen=True)
+class Grid:
+    table: Table
+    """Every row that is not empty, padded to one width."""
+    widths: np.ndarray
+    """(N,) the number of cells that each row was written with."""
+
+
+def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
+        names = {name: name for name in workbook.sheet_names}
+        grids = {}
+        for name in names if sheet is None else [look_up("sheet", sheet, names)]:
+            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            columns = list(map(_workbook_cells, zip(*rows, strict=True)))
+            table = Table(str(path), columns, np.arange(len(rows)) + 1, path.parent)
+            grids[name] = _without_empty_rows(table, np.full(len(rows), len(columns)))
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path} as a workbook: {first_line(error)}.") from error
+    return grids
+
+
+def read_delimited(path: Path, reading: Reading) -> Grid:
     text = read_text(path, reading.encoding)
     separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
-    if declared := re.match(r"sep=(.)\n", text, re.IGNORECASE):
+    if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
+    return split_lines(path, lines_of(text), separator or _sniff(path, text))
+
+
+def split_lines(path: Path, lines: Iterable[str], separator: str, **dialect: Any) -> Grid:
+    """Python's parser takes ragged rows, which Arrow's does not. Arrow holds what it gives."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    blocks: list[list[pa.Array]] = []
+    numbers: list[int] = []
+    widths: list[int] = []
+    rows: list[list[str]] = []
     try:
-        delimiter = separator or _sniff(path, text)
         # The closing line stays a row of its own unless an open quote has swallowed it.
-        lines = io.StringIO(f"{text}\nend")
-        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        numbered: Grid = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
-        if numbered.pop()[1] != ["end"]:
-            line = numbered[-1][0] + 1 if numbered else 1
-            raise InputError(f"{path}, line {line}: a quote is opened and never closed.")
-        return {"": _without_empty_rows(numbered)}, delimiter
-    except (csv.Error, TypeError) as error:
+        closed = chain(lines, ["end"])
+        reader = csv.reader(closed, delimiter=separator, skipinitialspace=True, **dialect)
+        for row in reader:
+            if len(rows) * len(row) >= _CELLS_AT_ONCE:
+                blocks.append(_transposed(rows))
+                rows = []
+            if row:
+                rows.append(row)
+                numbers.append(reader.line_num)
+                widths.append(len(row))
+    except (csv.Error, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error
+    del numbers[-1], widths[-1]
+    if rows.pop() != ["end"]:
+        line = numbers[-1] + 1 if numbers else 1
+        raise InputError(f"{path}, line {line}: a quote is opened and never closed.")
+    if rows:
+        blocks.append(_transposed(rows))
+    width = max(widths, default=0)
+    padded = [block + [pa.repeat("", len(block[0]))] * (width - len(block)) for block in blocks]
+    columns = [Cells("", pa.chunked_array(parts)) for parts in zip(*padded, strict=True)]
+    table = Table(str(path), columns, np.array(numbers, int), path.parent, separator)
+    return _without_empty_rows(table, np.array(widths, int))
 
 
-def read_text(path: Path, encoding: str | None) -> str:
-    """A file's text, with every kind of line end as a newline."""
-    import chardet
-
-    raw = path.read_bytes()
-    if raw.count(b"\n") > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
-    try:
-        try:
-            text = raw.decode(encoding or "utf-8")
-        except UnicodeDecodeError:
-            if encoding or not (encoding := chardet.detect(raw)["encoding"]):
-                raise
-            say(
-                f"{path} is not UTF-8; reading it as {encoding}. If that is wrong, give --encoding."
-            )
-            text = raw.decode(encoding)
-    except (UnicodeDecodeError, LookupError) as error:
-        raise InputError(f"Cannot read {path} as text ({error}). Give its --encoding.") from error
-    if "\0" in text:
-        raise InputError(
-            f"{path} is not text in a known encoding. If it is UTF-16, give --encoding."
-        )
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def lines_of(text: str) -> Iterator[str]:
+    """A piece at a time, since `StringIO` holds four bytes for each character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
+        yield from io.StringIO(text[start:end])
+        start = end
 
 
-def as_text(cell: Cell) -> str:
-    """A cell as it looks in a spreadsheet, where the number 7 has no decimals."""
-    return cell if isinstance(cell, str) else str(int(cell) if cell.is_integer() else cell)
+def _transposed(rows: list[list[str]]) -> list[pa.Array]:
+    columns = zip_longest(*rows, fillvalue="")
+    return [pc.utf8_trim_whitespace(pa.array(cells, pa.string())) for cells in columns]
 
 
 def _sniff(path: Path, text: str) -> str:
     import clevercsv
 
-    lines = [line for line in text.split("\n", 4 * _LINES_TO_SNIFF)[:-1] or [text] if line.strip()]
-    sample = "\n".join(lines[:_LINES_TO_SNIFF])
+    lines = list(islice(filter(str.strip, lines_of(text)), _LINES_TO_SNIFF))
+    while len(lines) > 5 and sum(map(len, lines)) > _CHARACTERS_TO_SNIFF:
+        lines.pop()
+    sample = "".join(lines)
+    # Texts and decimal commas hold separators too, but a header holds only the real one.
+    on_top = [each for each in _SEPARATORS if each in "".join(lines[:1])]
+    if len(on_top) == 1 and _splits_evenly(lines, on_top[0]):
+        return on_top[0]
     present = [separator for separator in _SEPARATORS if separator in sample]
     if len(present) < 2:
         return (present or _SEPARATORS)[0]
@@ -88,25 +129,28 @@ def _sniff(path: Path, text: str) -> str:
     return dialect.delimiter
 
 
-def _read_workbook(path: Path, sheet: str | None) -> dict[str, Grid]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def cell(value: object) -> Cell:
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        return float(value) if is_number else str(value).strip()  # type: ignore[arg-type]
-
+def _splits_evenly(lines: list[str], separator: str) -> bool:
     try:
-        workbook = CalamineWorkbook.from_path(path)
-        names = {name: name for name in workbook.sheet_names}
-        grids = {}
-        for name in names if sheet is None else [look_up("sheet", sheet, names)]:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            numbered = [(number, list(map(cell, row))) for number, row in enumerate(rows, start=1)]
-            grids[name] = _without_empty_rows(numbered)
-    except CalamineError as error:
-        raise InputError(f"Cannot read {path} as a workbook: {first_line(error)}.") from error
-    return grids
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return False
+    # The last row may have been cut off within its quotes.
+    return len(set(map(len, rows[:-1] if len(rows) > 2 else rows))) == 1
 
 
-def _without_empty_rows(rows: Grid) -> Grid:
-    return [(line, cells) for line, cells in rows if any(cell != "" for cell in cells)]
+def _workbook_cells(values: tuple[Any, ...]) -> Cells:
+    numbers = np.array([each if type(each) in (int, float) else np.nan for each in values], float)
+    texts = [
+        str(int(number) if number.is_integer() else each).strip()
+        for each, number in zip(values, numbers.tolist(), strict=True)
+    ]
+    return Cells("", pa.chunked_array([texts], pa.string()), numbers)
+
+
+def _without_empty_rows(table: Table, widths: np.ndarray) -> Grid:
+    is_filled = np.zeros(len(table), bool)
+    for cells in table.columns:
+        is_filled |= pc.not_equal(cells.values, "").to_numpy()
+        if is_filled.all():
+            return Grid(table, widths)
+    return Grid(table.keep(is_filled), widths[is_filled])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, Picture
-from rotaframe.data.readers.grids import read_text
+from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.readers.locating import Locator
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits

@@ -1,9 +1,19 @@
 """Finding the file that a path in a table means, when it was typed on another system."""
 
+import os
 import unicodedata
+from collections import defaultdict, deque
 from pathlib import Path, PureWindowsPath
 
+from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.readers.folders import is_visible
+from rotaframe.data.readers.sides import side_in
 from rotaframe.errors import InputError
+
+
+def is_file(path: str | Path) -> bool:
+    """False, and no error, for a cell that is too long to be a path."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 class Locator:
@@ -17,7 +27,7 @@ class Locator:
     def __call__(self, written: str) -> str:
         """The file's real path, or the path as written if there is no such file."""
         literal = self._root / written
-        if literal.exists():
+        if is_file(literal):
             return str(literal)
         foreign = PureWindowsPath(written)
         parts = foreign.parts[1:] if foreign.anchor else foreign.parts
@@ -36,7 +46,7 @@ class Locator:
     def _follow(self, parts: tuple[str, ...]) -> Path | None:
         path = self._root
         for part in parts:
-            name = part if (path / part).exists() else self._listing(path).get(_folded(part))
+            name = part if os.path.lexists(path / part) else self._listing(path).get(_folded(part))
             if name is None:
                 return None
             path /= name
@@ -47,6 +57,56 @@ class Locator:
             children = sorted(folder.iterdir()) if folder.is_dir() else []
             self._listings[folder] = {_folded(child.name): child.name for child in children}
         return self._listings[folder]
+
+
+class ImageIndex:
+    """The images at any depth below `root`, to be found without their folder or their suffix."""
+
+    def __init__(self, root: Path, most_entries: int | None = None) -> None:
+        self._root = root
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self.is_partial = False
+        folders, visited, seen = deque([str(root)]), set(), 0
+        while folders and not self.is_partial:
+            if (real := os.path.realpath(folder := folders.popleft())) in visited:
+                continue
+            visited.add(real)
+            try:
+                with os.scandir(folder) as listing:
+                    entries = sorted(filter(is_visible, listing), key=lambda entry: entry.name)
+            except OSError:  # The images in it will be named as missing.
+                continue
+            for entry in entries:
+                if entry.is_dir():
+                    folders.append(entry.path)
+                elif names_an_image(entry.name):
+                    self._by_stem[_stem(entry.name)].append(entry.path)
+            seen += len(entries)
+            self.is_partial = most_entries is not None and seen > most_entries
+
+    def matches(self, written: str) -> list[str]:
+        """The images whose paths end in what is written."""
+        ending = "/" + _folded(written).replace("\\", "/").removeprefix("./")
+        found = self._by_stem.get(_stem(ending.rpartition("/")[2]), [])
+        form = _folded if names_an_image(written) else _stem
+        return [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
+
+    def find(self, written: str, side: str | None) -> str | None:
+        """The one match. Between `train/7.png` and `test/7.png`, the table's own side decides."""
+        found = self.matches(written)
+        if len(found) > 1:
+            on_side = [p for p in found if side and side_in(os.path.relpath(p, self._root)) == side]
+            found = on_side or [p for p in found if Path(p).parent == self._root] or found
+        if len(found) > 1:
+            raise InputError(
+                f"{written!r} could be {found[0]} or {found[1]}. "
+                "Give --root the folder that holds only the right images."
+            )
+        return found[0] if found else None
+
+
+def _stem(name: str) -> str:
+    return _folded(name.rpartition(".")[0] if names_an_image(name) else name)
 
 
 def _folded(name: str) -> str:

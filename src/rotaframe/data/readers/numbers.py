@@ -1,60 +1,98 @@
 """Numbers written with a decimal point or a decimal comma."""
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rotaframe.data.readers.grids import Cell
+from rotaframe.data.readers.table import Cells, Table
 from rotaframe.errors import InputError
 
-
-def _reader(mark: str, thousands: str) -> Callable[[Cell], float]:
-    grouping = f"[{thousands} '’\u00a0\u202f]"
-    whole = rf"[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+|\d+"
-    number = re.compile(rf"[+-]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
-
-    def read(cell: Cell) -> float:
-        if not isinstance(cell, str):
-            return cell
-        text = cell.replace("−", "-")
-        if not number.fullmatch(text):
-            return math.nan
-        return float(re.sub(grouping, "", text).replace(mark, "."))
-
-    return read
+_SPACES = " \u00a0\u202f"
+_CURRENCY = f"[{_SPACES}]?[$€£¥₹][{_SPACES}]?"
+_LARGEST = float(np.finfo(np.float32).max)
+_OTHER_USES = "If the column holds no numbers, name it in --category-columns or --ignore-columns."
 
 
-_READERS = {"point": _reader(".", ","), "comma": _reader(",", ".")}
+def _pattern(mark: str, thousands: str) -> str:
+    """In the syntax that Python and Arrow share."""
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}'’][0-9]{{3}})+"
+    digits = rf"(?:(?:{grouped}|[0-9]+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    amount = rf"(?:{_CURRENCY}[-−]?)?{digits}(?:{_CURRENCY}|[{_SPACES}]?%)?"
+    # Accountants put a loss in brackets.
+    return rf"^(?:[-+−]?{amount}|\({amount}\))$"
+
+
+_MARKS = {"point": ".", "comma": ","}
+_PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+_EITHER = re.compile("|".join(_PATTERNS.values()))
+
+
+def is_number(text: str) -> bool:
+    return _EITHER.match(text) is not None
 
 
 def read_numbers(
-    rows: Sequence[Sequence[Cell]],
-    decimal: str | None,
-    separator: str | None,
-    locate: Callable[[int, int], str],
-) -> np.ndarray:
-    """Read all cells by the one convention that fits them all. `locate` words a cell's place."""
-    has_commas = any(isinstance(cell, str) and "," in cell for row in rows for cell in row)
+    table: Table, columns: Sequence[Cells], decimal: str | None, advice: str = _OTHER_USES
+) -> list[np.ndarray]:
+    """Read these columns by the one convention that fits them all. A gap is NaN."""
+    marks = [decimal] if decimal else ["point"]
     # Semicolons are what spreadsheets write where 1.234 means a thousand and more.
-    could_be_comma = has_commas or separator == ";"
-    marks = [decimal] if decimal else ["point", "comma"] if could_be_comma else ["point"]
-    readings = [np.array([list(map(_READERS[mark], row)) for row in rows]) for mark in marks]
-    readings.sort(key=lambda numbers: (~np.isfinite(numbers)).sum())
-    best = readings[0]
-    if len(faults := np.argwhere(~np.isfinite(best))):
-        row, column = faults[0]
-        found = "is empty" if rows[row][column] == "" else f"holds {rows[row][column]!r}"
-        raise InputError(
-            f"{locate(row, column)} {found}, where a number is needed. "
-            "If the column is not a feature, name it in --ignore-columns."
-        )
-    if len(readings) > 1 and np.isfinite(readings[1]).all() and (best != readings[1]).any():
-        row, column = np.argwhere(best != readings[1])[0]
-        raise InputError(
-            f"{locate(row, column)} holds {rows[row][column]!r}, which could be "
-            f"{best[row, column]:g} or {readings[1][row, column]:g}. "
-            "Give --decimal point or --decimal comma."
-        )
+    if not decimal and (table.separator == ";" or any(map(_has_commas, columns))):
+        marks.append("comma")
+    readings = [[_read(cells, mark) for cells in columns] for mark in marks]
+
+    def faults(reading: list[np.ndarray]) -> list[tuple[Cells, np.ndarray]]:
+        pairs = zip(columns, reading, strict=True)
+        return [(c, np.flatnonzero(~(np.abs(values) <= _LARGEST) & ~c.gaps)) for c, values in pairs]
+
+    def fault_count(reading: list[np.ndarray]) -> int:
+        return sum(len(rows) for _, rows in faults(reading))
+
+    best, *others = sorted(readings, key=fault_count)
+    for (cells, rows), values in zip(faults(best), best, strict=True):
+        if len(rows) and np.isnan(values[rows[0]]):
+            raise InputError(f"{table.quote(cells, rows[0])}, where a number is needed. {advice}")
+        if len(rows):
+            raise InputError(f"{table.quote(cells, rows[0])}; the limit is ±{_LARGEST:.2g}.")
+    if others and not fault_count(others[0]):
+        for cells, one, other in zip(columns, best, others[0], strict=True):
+            for row in np.flatnonzero((one != other) & ~cells.gaps)[:1]:
+                raise InputError(
+                    f"{table.quote(cells, row)}, which could be {one[row]:g} or {other[row]:g}. "
+                    "Give --decimal point or --decimal comma."
+                )
     return best
+
+
+def _has_commas(cells: Cells) -> bool:
+    return not cells.is_numeric and bool(pc.any(pc.match_substring(cells.texts, ",")).as_py())
+
+
+def _read(cells: Cells, mark: str) -> np.ndarray:
+    """NaN for every cell that is not a number."""
+    if cells.is_numeric:
+        precision = pa.float32() if cells.values.type == pa.float32() else pa.float64()
+        return pc.cast(cells.values, precision, safe=False).to_numpy()
+    numbers = _read_plain(cells) if mark == "point" else None
+    numbers = _read_formatted(cells.texts, mark) if numbers is None else numbers
+    stored = cells.stored_numbers
+    return numbers if stored is None else np.where(np.isnan(stored), numbers, stored)
+
+
+def _read_plain(cells: Cells) -> np.ndarray | None:
+    try:
+        return pc.cast(pc.if_else(cells.gaps, None, cells.texts), pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read_formatted(texts: pa.ChunkedArray, mark: str) -> np.ndarray:
+    plain = pc.if_else(pc.match_substring_regex(texts, _PATTERNS[mark]), texts, None)
+    plain = pc.replace_substring_regex(plain, "[−(]", "-")
+    plain = pc.replace_substring_regex(plain, f"[^-+0-9eE{_MARKS[mark]}]", "")
+    plain = pc.replace_substring_regex(pc.replace_substring(plain, ",", "."), r"^[-+]-", "-")
+    numbers = pc.cast(plain, pa.float64()).to_numpy()
+    return np.where(pc.ends_with(texts, "%").to_numpy(), numbers / 100, numbers)

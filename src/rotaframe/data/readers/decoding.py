@@ -1,0 +1,67 @@
+"""From a file, compressed or not, to its text."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rotaframe.console import warn
+from rotaframe.data.limits import MAX_ROWS, MAX_UNPACKED_FILE_BYTES
+from rotaframe.errors import InputError, first_line
+
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+# Plain ASCII can pass for these, and nobody saves data in them.
+_NEVER_GUESSED = ("utf-7", "hz")
+_CERTAIN = ("ascii", "utf")
+
+
+def format_of(path: Path) -> str:
+    """The suffix that tells what a file holds: `.csv` for `DATA.CSV.gz`."""
+    return (Path(path.stem) if path.suffix.lower() in _DECOMPRESSORS else path).suffix.lower()
+
+
+def read_bytes(path: Path) -> bytes:
+    if (decompress := _DECOMPRESSORS.get(path.suffix.lower())) is None:
+        return path.read_bytes()
+    content = io.BytesIO()
+    try:
+        with decompress(path) as file:
+            while block := file.read(2**24):
+                content.write(block)
+                if content.tell() > MAX_UNPACKED_FILE_BYTES:
+                    raise InputError(
+                        f"{path} unpacks to more than the limit of "
+                        f"{MAX_UNPACKED_FILE_BYTES:,} bytes. Unpack it yourself."
+                    )
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"Cannot unpack {path}: {first_line(error)}.") from error
+    return content.getvalue()
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    """A file's text, with every kind of line end as a newline."""
+    import chardet
+
+    raw = read_bytes(path)
+    if max(raw.count(b"\n"), raw.count(b"\r")) > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
+    used = encoding or str(
+        chardet.detect(raw, max_bytes=len(raw) + 1, exclude_encodings=_NEVER_GUESSED)["encoding"]
+    )
+    try:
+        text = raw.decode(used)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {path} as text ({error}). Give its --encoding.") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not text in a known encoding. Give its --encoding.")
+    if not (encoding or used.lower().startswith(_CERTAIN)):
+        warn(f"{path} is not UTF-8; reading it as {used}. If that is wrong, give --encoding.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,130 @@
+"""What a column of training data holds, and whether it is an input at all."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rotaframe.data.kinds.column import Form
+from rotaframe.data.readers.dates import is_date
+from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.table import GAP_WORDS, Cells
+from rotaframe.data.spelling import as_truth
+
+TEXT_NAMES = (
+    *("text", "sentence", "review", "message", "tweet", "comment", "question", "query"),
+    *("utterance", "document", "abstract", "body", "content", "description", "title"),
+)
+LEAST_ROWS_TO_JUDGE = 10
+"""In fewer rows, a column's values can be all different, or follow the label, by chance."""
+
+_IDENTIFIER = re.compile(
+    r"(level|unnamed:) \d+(\.\d+)?|\.\.\.\d+|#|idx|index( level \d+)?"
+    r"|row ?(n[or]\.?|num(ber)?|names)|(.*[ .-])?(id|uid|uuid|guid)|id[ .-].*"
+)
+_CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
+_MEASUREMENT = re.compile(
+    r"[<>≤≥~]? ?[-+]?\d[\d.,]*( [^\W\d]{1,5}| ?°[CF]?)?|[-+]?inf(inity)?", re.I
+)
+# Each character of Chinese, Japanese or Thai counts as a word, as they are written without spaces.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|\S*[^\W\d]\S*?(?=\s|$)")
+_WORDS_IN_PROSE = 4
+_MOST_WORDY_CATEGORIES = 200
+
+
+class LeftOut(NamedTuple):
+    reason: str
+
+
+def is_named_as_identifier(cells: Cells) -> bool:
+    return bool(_IDENTIFIER.fullmatch(cells.key) or _CAMEL_CASE_ID.fullmatch(cells.name))
+
+
+def guess_form(cells: Cells) -> Form | LeftOut:
+    """What the cells hold, whatever use they are."""
+    if cells.is_nested:
+        width = vector_width(cells)
+        return Form("vector", width) if width else LeftOut("holds lists or records")
+    if cells.gaps.all():
+        return LeftOut("empty")
+    if cells.is_numeric:
+        return Form("number")
+    if not pa.types.is_dictionary(cells.values.type):
+        if _holds_numbers(cells.sample):
+            return Form("number")
+        if 2 * sum(map(is_date, cells.sample)) > len(cells.sample):
+            return Form("date")
+        if _is_prose(cells):
+            return Form("text")
+    return category_form(cells)
+
+
+def category_form(cells: Cells) -> Form:
+    names = [name for name in cells.distinct if name.lower() not in GAP_WORDS]
+    # Letters alone must be a pair, or they are codes: F and N do not both mean "no".
+    spellings = {name.lower() for name in names if len(name) == 1 and not name.isdigit()}
+    is_truth = spellings in (set(), {"t", "f"}, {"y", "n"}) and all(map(as_truth, names))
+    return Form("category", is_truth=is_truth)
+
+
+def why_useless(cells: Cells, form: Form) -> str | None:
+    """Why a model could learn nothing from the column, or only the order of the rows."""
+    if is_named_as_identifier(cells):
+        return "an identifier"
+    if form.kind == "category" and len(cells.distinct) == 1:
+        return "has only one value"
+    if form.kind == "category" and is_nearly_unique(cells):
+        return "an identifier: nearly every value is different"
+    return "a row number" if form.kind == "number" and _counts_rows(cells) else None
+
+
+def is_nearly_unique(cells: Cells) -> bool:
+    filled = (~cells.gaps).sum()
+    return filled >= LEAST_ROWS_TO_JUDGE and len(cells.distinct) > 0.9 * filled
+
+
+def vector_width(cells: Cells) -> int | None:
+    """The length of the lists of floats that the column holds, if they all have the same."""
+    inner = getattr(cells.values.type, "value_type", None)
+    if inner is None or not pa.types.is_floating(inner):
+        return None
+    widths = pc.unique(pc.list_value_length(cells.values)).to_pylist()
+    return widths[0] if len(widths) == 1 else None
+
+
+def _holds_numbers(sample: list[str]) -> bool:
+    """Also if a few are mistyped, so that those are named. Doors of 2, 3 or `more` are not."""
+    if all(map(is_number, sample)):
+        return True
+    measured = [cell for cell in sample if is_number(cell) or _MEASUREMENT.fullmatch(cell)]
+    has_fractions = any(re.search(r"[.,]\d|inf", cell, re.IGNORECASE) for cell in measured)
+    share = len(measured) / len(sample)
+    if has_fractions and share > 0.5:
+        return True
+    return share > 0.9 and len(set(measured)) > LEAST_ROWS_TO_JUDGE
+
+
+def _is_prose(cells: Cells) -> bool:
+    if cells.key == "text":
+        return True
+    words = np.mean([len(_WORD.findall(cell[:200])) for cell in cells.sample])
+    if words < (1.5 if cells.key in TEXT_NAMES else _WORDS_IN_PROSE):
+        return False
+    # Names of people and places are wordy, but do not tell their class.
+    if cells.key.endswith("name") and len(max(cells.sample, key=len)) < 100:
+        return False
+    return len(cells.distinct) > min((~cells.gaps).sum() / 4, _MOST_WORDY_CATEGORIES)
+
+
+def _counts_rows(cells: Cells) -> bool:
+    """Whether the cells are each whole number of a range once, in any order."""
+    if len(cells.values) < LEAST_ROWS_TO_JUDGE or cells.gaps.any():
+        return False
+    try:
+        numbers = pc.cast(cells.values, pa.int64()).to_numpy()
+    except pa.ArrowException:
+        return False
+    is_a_range = int(numbers.max()) - int(numbers.min()) + 1 == len(numbers)
+    return is_a_range and len(np.unique(numbers)) == len(numbers)

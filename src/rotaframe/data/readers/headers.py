@@ -1,0 +1,125 @@
+"""Telling a grid's header from the titles above it and from the rows below."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rotaframe.console import warn
+from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.matching import column_key
+from rotaframe.data.readers.grids import Grid
+from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.table import GAP_WORDS, Table
+from rotaframe.errors import InputError, some
+
+_ROWS_TO_SEARCH = 50
+_MOST_FURTHER_HEADERS = 2
+_TYPE_OR_UNIT = re.compile(
+    r"[(\[<].*[)\]>]|str(ing)?|text|object|u?int(eger)?\d*|float\d*|double|real|num(ber|eric)?"
+    r"|bool(ean)?|date(time)?|continuous|discrete|nominal|categor(y|ical)|factor|class|meta|units?",
+    re.IGNORECASE,
+)
+
+
+def find_header(grid: Grid, keys: Collection[str], least_cells: int) -> int | None:
+    """The first row that holds one of these names."""
+    for position, row in enumerate(_top_rows(grid.table)):
+        if any(map(names_an_image, row)):
+            return None
+        names = [column_key(cell) for cell in row if cell]
+        is_named = any(name in keys or name.lstrip("# ") in keys for name in names)
+        if is_named and len(names) >= least_cells:
+            return position
+    return None
+
+
+def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
+    """The rows below the header. Without a header, columns are named `column 1` and so on."""
+    top = _top_rows(grid.table)
+    if (position := find_header(grid, keys, least_cells)) is None:
+        filled = [sum(map(bool, row)) for row in top]
+        # Titles are narrower than the table, and the header may leave its index unnamed.
+        position = next(n for n, count in enumerate(filled) if count > 0.6 * max(filled))
+        if _is_data(top[position]) or any(re.fullmatch(r"column \d+", key) for key in keys):
+            return _numbered(grid.table.keep(slice(position, None)))
+    width = grid.widths[position]
+    table = grid.table.keep(slice(position + 1, None))
+    for cells in table.columns[width:]:
+        if (row := pc.index(pc.not_equal(cells.values, ""), True).as_py()) >= 0:
+            raise InputError(
+                f"{table.origin}, line {table.lines[row]} has {grid.widths[position + 1 + row]} "
+                f"cells, but the header has {width}. Put quotes around values that hold the "
+                "separator, or give --separator."
+            )
+    named = zip(table.columns[:width], top[position], strict=False)
+    table = replace(table, columns=[replace(cells, name=name) for cells, name in named])
+    return _without_further_headers(_without_repeated_headers(table))
+
+
+def _top_rows(table: Table) -> list[tuple[str, ...]]:
+    columns = (cells.values[:_ROWS_TO_SEARCH].to_pylist() for cells in table.columns)
+    return list(zip(*columns, strict=True))
+
+
+def _is_data(row: tuple[str, ...]) -> bool:
+    cells = [cell for cell in row if cell]
+    numbers = list(filter(is_number, cells))
+    is_counting = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
+    return any(map(names_an_image, cells)) or (2 * len(numbers) >= len(cells) and not is_counting)
+
+
+def _numbered(table: Table) -> Table:
+    columns = [replace(cells, name=f"column {n}") for n, cells in enumerate(table.columns, 1)]
+    # In `a.jpg heron 0 0 15 15`, the class can only be the word.
+    others = [cells for cells in columns if not all(map(names_an_image, cells.sample))]
+    words = [cells for cells in others if not all(map(is_number, cells.sample))] or others
+    label = words[0].name if len(words) == 1 and len(others) < len(columns) else None
+    return replace(table, columns=columns, label=label)
+
+
+def _without_repeated_headers(table: Table) -> Table:
+    """Files joined end to end repeat their header."""
+    named = [cells for cells in table.columns if cells.name]
+    if len(named) < 2 or not len(table):
+        return table
+    is_header = np.ones(len(table), bool)
+    for cells in named:
+        is_header &= pc.equal(pc.utf8_lower(cells.values), cells.name.lower()).to_numpy()
+        if not is_header.any():
+            return table
+    return table.keep(~is_header)
+
+
+def _without_further_headers(table: Table) -> Table:
+    top = _top_rows(table)
+    count = 0
+    while count < _MOST_FURTHER_HEADERS and _describes_columns(top[count:]):
+        shown = some(filter(None, top[count]))
+        warn(f"{table.origin}: line {table.lines[count]} is taken for a second header: {shown}.")
+        count += 1
+    return table.keep(slice(count, None)) if count else table
+
+
+def _describes_columns(rows: list[tuple[str, ...]]) -> bool:
+    """Whether the first row gives types or units: words, where the rows below have values."""
+    if len(rows) < 3 or any(map(_is_value, rows[0])):
+        return False
+    first, *rest = rows
+    below = [
+        [cell for cell in column if cell.lower() not in GAP_WORDS]
+        for column in zip(*rest, strict=True)
+    ]
+    words = [n for n, cell in enumerate(first) if cell.lower() not in GAP_WORDS]
+    if any(first[n] in below[n][1:] for n in words):
+        return False
+    # The row after it may be a header too.
+    above_values = [n for n in words if below[n][1:] and all(map(_is_value, below[n][1:]))]
+    are_types = [bool(_TYPE_OR_UNIT.fullmatch(first[n])) for n in words]
+    return bool(above_values) or (len(first) > 1 and bool(words) and all(are_types))
+
+
+def _is_value(cell: str) -> bool:
+    return bool(re.match(r"[^\w(\[]*\d(?!/[^\W\d])", cell)) or names_an_image(cell)

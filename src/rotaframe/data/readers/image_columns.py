@@ -1,0 +1,157 @@
+"""The column of a table that holds or names images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from rotaframe.console import warn
+from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
+from rotaframe.data.readers import guessing
+from rotaframe.data.readers.locating import ImageIndex, Locator, is_file
+from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.sides import side_in
+from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.reading import Reading
+from rotaframe.data.spelling import plain_name
+from rotaframe.errors import InputError, some
+
+PATH_NAMES = (
+    *("path", "file", "filename", "file name", "filepath", "file path", "image", "image path"),
+)
+_WORDS_FOR_IMAGES = ("image", "img", "photo", "picture")
+_NAMES_TO_TRY = 20
+# A table may lie in a home folder, all of which cannot be searched on the off chance.
+_ENTRIES_TO_GLANCE_AT = 20_000
+
+
+def find_image_column(
+    table: Table, reading: Reading, *, are_expected: bool = False
+) -> tuple[Cells, Images] | None:
+    """The column and its images, unless the table has none."""
+    root = (reading.root or table.folder or Path()).expanduser()
+    side = side_in(Path(table.origin).name)
+    cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
+    cells = cells or _with_bare_names(table, reading, root, are_expected)
+    if cells is None:
+        return None
+    if _holds_files(cells):
+        return cells, _embedded(table, cells, root)
+    locate = Locator(root)
+    names = cells.map(plain_name).tolist()
+    if not any(is_file(locate(name)) for name in _spread(cells)):
+        index = ImageIndex(root)
+        return cells, Images.of(ImageFile(index.find(name, side) or locate(name)) for name in names)
+    return cells, Images.of(ImageFile(locate(name)) for name in names)
+
+
+def _with_suffixes(table: Table) -> Cells | None:
+    found = [cells for cells in table.columns if _holds_files(cells) or _names_images(cells)]
+    if len(found) < 2:
+        return found[0] if found else None
+    if named := table.find(
+        "--path-column", None, [n for n in PATH_NAMES if n in {c.key for c in found}]
+    ):
+        return named
+    raise InputError(
+        f"{table.origin} has several columns of images: {some(cells.key for cells in found)}. "
+        "Name one in --path-column."
+    )
+
+
+def _names_images(cells: Cells) -> bool:
+    if cells.is_nested or cells.is_numeric:
+        return False
+    # A text may well end in the address of a picture.
+    return 2 * sum(map(names_an_image, _spread(cells))) > len(_spread(cells))
+
+
+def _with_bare_names(
+    table: Table, reading: Reading, root: Path, are_expected: bool
+) -> Cells | None:
+    """The column of ids, such as 7 for `train/7.png`."""
+    are_expected = are_expected or reading.root is not None
+    candidates = [cells for cells in table.columns if _could_name_images(cells)]
+    if not (candidates or are_expected) or (table.folder is None and not are_expected):
+        return None
+    index = ImageIndex(root, None if are_expected else _ENTRIES_TO_GLANCE_AT)
+
+    def share_found(cells: Cells) -> float:
+        names = _spread(cells)
+        # Under a name such as `path`, a file without a suffix is taken for an image.
+        are_bare_files = cells.key in PATH_NAMES and not any(Path(name).suffix for name in names)
+        hits = [index.matches(name) or (are_bare_files and is_file(root / name)) for name in names]
+        return sum(map(bool, hits)) / len(names)
+
+    least = 0.5 if not (are_expected or index.is_partial) else 0
+    found = [cells for cells in candidates if share_found(cells) > least]
+    found = [cells for cells in found if _speaks_of_images(cells)] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{table.origin}: each of {some(cells.key for cells in found)} could name the images "
+            f"under {root}. Name one in --path-column."
+        )
+    if not found and reading.root is not None:
+        raise InputError(
+            f"No column of {table.origin} names images under {root}. Name it in --path-column, "
+            "or leave out --root if the table is not about images."
+        )
+    if not found:
+        for cells in filter(_speaks_of_images, candidates):
+            if any(word in cells.key for word in _WORDS_FOR_IMAGES):
+                warn(
+                    f"{table.origin}: {cells.key!r} seems to name images, but none are found under "
+                    f"{root}. Give their folder in --root, or name the column in --ignore-columns."
+                )
+        return None
+    if are_expected or _speaks_of_images(found[0]) or len(table.columns) == 1:
+        return found[0]
+    warn(
+        f"{table.origin}: {found[0].key!r} names images under {root}, but the other columns are "
+        f"used. To train on the images, give --path-column {found[0].name!r}."
+    )
+    return None
+
+
+def _could_name_images(cells: Cells) -> bool:
+    if cells.is_nested or cells.gaps.all():
+        return False
+    if guessing.is_named_as_identifier(cells) or cells.key in PATH_NAMES:
+        return True
+    if pa.types.is_floating(cells.values.type):
+        return False
+    names = _spread(cells)
+    are_codes = len(set(names)) == len(names) > 1 and not any(" " in name for name in names)
+    if _speaks_of_images(cells):
+        return are_codes and all("." not in name or not name[0].isdigit() for name in names)
+    return are_codes and not any(map(is_number, names))
+
+
+def _speaks_of_images(cells: Cells) -> bool:
+    words = set(cells.key.replace("image", "image ").split())
+    return cells.key in PATH_NAMES or (
+        bool(words.intersection(_WORDS_FOR_IMAGES))
+        and words <= {*_WORDS_FOR_IMAGES, "id", "name", "file", "path"}
+    )
+
+
+def _spread(cells: Cells) -> Sequence[str]:
+    return [plain_name(name) for name in cells.sample[:: len(cells.sample) // _NAMES_TO_TRY + 1]]
+
+
+def _holds_files(cells: Cells) -> bool:
+    """Hugging Face keeps each image in Parquet as a record of `bytes` and `path`."""
+    kind = cells.values.type
+    return pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+
+
+def _embedded(table: Table, cells: Cells, root: Path) -> Images:
+    records = [record or {} for record in cells.values.to_pylist()]
+    return Images.of(
+        ImageFile(str(root / record["path"]))
+        if record.get("path") and not record.get("bytes")
+        else ImageBytes(f"{table.origin}[{row}]", record.get("bytes") or b"")
+        for row, record in zip(table.lines.tolist(), records, strict=True)
+    )

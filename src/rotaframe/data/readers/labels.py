@@ -1,0 +1,155 @@
+"""A table's labels: which column holds them, and which rows have none."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from rotaframe.console import say, warn
+from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.matching import column_key
+from rotaframe.data.readers import guessing
+from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
+from rotaframe.data.reading import Reading
+from rotaframe.data.spelling import as_truth, plain_name
+from rotaframe.errors import InputError, some
+
+LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
+
+_NEVER_CLASSES = {"", "NaN", "nan", "<NA>", "#N/A"}
+_LABEL_PREFIX = re.compile(r"(label|class|target)[ _.:=-]+(?=.)", re.IGNORECASE)
+_LABEL_WORD = re.compile(r"label|class|target")
+
+
+class NoLabels(InputError):
+    """No column of the table holds labels, as far as can be told."""
+
+
+def split_off_labels(table: Table, reading: Reading) -> tuple[Table, Cells]:
+    """The table without its labels, and those."""
+    chosen = reading.label_column or table.label
+    if chosen and "," in chosen and column_key(chosen) not in table.keys:
+        marks = [table.find("--label-column", name) for name in chosen.split(",")]
+        return _from_one_hot(table, list(filter(None, marks)))
+    if cells := table.find("--label-column", chosen, LABEL_NAMES):
+        return table.without(cells), cells
+    others = [cells for cells in table.columns if cells.key and not _describes_a_sample(cells)]
+    named = [cells for cells in others if _LABEL_PREFIX.match(cells.name)]
+    if len(named) > 1 and all(map(_is_binary, named)):
+        return _from_one_hot(table, named)
+    # Among features, 0/1 columns are as likely to be a category as the class.
+    has_subject = any(map(_is_subject, table.columns))
+    if has_subject and len(others) > 1 and all(map(_is_binary, others)):
+        return _from_one_hot(table, others)
+    if has_subject and len(others) == 1 and _repeats_names(others[0]):
+        say(f"{table.origin}: the labels are taken from the column {others[0].key!r}")
+        return table.without(others[0]), others[0]
+    raise NoLabels(
+        f"{table.origin} has no column named {some(LABEL_NAMES, 8)}. Its columns seem to be "
+        f"{some(table.keys, 20)}. Name yours in --label-column, or give --separator if the "
+        "columns are not split correctly."
+    )
+
+
+def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Table, Cells]:
+    """The rows that have a label, with the labels as class names."""
+    missing = _missing_spellings(table.origin, labels, reading)
+    if has_gaps := bool(missing.intersection(labels.distinct)):
+        is_missing = labels.map(missing.__contains__, bool)
+        if is_missing.all():
+            raise NoLabels(f"{table.origin} has no labelled rows.")
+        message = f"left out rows without a label, on {table.line_word}s"
+        words = sorted(missing.intersection(labels.distinct) - {""})
+        hint = f" If {some(words)} is a class, give --missing-labels ''." if words else ""
+        warn(f"{table.origin}: {message} {some(table.lines[is_missing].tolist())}.{hint}")
+        table, labels = table.keep(~is_missing), labels.keep(~is_missing)
+    plain = [plain_name(name) for name in labels.distinct]
+    # pandas writes whole numbers as 1.0 if their column has gaps, and NumPy always as 1.0e+00.
+    were_made_floats = has_gaps or all("e+" in name for name in labels.distinct)
+    if were_made_floats and all(re.fullmatch(r"-?\d+", name) for name in plain):
+        return table, Cells.of(labels.name, labels.map(plain_name))
+    uses = Counter(plain)
+    if alike := [name for name, each in zip(labels.distinct, plain, strict=True) if uses[each] > 1]:
+        warn(f"{table.origin}: {some(alike)} are spelt differently, so they are separate classes.")
+    spaced = labels.map(lambda name: name.replace("\N{NO-BREAK SPACE}", " "))
+    return table, Cells.of(labels.name, spaced)
+
+
+def restates_labels(cells: Cells, labels: Cells) -> bool:
+    """Whether a column is named like a label, and has one value for each class."""
+    is_named_so = _LABEL_WORD.search(cells.key) or labels.key in cells.key.split()
+    if cells.is_nested or not (is_named_so or cells.key in LABEL_NAMES):
+        return False
+    if len(cells.values) < max(guessing.LEAST_ROWS_TO_JUDGE, 2 * len(labels.distinct)):
+        return False
+    pairs = np.unique(labels.codes.astype(np.int64) * len(cells.distinct) + cells.codes)
+    return len(pairs) == len(labels.distinct) and len(cells.distinct) > 1
+
+
+def _missing_spellings(origin: str, labels: Cells, reading: Reading) -> set[str]:
+    if reading.missing_labels is not None:
+        return {"", *reading.missing_labels}
+    names = set(labels.distinct) - _NEVER_CLASSES
+    doubtful = {name for name in names if name.lower() in GAP_WORDS}
+    others = names - doubtful
+    are_values = all(
+        (is_number(name) and not re.match(r"0\d", name)) or name.lower() in ("true", "false")
+        for name in others
+    )
+    if are_values and len(others) != 1:
+        return _NEVER_CLASSES | doubtful
+    if doubtful:
+        warn(
+            f"{origin}: {some(sorted(doubtful))} is taken for a class. If it marks rows without "
+            "a label, name it in --missing-labels."
+        )
+    return _NEVER_CLASSES
+
+
+def _from_one_hot(table: Table, marks: list[Cells]) -> tuple[Table, Cells]:
+    names = [cells.name for cells in marks]
+    if not all(map(_is_binary, marks)):
+        raise InputError(f"{table.origin}: the columns {some(names)} must hold only 0 and 1.")
+    are_set = np.stack([cells.map(_is_set, bool) for cells in marks])
+    for row in np.flatnonzero(are_set.sum(0) > 1)[:1]:
+        raise InputError(
+            f"{table.origin}, {table.line_word} {table.lines[row]} is marked as "
+            f"{' and '.join(np.array(names)[are_set[:, row]])}, but a sample has one class. "
+            "Name one column, or several with commas between them, in --label-column."
+        )
+    say(f"{table.origin}: each of the columns {some(names)} marks a class")
+    if all(map(_LABEL_PREFIX.match, names)):
+        names = [_LABEL_PREFIX.sub("", name, count=1) for name in names]
+    labels = np.where(are_set.any(0), np.array(names, object)[are_set.argmax(0)], "")
+    return table.without(*marks), Cells.of("label", labels)
+
+
+def _is_set(text: str) -> bool:
+    return as_truth(plain_name(text)) == "True"
+
+
+def _is_binary(cells: Cells) -> bool:
+    return all(not text or as_truth(plain_name(text)) for text in cells.distinct)
+
+
+def _describes_a_sample(cells: Cells) -> bool:
+    return cells.key in ("split", "group") or _is_subject(cells)
+
+
+def _is_subject(cells: Cells) -> bool:
+    """Whether the column is, or names, the thing that is classified."""
+    if cells.is_nested or guessing.is_named_as_identifier(cells):
+        return True
+    if pa.types.is_floating(cells.values.type) or not cells.sample:
+        return False
+    is_word = not is_number(cells.sample[0])
+    is_unique = len(cells.distinct) == len(cells.values) > 2
+    is_named_so = cells.key in guessing.TEXT_NAMES or "image" in cells.key
+    return is_named_so or names_an_image(cells.sample[0]) or (is_word and is_unique)
+
+
+def _repeats_names(cells: Cells) -> bool:
+    has_fractions = any(is_number(name) and not name.isdecimal() for name in cells.distinct)
+    return 1 < len(cells.distinct) <= len(cells.values) / 2 and not has_fractions

@@ -1,0 +1,91 @@
+"""Which split a row, a file or a folder belongs to."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from rotaframe.console import warn
+from rotaframe.data.matching import column_key
+from rotaframe.data.readers.folders import SPLIT_NAMES
+from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.spelling import as_truth
+from rotaframe.errors import InputError
+
+_IN_COLUMNS = SPLIT_NAMES | {
+    **dict.fromkeys(("validate", "eval", "publictest"), "val"),
+    **dict.fromkeys(("holdout", "privatetest"), "test"),
+}
+_MARKS_A_SIDE = re.compile(rf"(is|in|for) ?({'|'.join(SPLIT_NAMES)})( ?(set|image|img|data))?")
+
+
+def side_in(name: str) -> str | None:
+    """The one split that a name such as `trainLabels.csv` or `val2017` speaks of."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    sides = {SPLIT_NAMES.get(word.lower()) for word in words} - {None}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def find_split_column(table: Table, reading: Reading) -> Cells | None:
+    """The one called `split`, one that holds train and test, or one such as `is_valid`."""
+    wanted = set(map(column_key, (*reading.keep_columns, *reading.category_columns)))
+    table = table.without(*(cells for cells in table.columns if cells.key in wanted))
+    if named := table.find("--split-column", reading.split_column, ["split"]):
+        return named
+    found = [cells for cells in table.columns if not cells.is_nested and _holds_sides(cells)]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.origin}: both {found[0].key!r} and {found[1].key!r} seem to give the split. "
+            "Name one in --split-column, and the other in --ignore-columns."
+        )
+    return found[0] if found else None
+
+
+def read_sides(table: Table, cells: Cells) -> np.ndarray:
+    """(N,) "train", "val" or "test"."""
+    marked = side_in(cells.key.removeprefix("is"))
+
+    def side(text: str) -> str:
+        if cells.key == "split" or (truth := as_truth(text)) is None:
+            return _IN_COLUMNS.get(text.lower(), "")
+        if marked == "train":
+            return "train" if truth == "True" else "test"
+        return (marked or "val") if truth == "True" else "train"
+
+    sides = cells.map(side)
+    for row in np.flatnonzero(sides == "")[:1]:
+        raise InputError(
+            f"{table.quote(cells, row)}, not train, val or test. If the column does not give "
+            "the split, name it in --keep-columns or --ignore-columns."
+        )
+    return sides
+
+
+def warn_if_perhaps_a_feature(samples: Samples, cells: Cells) -> None:
+    """Among the features of a payment, `is_valid` may be one more."""
+    is_plain = all(column.kind not in ("image", "text") for column in samples.columns.values())
+    if is_plain and _MARKS_A_SIDE.fullmatch(cells.key):
+        warn(
+            f"{samples.origin}: the column {cells.key!r} is taken to give the split. "
+            "If it is a feature, name it in --keep-columns."
+        )
+
+
+def divide(whole: Samples, sides: np.ndarray) -> Splits:
+    rows = {side: np.flatnonzero(sides == side) for side in ("train", "val", "test")}
+    return {
+        side: replace(whole.take(each), origin=f"{whole.origin}:{side}")
+        for side, each in rows.items()
+        if len(each)
+    }
+
+
+def _holds_sides(cells: Cells) -> bool:
+    if _MARKS_A_SIDE.fullmatch(cells.key):
+        return all(map(as_truth, cells.distinct))
+    if cells.is_numeric or cells.text(0).lower() not in {"", *_IN_COLUMNS}:
+        return False
+    sides = {_IN_COLUMNS.get(text.lower()) for text in cells.distinct if text}
+    return "train" in sides and None not in sides

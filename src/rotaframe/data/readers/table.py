@@ -1,0 +1,169 @@
+"""A table as it was written, column by column, before anything is made of it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rotaframe.data.matching import column_key
+from rotaframe.errors import InputError, first_line, some
+
+GAP_WORDS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"])
+"""What programs write, in some letter case, for a value that is missing."""
+
+# These are gaps among numbers and dates, but fair names for a category.
+_GAPS_AMONG_NUMBERS = GAP_WORDS | {"none", "missing", "-", "--", "–", "—", ".", "#div/0!"}
+_SAMPLE_SIZE = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """One column: trimmed strings, or whatever type its format gave it."""
+
+    name: str
+    values: pa.ChunkedArray
+    stored_numbers: np.ndarray | None = None
+    """A workbook's numbers, which no decimal mark applies to, and NaN for its other cells."""
+
+    @classmethod
+    def of(cls, name: object, values: Any) -> Self:
+        """From a list, an array or a series. A mixture of types is read as if from a CSV."""
+        if not isinstance(values, pa.ChunkedArray):
+            try:
+                values = pa.array(values, from_pandas=True)
+            except (pa.ArrowException, OverflowError, UnicodeError):
+                values = pa.array(map(_as_written, values), pa.string())
+        return cls(str(name), values if hasattr(values, "chunks") else pa.chunked_array([values]))
+
+    @cached_property
+    def key(self) -> str:
+        return column_key(self.name)
+
+    def is_named(self, keys: Iterable[str]) -> bool:
+        # NumPy writes its header as a comment.
+        return self.key in keys or self.key.lstrip("# ") in keys
+
+    @property
+    def is_nested(self) -> bool:
+        return pa.types.is_nested(self.values.type) or "binary" in str(self.values.type)
+
+    @property
+    def is_numeric(self) -> bool:
+        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        return any(is_kind(self.values.type) for is_kind in kinds)
+
+    @cached_property
+    def texts(self) -> pa.ChunkedArray:
+        """The cells as a spreadsheet shows them, where the number 7 has no decimals."""
+        values = self.values
+        if pa.types.is_boolean(values.type):
+            values = pc.if_else(values, "True", "False")
+        try:
+            return pc.utf8_trim_whitespace(pc.cast(values, pa.string())).fill_null("")
+        except pa.ArrowException as error:
+            raise InputError(
+                f"The column {self.name!r} holds {values.type}, not one plain value a row: "
+                f"{first_line(error)}."
+            ) from error
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """(N,) whether a cell is missing, were this a column of numbers or dates."""
+        if self.is_numeric:
+            return self.values.is_null(nan_is_null=True).to_numpy()
+        return pc.is_in(pc.ascii_lower(self.texts), pa.array(_GAPS_AMONG_NUMBERS)).to_numpy()
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Some cells that are not gaps, from all over the column."""
+        rows = np.flatnonzero(~self.gaps)
+        return self.texts.take(rows[:: len(rows) // _SAMPLE_SIZE + 1]).to_pylist()
+
+    @cached_property
+    def distinct(self) -> list[str]:
+        return pc.unique(self.texts).to_pylist()
+
+    @property
+    def codes(self) -> np.ndarray:
+        """(N,) indices into `distinct`."""
+        return pc.index_in(self.texts, pa.array(self.distinct, pa.string())).to_numpy()
+
+    def map(self, convert: Callable[[str], Any], dtype: Any = object) -> np.ndarray:
+        """Each distinct cell is converted once, and equal cells share one object."""
+        return np.array(list(map(convert, self.distinct)), dtype)[self.codes]
+
+    def text(self, row: int) -> str:
+        return self.texts[int(row)].as_py()
+
+    def keep(self, rows: np.ndarray | slice) -> Self:
+        """The rows of a mask or a slice."""
+        values = self.values[rows] if isinstance(rows, slice) else self.values.filter(rows)
+        stored = None if self.stored_numbers is None else self.stored_numbers[rows]
+        return replace(self, values=values, stored_numbers=stored)
+
+
+@dataclass(frozen=True)
+class Table:
+    origin: str
+    columns: list[Cells]
+    lines: np.ndarray
+    """(N,) each row's line in its file, or its number where there are no lines."""
+    folder: Path | None = None
+    """The folder that its file lies in."""
+    separator: str | None = None
+    label: str | None = None
+    """The column that its format declares to be the class."""
+    line_word: str = "line"
+
+    @classmethod
+    def of(cls, origin: str, columns: list[Cells], folder: Path | None = None) -> Self:
+        rows = np.arange(len(columns[0].values) if columns else 0)
+        return cls(origin, columns, rows, folder, line_word="row")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def keys(self) -> list[str]:
+        return [cells.key for cells in self.columns]
+
+    def find(self, flag: str, chosen: str | None, usual: Sequence[str] = ()) -> Cells | None:
+        """The column named by a flag, or else the one with a usual name, the first for choice."""
+        if chosen:
+            usual = [column_key(chosen)]
+        found = [cells for cells in self.columns if cells.is_named(usual[:1])]
+        found = found or [cells for cells in self.columns if cells.is_named(usual)]
+        if len(found) > 1 or (chosen and not found):
+            problem = "more than one column" if found else "no column"
+            raise InputError(
+                f"{self.origin} has {problem} named {' or '.join(usual)}. Its columns are "
+                f"{some(self.keys, 20)}. Name one in {flag}."
+            )
+        return found[0] if found else None
+
+    def without(self, *unwanted: Cells | None) -> Self:
+        gone = set(unwanted)
+        return replace(self, columns=[cells for cells in self.columns if cells not in gone])
+
+    def keep(self, rows: np.ndarray | slice) -> Self:
+        """The rows of a mask or a slice."""
+        columns = [cells.keep(rows) for cells in self.columns]
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def quote(self, cells: Cells, row: int) -> str:
+        """A cell's place and content, for a message."""
+        place = f"{self.origin}, {self.line_word} {self.lines[row]}, column {cells.key!r}"
+        return f"{place} holds {cells.text(row)[:80]!r}"
+
+
+def _as_written(value: object) -> str:
+    with contextlib.suppress(TypeError, ValueError):  # pandas.NA has no truth value.
+        if value is not None and value == value:
+            return str(value).encode(errors="replace").decode()
+    return ""

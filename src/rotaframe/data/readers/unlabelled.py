@@ -1,0 +1,150 @@
+"""From whatever a user gives to be predicted to a model's columns."""
+
+import os
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from rotaframe.console import warn
+from rotaframe.data.kinds.column import Form, Schema
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
+from rotaframe.data.kinds.strings import Texts
+from rotaframe.data.readers import arrays
+from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_files, read_texts
+from rotaframe.data.readers.lists import read_list
+from rotaframe.data.readers.locating import is_file
+from rotaframe.data.readers.records import from_frame, from_records, is_frame
+from rotaframe.data.readers.sources import is_path
+from rotaframe.data.readers.tables import TABLE_SUFFIXES, read_table_inputs
+from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
+from rotaframe.errors import InputError
+
+
+class _Text(NamedTuple):
+    name: str
+    text: str
+
+
+_Piece = Samples | Picture | _Text
+
+
+def read_unlabelled(
+    sources: Any, reading: Reading, schema: Schema, at_once: int
+) -> Iterator[Samples]:
+    """What there is to predict, as a model's columns, without listing it all first."""
+    pieces = _pieces(sources, reading, schema)
+    for are_whole, alike in groupby(pieces, lambda piece: isinstance(piece, Samples)):
+        for samples in alike if are_whole else _gathered(alike, at_once):
+            assert isinstance(samples, Samples)
+            yield samples.with_columns(schema)
+
+
+def _gathered(pieces: Iterator[Any], count: int) -> Iterator[Samples]:
+    for are_texts, alike in groupby(pieces, lambda piece: isinstance(piece, _Text)):
+        while batch := list(islice(alike, count)):
+            if are_texts:
+                names, texts = np.array(batch, object).T
+                yield Samples.unlabelled(names[0], Texts(texts, names))
+            else:
+                yield Samples.unlabelled(batch[0].name, Images.of(batch))
+
+
+def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
+    by_place = [form.kind for form in schema.values()] == ["vector"]
+    if is_frame(sources) and not arrays.is_plain_matrix(sources, whatever_its_names=by_place):
+        table = from_frame("input", sources)
+        yield Samples.unlabelled("input", read_table_inputs(table, reading, schema))
+    elif isinstance(sources, list) and set(map(type, sources)) == {dict}:
+        table = from_records("input", sources)
+        yield Samples.unlabelled("input", read_table_inputs(table, reading, schema))
+    elif is_path(sources) or isinstance(sources, dict) or _is_one_image(sources):
+        yield from _pieces([sources], reading, schema)
+    elif hasattr(sources, "__array__") and np.asarray(sources).dtype.kind in "biuf":
+        yield _in_memory("input", sources)
+    else:
+        for position, source in enumerate(sources):
+            is_pair = isinstance(source, tuple) and (is_path(source[0]) or np.ndim(source[0]) > 0)
+            yield from _pieces_of(source[0] if is_pair else source, position, reading, schema)
+
+
+def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> Iterator[_Piece]:
+    if _takes_texts(schema) and (item is None or isinstance(item, float)):
+        yield _Text(f"input[{position}]", arrays.as_string(item))
+    elif _takes_texts(schema) and isinstance(item, str) and not _plainly_names_a_path(item):
+        if format_of(Path(item)) in TABLE_SUFFIXES and not any(map(str.isspace, item)):
+            warn(f"There is no file {item}, so that name itself is classified as a text.")
+        elif len(item) < 256 and item.isidentifier() and os.path.lexists(item):
+            warn(f"{item!r} is classified as a text. For the path of that name, write ./{item}")
+        yield _Text(f"input[{position}]", item.strip())
+    elif is_path(item):
+        yield from _pieces_at(Path(item).expanduser(), reading, schema)
+    elif np.ndim(item) == 1:
+        yield _in_memory(f"input {position}", [item])
+    else:
+        yield ImageInMemory({position: item}, position, "input")
+
+
+def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]:
+    takes_texts = _takes_texts(schema)
+    suffixes = TEXT_SUFFIXES if takes_texts else IMAGE_SUFFIXES
+    is_table = reading.text_column or reading.separator
+
+    def piece(file: str) -> _Piece:
+        if takes_texts:
+            return _Text(file, read_texts([file], reading.encoding).values[0])
+        return ImageFile(file)
+
+    if path.is_dir():
+        try:
+            if not any(find_files(path, suffixes)):
+                warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
+            yield from map(piece, find_files(path, suffixes))
+        except InputError as error:
+            warn(f"{error} The rest of {path} was left out.")
+    elif not path.is_file() or (path.suffix.lower() in suffixes and not is_table):
+        yield piece(str(path))
+    elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
+        yield Samples.unlabelled(str(path), arrays.read_npz_inputs(path))
+    elif format_of(path) in TABLE_SUFFIXES:
+        listed = read_list(path, reading) if format_of(path) == ".txt" else None
+        columns = listed["train"].columns if listed else read_table_inputs(path, reading, schema)
+        yield Samples.unlabelled(str(path), columns)
+    else:
+        yield piece(str(path))
+
+
+def _takes_texts(schema: Schema) -> bool:
+    return list(schema.values()) == [Form("text")]
+
+
+def _plainly_names_a_path(text: str) -> bool:
+    """A word such as "data" is a text, whatever the working folder holds; "data/" is not."""
+    if len(text) > 1000 or not any(map(str.isalnum, text)):
+        return False
+    path = os.path.expanduser(text)  # noqa: PTH111
+    has_slash = "/" in text or os.sep in text
+    return (is_file(path) and (has_slash or "." in text)) or (has_slash and os.path.isdir(path))  # noqa: PTH112
+
+
+def _in_memory(origin: str, values: Any) -> Samples:
+    return Samples.unlabelled(origin, arrays.as_inputs(origin, values))
+
+
+def _is_one_image(source: Any) -> bool:
+    """A PIL image, or an array whose first or last axis is colour channels."""
+    if len(shape := list(getattr(source, "shape", ()))) != 3:
+        return isinstance(source, Image.Image)
+    if shape[0] == 3 and shape[2] > 4:
+        warn(
+            f"An array of shape {tuple(shape)} is taken for one image with its channels first. "
+            "If it is three grey images, pass a list of them."
+        )
+    return shape[2] <= 4 or shape[0] == 3

@@ -1,11 +1,12 @@
 """What every way from samples to features offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from rotaframe.compute.machine import Machine
@@ -24,7 +25,7 @@ class Encoder(nn.Module, ABC):
     preprocess: Preprocess
     blocks: dict[str, int]
     """The width of each named block of its features, in order."""
-    optional_blocks: ClassVar[tuple[str, ...]] = ()
+    optional_blocks: tuple[str, ...] = ()
     """Those that help with some data and only add noise to others."""
 
     @property
@@ -35,9 +36,17 @@ class Encoder(nn.Module, ABC):
     def batch_size(self, machine: Machine) -> int:
         """How many samples to encode at once when no gradient is needed."""
 
-    @abstractmethod
     def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
-        """One preprocessed batch's features, in single precision on the CPU."""
+        """One preprocessed batch's features, in single precision on the CPU.
+
+        Without a backbone, all the work is done there: such encoders hold plain tensors, which do
+        not move with the module.
+        """
+        return self(inputs)
+
+    def without(self, unused: Collection[str]) -> "Encoder | None":
+        """One that saves the work of these optional blocks, if it can. None if nothing is left."""
+        return None if set(self.blocks) <= set(unused) else self
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
@@ -66,6 +75,8 @@ class Portable(NamedTuple):
     example: Callable[[int], Tensor]
     """A typical input, for so many samples."""
     metadata: dict[str, Any]
+    free_axes: tuple[str, ...] = ("batch",)
+    """The names of the input's first axes, which may have any size."""
 
 
 def optional_columns(encoders: Iterable[Encoder]) -> dict[str, slice]:
@@ -77,3 +88,14 @@ def optional_columns(encoders: Iterable[Encoder]) -> dict[str, slice]:
                 found[name] = slice(start, start + width)
             start += width
     return found
+
+
+def write_tensors(file: Path, **tensors: Tensor) -> None:
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, file)
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    tensors = load_file(file)
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError(f"{file.name} holds numbers that are not finite")
+    return tensors

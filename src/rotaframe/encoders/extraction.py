@@ -18,6 +18,7 @@ from rotaframe.data.cache import Cache
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.kernel import WithKernel
 from rotaframe.serve.predictor import Preprocess
 
 Load = Callable[[np.ndarray], np.ndarray | Tensor]
@@ -47,6 +48,9 @@ def extract_cached(
     Classes take turns, so stopping early costs only the common ones, and every class gets at least
     one sample.
     """
+    if isinstance(encoder, WithKernel):  # What it adds depends on the training data.
+        features, known = extract_cached(encoder.base, samples, machine, folder, out_of_time)
+        return encoder.extend(features), known
     if (cached := encoder.cache_keys(samples, machine)) is None:
         return extract(encoder, samples, machine), np.ones(len(samples), dtype=bool)
     name, keys = cached[0], list(map(bytes, cached[1]))

@@ -16,6 +16,7 @@ from rotaframe.data.limits import check_width
 from rotaframe.data.matching import as_matrix
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import Encoder, Portable
+from rotaframe.errors import InputError
 
 _NUMBERS_PER_BATCH = 2**22
 # Single precision has 24 bits. An offset of this many units leaves 10 of them for the differences.
@@ -42,7 +43,7 @@ class VectorEncoder(Encoder):
     def batch_size(self, machine: Machine) -> int:
         return max(1, _NUMBERS_PER_BATCH // self.width)
 
-    def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         return inputs
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -61,14 +62,19 @@ class VectorEncoder(Encoder):
         if self.scaling is None:
             return Portable("embeddings", nn.Identity(), lambda n: torch.randn(n, self.width), {})
         centre, unit = map(torch.from_numpy, (self.scaling.centre, self.scaling.unit))
-        needs_double = (centre.abs() > _LARGEST_OFFSET_IN_SINGLE_PRECISION * unit)[unit > 0].any()
-        dtype = torch.float64 if needs_double else torch.float32
+        dtype = dtype_for(centre, unit)
         return Portable(
             "embeddings",
             _Scale(centre, unit),
             lambda count: (centre + unit * torch.randn(count, self.width)).to(dtype),
             {},
         )
+
+
+def dtype_for(centre: Tensor, unit: Tensor) -> torch.dtype:
+    """The least precision that tells apart the values of columns with these centres and spreads."""
+    needs_double = (centre.abs() > _LARGEST_OFFSET_IN_SINGLE_PRECISION * unit)[unit > 0].any()
+    return torch.float64 if needs_double else torch.float32
 
 
 class _Scale(nn.Module):
@@ -86,4 +92,13 @@ class _Scale(nn.Module):
 
 def _scaled(scaling: Scaling | None, samples: Samples) -> np.ndarray:
     numbers = as_matrix(samples.columns.values())
+    if (gaps := np.isnan(numbers)).any():
+        row, place = np.argwhere(gaps)[0]
+        has_names = len(samples.columns) == numbers.shape[1]
+        column = repr(list(samples.columns)[place]) if has_names else place + 1
+        raise InputError(
+            f"{samples.origin} has a gap in the column {column}, in row "
+            f"{samples.positions[row] + 1:,} of its data, and this model cannot take gaps. "
+            "Fill it in, or train again on a table that has gaps."
+        )
     return numbers.astype(np.float32) if scaling is None else scaling(numbers)

@@ -31,31 +31,52 @@ def stretched(share: float) -> tuple[float, float] | None:
     return None if share == 1 else (share, share)
 
 
-class Backbone(nn.Module, ABC):
-    """Maps normalised (B, 3, H, W) images to (B, width) features."""
+class BaseBackbone(nn.Module, ABC):
+    """Maps a batch of images or of texts to (B, width) features."""
 
-    expects: Expects
     pretrained: bool
     network: nn.Module
-    has_inner_features = False
-    as_first_released = False
-    """As it was given to `open_backbone`."""
 
     @abstractmethod
-    def feature_blocks(self, images: Tensor) -> dict[str, Tensor]:
+    def feature_blocks(self, inputs: Tensor, /) -> dict[str, Tensor]:
         """Named (B, width) blocks of features: "last", then "inner" if they were added."""
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         """The blocks of features, side by side."""
-        return torch.cat(list(self.feature_blocks(images).values()), dim=1)
+        return torch.cat(list(self.feature_blocks(inputs).values()), dim=1)
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write safetensors and JSON, from which `open_backbone(folder)` needs no network."""
+        """Write safetensors and JSON, from which it can be opened again without a network."""
 
     @abstractmethod
     def describe(self) -> str:
         """Everything besides the weights that decides the features."""
+
+    def blocks(self) -> list[str]:
+        """The names within `network` of its repeated blocks, in order."""
+        stacks = (nn.Sequential, nn.ModuleList)
+        found: list[str] = []
+        for name, module in self.network.named_modules():
+            inside_block = any(name.startswith(f"{block}.") for block in found)
+            if inside_block or not isinstance(module, stacks):
+                continue
+            for child_name, child in module.named_children():
+                parts = list(child.children())
+                # A stage is a stack of blocks, or a thin wrapper around such a stack.
+                is_stage = isinstance(child, stacks) or "Stage" in type(child).__name__
+                if parts and not is_stage:
+                    found.append(f"{name}.{child_name}".lstrip("."))
+        return found
+
+
+class Backbone(BaseBackbone):
+    """Maps normalised (B, 3, H, W) images to (B, width) features."""
+
+    expects: Expects
+    has_inner_features = False
+    as_first_released = False
+    """As it was given to `open_backbone`."""
 
     def add_inner_features(self) -> None:
         """Add a block of features from an earlier layer, if this kind of network can."""
@@ -74,22 +95,6 @@ class Backbone(nn.Module, ABC):
         except InputError:
             return self.expects.size
         return size
-
-    def blocks(self) -> list[str]:
-        """The names within `network` of its repeated blocks, in order."""
-        stacks = (nn.Sequential, nn.ModuleList)
-        found: list[str] = []
-        for name, module in self.network.named_modules():
-            inside_block = any(name.startswith(f"{block}.") for block in found)
-            if inside_block or not isinstance(module, stacks):
-                continue
-            for child_name, child in module.named_children():
-                parts = list(child.children())
-                # A stage is a stack of blocks, or a thin wrapper around such a stack.
-                is_stage = isinstance(child, stacks) or "Stage" in type(child).__name__
-                if parts and not is_stage:
-                    found.append(f"{name}.{child_name}".lstrip("."))
-        return found
 
 
 def block_widths(backbone: Backbone, size: int) -> dict[str, int]:

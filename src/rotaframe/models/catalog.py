@@ -1,14 +1,21 @@
 """From a name or a folder to a backbone. timm and transformers load only when they are needed."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from rotaframe.errors import InputError, first_line
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.scratch import SCRATCH_NETWORKS, ScratchBackbone
+
+if TYPE_CHECKING:
+    from rotaframe.models.text import TextBackbone
+
+DEFAULT_FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 
 _OFFLINE_CHOICES = (
     "Without a network, give --backbone a local model folder, or a network to train from scratch: "
@@ -28,30 +35,59 @@ def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backb
     """
     if isinstance(name, str) and name in SCRATCH_NETWORKS:
         return ScratchBackbone(name)
+    with _loading(name):
+        if (folder := Path(name).expanduser()).is_dir():
+            backbone = _from_folder(folder, as_first_released)
+        else:
+            backbone = _from_hub(str(name), as_first_released)
+    backbone.as_first_released = as_first_released
+    return backbone.eval()
+
+
+def open_text_backbone(name: str | Path) -> "TextBackbone":
+    """Open a sentence-transformers or Hugging Face encoder, from a folder or from the hub."""
+    from rotaframe.models.text import TextBackbone
+
+    with _loading(name):
+        if (folder := Path(name).expanduser()).is_dir():
+            if not (folder / "modules.json").is_file():
+                _folder_config(folder)
+            return TextBackbone.open(str(folder)).eval()
+        repository, _, revision = str(name).partition("@")
+        if "/" not in repository:
+            raise InputError(
+                f"Unknown backbone for text {str(name)!r}. Give a model folder, or a Hugging Face "
+                f"repository with its owner, as in {DEFAULT_FOR_TEXT}."
+            )
+        _hub_config(repository, revision, "Without a network, give --backbone a model folder.")
+        return TextBackbone.open(repository, revision or None).eval()
+
+
+@contextmanager
+def _loading(name: str | Path) -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]):
             # Parts that a checkpoint lacks, such as an unused pooler, must come out the same every
             # time, because the weights are part of the feature cache's key.
             torch.default_generator.manual_seed(0)
-            if (folder := Path(name).expanduser()).is_dir():
-                backbone = _from_folder(folder, as_first_released)
-            else:
-                backbone = _from_hub(str(name), as_first_released)
-        backbone.as_first_released = as_first_released
-        return backbone.eval()
+            yield
     except InputError:
         raise
     except Exception as error:  # The two libraries and the hub client raise many kinds.
         raise InputError(f"Cannot load the backbone {name}: {first_line(error)}") from error
 
 
-def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
+def _folder_config(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(
             f"{folder} is not a model folder: it needs config.json and safetensors weights. "
             "Pickled weights (.bin, .pth) are not opened, because they can run code."
         )
-    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    return json.loads((folder / "config.json").read_text(encoding="utf-8"))
+
+
+def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
+    config = _folder_config(folder)
     if "rotaframe_network" in config:
         return ScratchBackbone.from_folder(folder, config["rotaframe_network"])
     if "architecture" in config and not (folder / "model.safetensors").is_file():
@@ -60,13 +96,20 @@ def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
 
 
 def _from_hub(name: str, as_first_released: bool) -> Backbone:
-    from huggingface_hub import errors, hf_hub_download
-
     model, _, revision = name.removeprefix("hf-hub:").partition("@")
     repository = model if "/" in model else _timm_repository(model)
+    config = _hub_config(repository, revision, _OFFLINE_CHOICES)
+    timm_source = f"hf-hub:{repository}@{revision}" if revision else f"hf-hub:{repository}"
+    return _from_config(config, repository, revision or None, timm_source, as_first_released)
+
+
+def _hub_config(repository: str, revision: str, offline_choices: str) -> dict[str, Any]:
+    from huggingface_hub import errors, hf_hub_download
+
+    name = f"{repository}@{revision}" if revision else repository
     try:
         path = hf_hub_download(repository, "config.json", revision=revision or None)
-        config = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except errors.GatedRepoError:
         raise InputError(
             f"The backbone {repository} is gated. Ask for access at "
@@ -79,15 +122,13 @@ def _from_hub(name: str, as_first_released: bool) -> Backbone:
     except errors.RepositoryNotFoundError:
         raise InputError(
             f"Unknown backbone {name!r}: it is not a folder, or a model that the Hugging Face hub "
-            f"will serve. {_OFFLINE_CHOICES}"
+            f"will serve. {offline_choices}"
         ) from None
     except Exception as error:  # No connection, a proxy's refusal, offline mode...
         raise InputError(
             f"Cannot download the backbone {name!r} ({type(error).__name__}). "
-            f"Check the name and the connection. {_OFFLINE_CHOICES}"
+            f"Check the name and the connection. {offline_choices}"
         ) from error
-    timm_source = f"hf-hub:{repository}@{revision}" if revision else f"hf-hub:{repository}"
-    return _from_config(config, repository, revision or None, timm_source, as_first_released)
 
 
 def _timm_repository(name: str) -> str:

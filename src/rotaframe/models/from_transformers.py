@@ -2,8 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from rotaframe.errors import InputError, some
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.copies import for_trial, tapped
 from rotaframe.models.processors import declared_input, measured_input
-from rotaframe.models.towers import load_tower
+from rotaframe.models.towers import load_tower, without_reports
 
 # What some networks apply to their pooled output alone, and so leave out of their tokens.
 _LAST_NORMS = ("post_layernorm", "pooler.layernorm")
@@ -41,7 +39,7 @@ class TransformersBackbone(Backbone):
         super().__init__()
         corrected = not as_first_released
         options: dict[str, Any] = {"trust_remote_code": False, "revision": revision}
-        with _quietly():
+        with without_reports():
             config = transformers.AutoConfig.from_pretrained(source, **options)
             config = getattr(config, "vision_config", config)
             if corrected and config.model_type == "vit_mae":
@@ -102,7 +100,7 @@ class TransformersBackbone(Backbone):
     def save(self, folder: Path) -> None:
         """Write the hub's layout, whose tensor names outlast the renaming of modules."""
         model: Any = self.network.to(memory_format=torch.contiguous_format)
-        with _quietly():
+        with without_reports():
             model.save_pretrained(folder)
             self._processor.save_pretrained(folder)
 
@@ -166,18 +164,3 @@ def _as_patches(images: Tensor, patch: int) -> dict[str, Tensor]:
         "pixel_attention_mask": patches.new_ones(patches.shape[:2], dtype=torch.int32),
         "spatial_shapes": torch.tensor(grid.shape[1:3]).expand(images.shape[0], 2),
     }
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the report of unused classifier weights, which a backbone always leaves behind."""
-    logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()

@@ -1,7 +1,9 @@
-"""Loading the part of a Hugging Face checkpoint that takes images."""
+"""Loading the part of a Hugging Face checkpoint that a backbone needs."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -33,3 +35,18 @@ def load_tower(
         # `found` would put the prefix back when it is saved.
         network.load_state_dict(found.state_dict(), assign=True)
     return network, sorted(report["missing_keys"])
+
+
+@contextmanager
+def without_reports() -> Iterator[None]:
+    """Hide the report of unused classifier weights, which a backbone always leaves behind."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,70 @@
+"""What the encoders of images and of text share: a backbone, run in the machine's precision."""
+
+import hashlib
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rotaframe.compute import int8
+from rotaframe.compute.machine import Machine
+from rotaframe.data.samples import Samples
+from rotaframe.encoders.encoder import Encoder
+from rotaframe.errors import Diverged
+from rotaframe.models.backbone import BaseBackbone
+
+_SAMPLES_TO_TRY_IN_INT8 = 4
+
+
+class BackboneEncoder(Encoder):
+    backbone: BaseBackbone
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Packed weights cannot be copied, and are quick to make again.
+        return {name: value for name, value in vars(self).items() if name != "_int8_backbone"}
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._through(self.backbone, inputs)
+
+    @torch.no_grad()
+    def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
+        backbone = self._int8_backbone if machine.precision == "int8" else self.backbone
+        with machine.autocast():
+            features = self._through(backbone, inputs.to(machine.device)).float().cpu()
+        if not features.isfinite().all():
+            raise Diverged(
+                "The backbone gave features that are not finite. If it was being tuned, lower --lr."
+            )
+        return features
+
+    def int8_cosine(self, samples: Samples, machine: Machine) -> float:
+        """How well a few samples keep their features in int8."""
+        rows = np.linspace(0, len(samples) - 1, _SAMPLES_TO_TRY_IN_INT8, dtype=np.int64)
+        inputs = torch.from_numpy(self.preprocess(samples.take(rows)))
+        # Inner features have had less rounding, and would hide what became of the last block's.
+        exact, rounded = (
+            self.eval().infer(inputs, machine.working_in(precision))[:, : self.blocks["last"]]
+            for precision in ("fp32", "int8")
+        )
+        return float(F.cosine_similarity(exact, rounded).mean())
+
+    @abstractmethod
+    def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:
+        """The features of preprocessed inputs, by its own backbone or a rounded copy."""
+
+    def _cache_name(self, version: int, preprocess: object, machine: Machine) -> str:
+        settings = (version, preprocess, machine.precision, self.backbone.describe())
+        digest = hashlib.sha256(repr(settings).encode())
+        for tensor in self.backbone.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()[:24]
+
+    @cached_property
+    def _int8_backbone(self) -> BaseBackbone:
+        # On flat backgrounds, the first block alone makes four fifths of DINOv2's rounding error.
+        first = map(self.backbone.network.get_submodule, self.backbone.blocks()[:1])
+        return int8.in_int8(self.backbone, exact=first).eval()

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -18,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rotaframe.compute.clock import Clock
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
 from rotaframe.data.weighting import Distinct, merge_copies
@@ -26,6 +26,7 @@ from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, RotaframeWarning, some
 from rotaframe.evaluation.failures import failures
 from rotaframe.methods.folds import Folds
+from rotaframe.methods.kernel import KernelColumns
 from rotaframe.methods.registry import METHODS
 from rotaframe.methods.selection import select_and_fit
 
@@ -34,11 +35,12 @@ _NUMBERS_AT_ONCE = 2**23
 
 
 class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier for imbalanced classes that needs no tuning: what `--tune frozen` fits.
+    """A classifier for imbalanced classes that needs no tuning: the head of `--tune frozen`.
 
     It whitens the features, turns a frame of class vectors onto the class means, chooses its few
     settings by cross-validation and calibrates its probabilities on the held-out predictions.
-    Columns may have any scale and offset, and may be constant or repeated.
+    Columns may have any scale and offset, and may be constant or repeated. For a narrow
+    table, cross-validation may add kernel columns, which let the boundaries curve.
 
     Parameters
     ----------
@@ -71,8 +73,9 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
     array([0, 1, 2])
     """
 
-    # Estimators that version 0.1.0 pickled have none.
+    # Estimators that version 0.1.0 pickled have neither.
     _scaling: Scaling | None = None
+    _kernel: KernelColumns | None = None
 
     def __init__(
         self, *, prior: str | Mapping[Any, float] = "uniform", random_state: Any = 0
@@ -126,7 +129,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
                 f"y has only one class, {self.classes_[0]!r}; at least two are needed."
             )
         shift = self._log_prior(named)
-        with _default_torch_modes():
+        with default_torch_modes():
             messages = self._fit_head(merge_copies(_dense(array), labels, given, weights), shift)
         for message in messages:
             warnings.warn(message, RotaframeWarning, stacklevel=2)
@@ -165,16 +168,31 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         )
         self._scaling = Scaling.fit(data.array)
-        features = torch.from_numpy(self._scaling(data.array))
+        features = self._scaling(data.array)
+        if kernel := KernelColumns.fit(features, seed, data.weights):
+            features = kernel.appended_to(features)
         folds = Folds(
-            features, data.labels, len(self.classes_), seed, data.groups, weights=data.weights
+            torch.from_numpy(features),
+            data.labels,
+            len(self.classes_),
+            seed,
+            data.groups,
+            optional={"kernel": slice(self.n_features_in_, None)},
+            weights=data.weights,
         )
         selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
         truth, weights = data.labels[folds.held_out], folds.held_out_weights
         sharpness = fit_sharpness(selected.logits.numpy(), truth, balanced=True, weights=weights)
         classifier = selected.classifier.adjusted(times=sharpness, plus=torch.from_numpy(shift))
         self.settings_ = selected.chosen
-        self._layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
+        self._kernel = kernel if selected.chosen.get("kernel") else None
+        (whitening, offset), last = (
+            (w.double().numpy(), b.double().numpy()) for w, b in classifier.layers
+        )
+        self._layers = [
+            (whitening if self._kernel else whitening[:, : self.n_features_in_], offset),
+            last,
+        ]
         correct = selected.logits.numpy().argmax(1) == truth
         return failures(
             correct, truth, self.classes_.tolist(), weights=weights, unscored=folds.unscored
@@ -211,6 +229,8 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         for start in range(0, array.shape[0], step):
             rows = _dense(array[start : start + step])
             features = rows if self._scaling is None else self._scaling(rows)
+            if self._kernel:
+                features = self._kernel.appended_to(features.astype(np.float64))
             yield normalize(features @ whitening.T + offset) @ weight.T + bias
 
 
@@ -238,17 +258,3 @@ def _checked_weights(sample_weight: ArrayLike | None, samples: int) -> np.ndarra
 
 def _dense(array: Any) -> np.ndarray:
     return array.toarray() if issparse(array) else array
-
-
-@contextmanager
-def _default_torch_modes() -> Iterator[None]:
-    """Gradients and float32 on the processor, whatever the caller has chosen for its own work."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    # Entering a device slows every call to torch, so it is done only if need be.
-    device = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-    try:
-        with device, torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)

@@ -1,6 +1,7 @@
 """Devices and systems that the tests lack, as far as fakes can stand for them."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -78,3 +79,12 @@ def test_only_a_copy_to_cuda_runs_ahead():
     for device in ("cuda", "mps"):
         Batch(tensor, None).to(torch.device(device))
     assert [call.kwargs["non_blocking"] for call in tensor.to.call_args_list] == [True, False]
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("mode", [torch.inference_mode, partial(torch.autocast, "cpu")])
+def test_the_callers_torch_mode_changes_no_run(mode, photos, tmp_path):
+    expected = train(photos, tmp_path / "plain", **QUICK).predict(photos / "test")
+    with mode():
+        train(photos, tmp_path / "run", **QUICK)
+        assert load(tmp_path / "run").predict(photos / "test") == expected

@@ -23,7 +23,7 @@ def fit_sharpness(
         return 1.0
     possible = logits.max(0) > NEVER / 2
     rows = possible[labels]
-    gaps = logits[rows][:, possible] - logits[rows, labels[rows]][:, None]
+    gaps = logits[rows][:, possible].astype(np.float64) - logits[rows, labels[rows]][:, None]
     spread = float(gaps.std(ddof=1)) if gaps.size > 1 else 0.0
     if not spread > 0:
         return 1.0

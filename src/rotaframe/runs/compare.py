@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.compute.clock import Clock
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import quietly, say
 from rotaframe.data.readers.sources import Source
 from rotaframe.errors import InputError, some
@@ -40,6 +41,7 @@ class Comparison:
     winner: Run
 
 
+@default_torch_modes()
 def compare(
     data: Source,
     out: str | os.PathLike[str] | None = None,

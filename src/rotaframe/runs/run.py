@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import quietly
 from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
@@ -80,6 +81,7 @@ class Run:
         predictor = Predictor(model.classes, model.schema, preprocessors, runtime)
         return predictor.stream(inputs, Reading.parse(reading), prior, top_k)
 
+    @default_torch_modes()
     def evaluate(
         self,
         data: Source,
@@ -103,6 +105,7 @@ class Run:
         outcomes = Outcomes.of((z + shift for z in model.logit_batches(features)), samples.labels)
         return score(outcomes, classes.counts) | {"data": samples.origin}
 
+    @default_torch_modes()
     def export(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -118,6 +121,7 @@ class Run:
         return target
 
 
+@default_torch_modes()
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> Run:
     """Open a run folder, or the `model` folder inside one. No data or network is needed."""
     folder = RunFolder(Path(run).expanduser())

@@ -80,6 +80,8 @@ def read_json(path: Path, *, newest_format: int | None = None) -> dict[str, Any]
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
             raise TypeError("it is not a JSON object")
+        if newest_format is not None and "format" not in content:
+            raise TypeError("it states no format")
         is_newer = newest_format is not None and content["format"] > newest_format
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

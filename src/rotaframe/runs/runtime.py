@@ -27,4 +27,5 @@ class TorchRuntime:
             return piece
         inputs = zip(self.encoders, map(torch.from_numpy, piece.arrays), strict=True)
         features = torch.cat([encoder.infer(array, self.machine) for encoder, array in inputs], 1)
-        return piece._replace(arrays=[self.classifier(features).numpy()])
+        with torch.autocast("cpu", enabled=False):  # The caller's own would round the logits.
+            return piece._replace(arrays=[self.classifier(features).numpy()])

@@ -5,12 +5,15 @@ from rotaframe.errors import InputError
 MAX_PIXELS = 250_000_000
 MAX_ROWS = 20_000_000
 MAX_CLASSES = 100_000
-MAX_UNPACKED_FILE_BYTES = 4 * 2**30
-"""The most that a compressed table may unpack to, in memory."""
 MAX_WIDTH = 100_000
 """The most columns of a matrix of features."""
 MAX_SPARSE_CELLS = 500_000_000
 """The most rows × columns of a sparse matrix, which fitting makes dense."""
+
+
+def most_unpacked_bytes(packed_bytes: int) -> int:
+    """Real data shrinks far less than this, and a decompression bomb far more."""
+    return max(2**29, 200 * packed_bytes)
 
 
 def check_width(width: int) -> None:

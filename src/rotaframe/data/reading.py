@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rotaframe.options import Options
 
@@ -11,6 +11,8 @@ from rotaframe.options import Options
 class Reading(Options):
     root: Path | None = None
     """The folder that a table's or list's paths start from. Default: the file's own."""
+    label_file: str | None = None
+    """A folder's file of labels, or "none" for its class folders. Default: detected."""
     label_column: str | None = None
     """A table's column of class names. Default: the one called label, class or the like.
     For a 0/1 column a class, name them all, with commas between."""
@@ -42,3 +44,8 @@ class Reading(Options):
     """The sheet of a workbook to read."""
     imbalance: float | None = Field(default=None, ge=1)
     """Make the training set long-tailed at this ratio, by the standard CIFAR-LT protocol."""
+
+    @field_validator("label_file", mode="before")
+    @classmethod
+    def _as_text(cls, path: object) -> object:
+        return str(path) if isinstance(path, Path) else path

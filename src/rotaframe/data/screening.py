@@ -13,6 +13,7 @@ import numpy as np
 from rotaframe.console import track, warn
 from rotaframe.data.cache import Cache
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.depth import OWN_RANGE
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.limits import MAX_PIXELS
@@ -20,7 +21,8 @@ from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError, some
 
 _IMAGES_PER_WRITE = 512
-_SIDES = struct.Struct("<II")
+_MEASURES = struct.Struct("<IIddd")
+"""Width, height and `Levels`."""
 
 
 def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[UnreadableImage]]:
@@ -29,25 +31,25 @@ def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[U
         return samples, []
     pictures = images.values
     digests = np.zeros(len(pictures), dtype="V32")
-    sides = np.zeros((len(pictures), 2), dtype=np.int64)
+    measures = np.zeros((len(pictures), 5))
     faults: list[UnreadableImage] = []
     starts = range(0, len(pictures), _IMAGES_PER_WRITE)
-    with closing(Cache(cache, "image-sizes")) as known:
+    with closing(Cache(cache, "image-measures")) as known:
         for start in track(starts, "Checking images", len(starts)):
             fresh: dict[bytes, bytes] = {}
             for row, picture in enumerate(pictures[start : start + _IMAGES_PER_WRITE], start):
                 try:
                     digests[row] = digest = picture.digest()
-                    if (packed := known.get(digest, _are_sides)) is None:
+                    if (packed := known.get(digest, _are_measures)) is None:
                         fresh[digest] = packed = _measure(picture)
-                    sides[row] = _SIDES.unpack(packed)
+                    measures[row] = _MEASURES.unpack(packed)
                 except UnreadableImage as fault:
                     faults.append(UnreadableImage(picture.name, fault.cause))
             known.put(fresh.items())
-    measured = Images(pictures, digests, sides)
+    measured = Images(pictures, digests, measures[:, :2].astype(np.int64), measures[:, 2:])
     columns = {name: measured if c is images else c for name, c in samples.columns.items()}
     screened = replace(samples, columns=columns)
-    return screened.take(np.flatnonzero(sides[:, 0])), faults
+    return screened.take(np.flatnonzero(measures[:, 0])), faults
 
 
 def keep_readable(samples: Samples, cache: Path | None = None) -> Samples:
@@ -85,11 +87,13 @@ def find_duplicates(splits: Mapping[str, Samples]) -> list[list[str]]:
     ]
 
 
-def _are_sides(packed: bytes) -> bool:
-    return len(packed) == _SIDES.size and 0 < math.prod(_SIDES.unpack(packed)) <= MAX_PIXELS
+def _are_measures(packed: bytes) -> bool:
+    is_whole = len(packed) == _MEASURES.size
+    return is_whole and 0 < math.prod(_MEASURES.unpack(packed)[:2]) <= MAX_PIXELS
 
 
 def _measure(picture: Picture) -> bytes:
     # The smallest size that a decoder offers still reads the whole file.
-    image = picture.open(least_side=1)
-    return _SIDES.pack(*image.info.get("full_size", image.size))
+    image = picture.open(least_side=1, grey_range=OWN_RANGE)
+    levels = image.info["levels"] or [math.nan] * 3
+    return _MEASURES.pack(*image.info.get("full_size", image.size), *levels)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -12,6 +11,7 @@ import numpy as np
 
 from rotaframe.data.readers.counts import read_counts
 from rotaframe.data.reading import Reading
+from rotaframe.data.spelling import composed, respelt
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.prior_shift import estimate_prior
 from rotaframe.errors import InputError, some
@@ -60,7 +60,9 @@ class Classes:
     def _log_shares(self, given: Mapping[str, float], origin: str) -> np.ndarray:
         if not hasattr(given, "items"):
             raise InputError(f"{origin} must give each count under its class's name.")
-        counts = {unicodedata.normalize("NFC", str(name)): count for name, count in given.items()}
+        given = dict(given.items())
+        names = respelt((composed(str(name)) for name in given), self.names)
+        counts = dict(zip(names, given.values(), strict=True))
         if unknown := sorted(counts.keys() - set(self.names)):
             raise InputError(f"{origin} names classes that the model lacks: {some(unknown)}.")
         if missing := [name for name in self.names if name not in counts]:

@@ -96,6 +96,8 @@ class ImageEncoder(Encoder):
         assert samples.images is not None
         settings = (_FEATURES_VERSION, self.preprocess, machine.precision, self.backbone.describe())
         digest = hashlib.sha256(repr(settings).encode())
+        if self.preprocess.grey_range:
+            digest.update(repr(self.preprocess.grey_range).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()[:24], samples.images.content

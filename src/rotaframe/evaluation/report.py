@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from rotaframe.data.class_sizes import shot_groups
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.depth import OWN_RANGE
 from rotaframe.data.samples import Samples
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON, Evidence
@@ -136,7 +137,7 @@ def _thumbnail(samples: Samples, row: int) -> str | None:
     if samples.images is None:
         return None
     try:
-        image = samples.pictures[row].open(_THUMBNAIL_SIDE)
+        image = samples.pictures[row].open(_THUMBNAIL_SIDE, OWN_RANGE)
     except UnreadableImage:
         return None
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

@@ -46,6 +46,7 @@ class ImageFacts:
     gains_from_rounding: bool
     """On a CPU it is wide linear layers that speed up. Small convolutions hardly do."""
     survives_int8: bool = True
+    grey_range: tuple[float, float] | None = None
     pixels_per_second: float = 5300 * 224**2 / 600
     """On a CPU in single precision. This is DINOv2-small's speed on two cores."""
 
@@ -119,6 +120,8 @@ def describe(plan: Plan, settings: Settings, device: str) -> list[str]:
         if stage.preprocessing is not None:
             source = f"{settings.backbone}, input size {stage.preprocessing.size} px"
             source += f", in {stage.precision}"
+            if grey_range := stage.preprocessing.grey_range:
+                source += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
         work = "a head chosen by cross-validation"
         if stage.tune != "frozen":
             work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
@@ -167,4 +170,6 @@ def _preprocessing(images: ImageFacts, size: int) -> Preprocessing:
         raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
     are_photographs = images.shorter_side >= min(expects.size, _USUAL_SIZE)
     crop_fraction = expects.crop_fraction if are_photographs else None
-    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, crop_fraction)
+    return Preprocessing(
+        size, expects.mean, expects.std, expects.interpolation, crop_fraction, images.grey_range
+    )

@@ -9,6 +9,7 @@ from rotaframe.compute import int8
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.precision import Precision, native_precisions
 from rotaframe.console import say
+from rotaframe.data.kinds.depth import choose_grey_range
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.splits import join_copies
@@ -71,7 +72,7 @@ def prepare(
         train = splits["train"] = replace(train, groups=join_copies(train.groups, train.content))
 
     precisions = native_precisions(machine.device) & begun.precisions
-    images = None if backbone is None else _measure_images(train, backbone)
+    images = None if backbone is None else _measure_images(train, backbone, begun)
     facts = Facts(len(train), machine.device.type, precisions, images, bool(method.second_stage))
     if backbone is not None and not begun.plan:
         facts = _after_trying(make_plan(settings, facts), settings, facts, train, backbone, machine)
@@ -84,9 +85,9 @@ def prepare(
     return Prepared(settings, method, splits, machine, backbone, facts, plan)
 
 
-def _measure_images(train: Samples, backbone: Backbone) -> ImageFacts:
+def _measure_images(train: Samples, backbone: Backbone, begun: Begun) -> ImageFacts:
     assert train.images is not None
-    sides = np.asarray(train.images.sides)
+    sides, levels = np.asarray(train.images.sides), np.asarray(train.images.levels)
     return ImageFacts(
         typical_side=float(np.median(np.sqrt(sides.prod(1)))),
         shorter_side=float(np.median(sides.min(1))),
@@ -94,6 +95,7 @@ def _measure_images(train: Samples, backbone: Backbone) -> ImageFacts:
         pretrained=backbone.pretrained,
         gains_from_rounding=backbone.pretrained
         and int8.share_in_int8(backbone) > _LEAST_SHARE_IN_WIDE_LAYERS,
+        grey_range=None if begun.is_first_release else choose_grey_range(levels),
     )
 
 

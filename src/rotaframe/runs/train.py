@@ -102,6 +102,8 @@ def make_record(prepared: Prepared, data: Source, val: Source, test: Source) -> 
     """What `resume` needs, with paths that hold from any working folder."""
     settings, backbone = prepared.settings, prepared.backbone
     paths = {"root": _place(settings.root), "cache": _place(settings.cache)}
+    if settings.label_file and Path(settings.label_file).expanduser().is_file():
+        paths["label_file"] = _place(settings.label_file)
     if backbone is not None and backbone.pretrained and Path(settings.backbone).is_dir():
         paths["backbone"] = _place(settings.backbone)
     return {

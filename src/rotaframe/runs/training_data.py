@@ -74,7 +74,8 @@ def fingerprint(splits: Splits, names: Iterable[str], *, as_first_released: bool
     digest = hashlib.sha256()
     for split in (splits[name] for name in names if name in splits):
         digest.update(repr(split.classes).encode() + split.labels.tobytes())
-        if as_first_released and split.images is None:
+        are_numbers = all(each.kind in ("number", "vector") for each in split.columns.values())
+        if as_first_released and are_numbers:
             digest.update(as_bytes(as_matrix(split.columns.values()).astype(np.float32)).data)
         else:
             digest.update(split.content.data)

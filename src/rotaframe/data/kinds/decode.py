@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from rotaframe.data.kinds.depth import grey_depth
+from rotaframe.data.kinds.depth import GreyRange, grey_depth
 from rotaframe.data.limits import MAX_PIXELS
 from rotaframe.errors import InputError, first_line
 
@@ -56,7 +56,9 @@ def names_an_image(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def decode(path: Path | io.BytesIO, least_side: int | None = None) -> Image.Image:
+def decode(
+    path: Path | io.BytesIO, least_side: int | None = None, grey_range: GreyRange | None = None
+) -> Image.Image:
     """Read an image file. A JPEG may come out reduced, to no less than `least_side` a side.
 
     The size before any reduction is left in `info["full_size"]`.
@@ -68,7 +70,7 @@ def decode(path: Path | io.BytesIO, least_side: int | None = None) -> Image.Imag
                 raise Image.DecompressionBombError
             if least_side is not None:
                 image.draft(None, (least_side, least_side))
-            result = to_rgb(image)
+            result = to_rgb(image, grey_range)
     except Image.DecompressionBombError:
         raise UnreadableImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -79,19 +81,25 @@ def decode(path: Path | io.BytesIO, least_side: int | None = None) -> Image.Imag
     return result
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white."""
+def to_rgb(image: Image.Image, grey_range: GreyRange | None = None) -> Image.Image:
+    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white.
+
+    The `Levels` of a deep image are left in `info["levels"]`.
+    """
     depth, image = grey_depth(image), _upright(image)
     if depth is not None:
-        image = depth.to_8_bits(image)
+        image = depth.to_8_bits(image, grey_range)
+    levels = None if depth is None else image.info["levels"]
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = _through_profile(image, profile)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    image.info["levels"] = levels
+    return image
 
 
-def array_to_rgb(array: np.ndarray) -> Image.Image:
+def array_to_rgb(array: np.ndarray, grey_range: GreyRange | None = None) -> Image.Image:
     """An (H, W), (H, W, channels) or (channels, H, W) array as an image."""
     if array.ndim == 3 and array.shape[-1] > 4 >= array.shape[0]:
         array = np.moveaxis(array, 0, -1)
@@ -99,7 +107,8 @@ def array_to_rgb(array: np.ndarray) -> Image.Image:
         array = array[..., 0]
     if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
         raise ValueError(f"an array of shape {array.shape} is not an image")
-    return to_rgb(Image.fromarray(to_8_bits(array)))
+    is_deep_grey = array.ndim == 2 and array.dtype == np.uint16
+    return to_rgb(Image.fromarray(array if is_deep_grey else to_8_bits(array)), grey_range)
 
 
 def to_8_bits(samples: np.ndarray) -> np.ndarray:

@@ -1,17 +1,52 @@
-"""Grey images of more than 8 bits, whose scale comes from their format and never their pixels."""
+"""Grey images of more than 8 bits: scaled by their data set or their format, never one by one."""
 
-import warnings
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
+
+from rotaframe.console import warn
+
+GreyRange = tuple[float, float]
+"""The samples that stand for black and for white."""
+OWN_RANGE: GreyRange = (0.0, 0.0)
+"""Asks for an image's own darkest and brightest samples, to check it or to show it."""
 
 _WHITE_IS_ZERO = 0
 _SIGNED = 2
 # Resizing a float image overshoots its range at sharp edges.
 _OVERSHOOT = 0.25
+_LEAST_SHARE_OF_A_RANGE = 0.25
+_USUAL_TOPS = (255, 65535)
 _TIFF_AND_PGM_STARTS = (b"II", b"MM", b"P2", b"P5", b"Pf")
+
+
+class Levels(NamedTuple):
+    """The darkest and brightest samples of one or more images, and the top of their format."""
+
+    low: float
+    high: float
+    top: float
+
+    def fit_within(self, white: float) -> bool:
+        slack = _OVERSHOOT if self.top == 1 else 0
+        return -slack * white <= self.low and self.high <= (1 + slack) * white
+
+    def fill(self, white: float) -> bool:
+        return self.fit_within(white) and self.high - self.low > _LEAST_SHARE_OF_A_RANGE * white
+
+
+def choose_grey_range(levels: np.ndarray) -> GreyRange | None:
+    """One range for images with these (N, 3) `Levels`. None leaves each to its format."""
+    deep = levels[~np.isnan(levels[:, 0])]
+    if len(tops := np.unique(deep[:, 2])) != 1:
+        return None
+    whole = Levels(float(deep[:, 0].min()), float(deep[:, 1].max()), float(tops[0]))
+    if whole.fill(whole.top) or whole.low == whole.high:
+        return None
+    usual = ((0.0, float(white)) for white in _USUAL_TOPS if whole.fill(white))
+    return next(usual, (whole.low, whole.high))
 
 
 @dataclass(frozen=True)
@@ -20,27 +55,41 @@ class Depth:
     """The sample that stands for white, or for black if `is_inverted`."""
     is_inverted: bool = False
 
-    def to_8_bits(self, image: Image.Image) -> Image.Image:
+    def to_8_bits(self, image: Image.Image, grey_range: GreyRange | None) -> Image.Image:
         """Pillow's own conversion clips at 255, which turns most 16-bit images white."""
         samples = np.asarray(image)
-        low, high = float(samples.min()), float(samples.max())
-        slack = _OVERSHOOT if image.mode == "F" else 0
-        if not -slack * self.top <= low <= high <= (1 + slack) * self.top:
-            raise ValueError(
-                f"pixel values run from {low:g} to {high:g}, where its format has 0 to {self.top}; "
-                "rescale all the images alike"
-            )
-        if image.mode == "I" and 0 < high <= 255:
-            warnings.warn(
-                "An image of wide integers stays below 256, so it is read as almost black. "
-                "If its white is 255, save it in 8 bits.",
-                stacklevel=1,
-            )
-        levels = np.rint(samples.astype(np.float32) * (255 / self.top)).clip(0, 255)
+        found = Levels(float(samples.min()), float(samples.max()), self.top)
+        if not np.isfinite(found).all():
+            raise ValueError("some pixel values are not finite")
+        if grey_range == OWN_RANGE:
+            grey_range = (found.low, found.high if found.high > found.low else found.low + 1)
+        black, white = grey_range or (0, self._white_for(found, image.mode))
+        levels = np.rint((samples.astype(np.float32) - black) * (255 / (white - black)))
+        if grey_range and ((levels < 0) | (levels > 255)).mean() > 0.5:
+            warn(f"Most of an image lies outside {black:g} to {white:g}, the range in training.")
+        levels = levels.clip(0, 255)
         grey = Image.fromarray((255 - levels if self.is_inverted else levels).astype(np.uint8))
         if (clear := image.info.get("transparency")) is not None:
             grey.putalpha(Image.fromarray(samples != clear))
+        grey.info["levels"] = found
         return grey
+
+    def _white_for(self, found: Levels, mode: str) -> int:
+        """For a model that has no range of its own."""
+        whites = (self.top, *_USUAL_TOPS) if mode == "F" else (self.top,)
+        if (white := next(filter(found.fit_within, whites), None)) is None:
+            raise ValueError(
+                f"pixel values run from {found.low:g} to {found.high:g}, where its format has 0 "
+                f"to {self.top}; rescale all the images alike"
+            )
+        if white != self.top:
+            warn(f"An image of floats goes beyond 1, so {white} is taken for its white.")
+        elif mode == "I" and 0 < found.high <= 255:
+            warn(
+                "An image of wide integers stays below 256, so it is read as almost black. "
+                "If its white is 255, save it in 8 bits."
+            )
+        return white
 
 
 def grey_depth(image: Image.Image) -> Depth | None:

@@ -19,6 +19,8 @@ class Images(Column):
     """(N,) hashes of their content."""
     sides: np.ndarray | None = None
     """(N, 2) their widths and heights."""
+    levels: np.ndarray | None = None
+    """(N, 3) the `Levels` of those that are deep, and NaN for the others."""
 
     @classmethod
     def of(cls, pictures: Iterable[Picture]) -> Self:

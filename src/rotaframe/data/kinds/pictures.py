@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.data.kinds.decode import UnreadableImage, array_to_rgb, decode, to_rgb
-from rotaframe.data.kinds.depth import is_scaled_by_header
+from rotaframe.data.kinds.depth import OWN_RANGE, GreyRange, is_scaled_by_header
 from rotaframe.errors import first_line
 
 
@@ -18,7 +18,9 @@ class Picture(Protocol):
     @property
     def name(self) -> str: ...
 
-    def open(self, least_side: int | None = None) -> Image.Image:
+    def open(
+        self, least_side: int | None = None, grey_range: GreyRange | None = None
+    ) -> Image.Image:
         """The image in RGB, perhaps reduced to no less than `least_side`."""
 
     def digest(self) -> bytes:
@@ -29,8 +31,10 @@ class Picture(Protocol):
 class ImageFile:
     name: str
 
-    def open(self, least_side: int | None = None) -> Image.Image:
-        return decode(Path(self.name), least_side)
+    def open(
+        self, least_side: int | None = None, grey_range: GreyRange | None = None
+    ) -> Image.Image:
+        return decode(Path(self.name), least_side, grey_range)
 
     def digest(self) -> bytes:
         try:
@@ -51,9 +55,11 @@ class ImageBytes:
     name: str
     content: bytes
 
-    def open(self, least_side: int | None = None) -> Image.Image:
+    def open(
+        self, least_side: int | None = None, grey_range: GreyRange | None = None
+    ) -> Image.Image:
         try:
-            return decode(io.BytesIO(self.content), least_side)
+            return decode(io.BytesIO(self.content), least_side, grey_range)
         except UnreadableImage as fault:
             raise UnreadableImage(self.name, fault.cause) from fault
 
@@ -73,16 +79,23 @@ class ImageInMemory:
     def name(self) -> str:
         return f"{self.origin}[{self.index}]"
 
-    def open(self, least_side: int | None = None) -> Image.Image:
+    def open(
+        self, least_side: int | None = None, grey_range: GreyRange | None = None
+    ) -> Image.Image:
         item = self.collection[self.index]
         image = item[0] if isinstance(item, tuple | list) else item
         try:
             if isinstance(image, Image.Image):
-                return to_rgb(image)
-            return array_to_rgb(np.asarray(image))
+                return to_rgb(image, grey_range)
+            return array_to_rgb(np.asarray(image), grey_range)
         except (TypeError, ValueError, OSError) as error:
             raise UnreadableImage(self.name, first_line(error)) from error
 
     def digest(self) -> bytes:
-        image = self.open()
-        return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+        image = self.open(grey_range=OWN_RANGE)
+        facts = repr(image.size)
+        if (levels := image.info["levels"]) and levels.fill(levels.top):
+            image = self.open()
+        elif levels:  # On their format's scale, dim images would all look the same.
+            facts += repr(levels)
+        return hashlib.sha256(facts.encode() + image.tobytes()).digest()

@@ -1,10 +1,11 @@
 """From a picture to the square of pixels that a backbone sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
+from rotaframe.data.kinds.depth import GreyRange
 from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.samples import Samples
 
@@ -18,13 +19,16 @@ class Preprocessing:
     crop_fraction: float | tuple[float, float] | None
     """The share of the shorter side that a centre crop keeps. A pair is the share of the width and
     of the height, stretched to a square. None stretches the whole image."""
+    grey_range: GreyRange | None = field(default=None, repr=False)
+    """Black and white in deep grey images. None goes by their format. It is kept out of `repr`,
+    which is in the key of cached features."""
 
     def __call__(self, samples: Samples) -> np.ndarray:
         return self.stack([self.fit(self.open(picture)) for picture in samples.pictures])
 
     def open(self, picture: Picture) -> Image.Image:
         # JPEG's reduced decoding is a box filter; twice the size leaves the real filter work to do.
-        return picture.open(least_side=2 * self.size)
+        return picture.open(2 * self.size, self.grey_range)
 
     def fit(self, image: Image.Image) -> Image.Image:
         box = None

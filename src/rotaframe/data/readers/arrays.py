@@ -99,7 +99,8 @@ def as_inputs(origin: str, values: Any) -> Columns:
         return {"vector": Vectors(array)}
     try:
         # The whole array decides the range, or a dark image would be brightened.
-        array = to_8_bits(array)
+        is_deep_grey = array.dtype == np.uint16 and (array.ndim == 3 or 1 in array.shape[1::2])
+        array = array if is_deep_grey else to_8_bits(array)
     except ValueError as error:
         raise InputError(f"{origin}: {error}.") from error
     return _images(origin, array)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.console import warn
-from rotaframe.data.limits import MAX_ROWS, MAX_UNPACKED_FILE_BYTES
+from rotaframe.data.limits import MAX_ROWS, most_unpacked_bytes
 from rotaframe.errors import InputError, first_line
 
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
@@ -18,6 +18,7 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+_MOST_BYTES_IN_MEMORY = 2**32
 # Plain ASCII can pass for these, and nobody saves data in them.
 _NEVER_GUESSED = ("utf-7", "hz")
 _CERTAIN = ("ascii", "utf")
@@ -32,14 +33,15 @@ def read_bytes(path: Path) -> bytes:
     if (decompress := _DECOMPRESSORS.get(path.suffix.lower())) is None:
         return path.read_bytes()
     content = io.BytesIO()
+    limit = min(most_unpacked_bytes(path.stat().st_size), _MOST_BYTES_IN_MEMORY)
     try:
         with decompress(path) as file:
             while block := file.read(2**24):
                 content.write(block)
-                if content.tell() > MAX_UNPACKED_FILE_BYTES:
+                if content.tell() > limit:
                     raise InputError(
-                        f"{path} unpacks to more than the limit of "
-                        f"{MAX_UNPACKED_FILE_BYTES:,} bytes. Unpack it yourself."
+                        f"{path} unpacks to more than the limit of {limit:,} bytes. "
+                        "If you trust it, unpack it yourself."
                     )
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"Cannot unpack {path}: {first_line(error)}.") from error

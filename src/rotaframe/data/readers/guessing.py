@@ -75,12 +75,23 @@ def why_useless(cells: Cells, form: Form) -> str | None:
         return "an identifier"
     if form.kind == "category" and len(cells.distinct) == 1:
         return "has only one value"
-    if form.kind == "category" and is_nearly_unique(cells):
+    if form.kind == "category" and _is_nearly_unique(cells):
         return "an identifier: nearly every value is different"
     return "a row number" if form.kind == "number" and _counts_rows(cells) else None
 
 
-def is_nearly_unique(cells: Cells) -> bool:
+def could_be_text(cells: Cells) -> bool:
+    """Of a table's only input: titles and names could, but not codes such as `img_017`."""
+    codes = [cell for cell in cells.sample if re.fullmatch(r"\S*[\d/\\_.]\S+", cell)]
+    are_words = _is_nearly_unique(cells) and 2 * len(codes) < len(cells.sample)
+    return are_words or names_text_files(cells)
+
+
+def names_text_files(cells: Cells) -> bool:
+    return bool(cells.sample) and all(re.fullmatch(r"\S+\.txt", cell) for cell in cells.sample)
+
+
+def _is_nearly_unique(cells: Cells) -> bool:
     filled = (~cells.gaps).sum()
     return filled >= LEAST_ROWS_TO_JUDGE and len(cells.distinct) > 0.9 * filled
 

@@ -10,9 +10,8 @@ from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
 from rotaframe.data.readers import guessing
-from rotaframe.data.readers.locating import ImageIndex, Locator, is_file
+from rotaframe.data.readers.locating import ImageIndex, is_file, locate_images
 from rotaframe.data.readers.numbers import is_number
-from rotaframe.data.readers.sides import side_in
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import plain_name
@@ -32,19 +31,13 @@ def find_image_column(
 ) -> tuple[Cells, Images] | None:
     """The column and its images, unless the table has none."""
     root = (reading.root or table.folder or Path()).expanduser()
-    side = side_in(Path(table.origin).name)
     cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
     cells = cells or _with_bare_names(table, reading, root, are_expected)
     if cells is None:
         return None
     if _holds_files(cells):
         return cells, _embedded(table, cells, root)
-    locate = Locator(root)
-    names = cells.map(plain_name).tolist()
-    if not any(is_file(locate(name)) for name in _spread(cells)):
-        index = ImageIndex(root)
-        return cells, Images.of(ImageFile(index.find(name, side) or locate(name)) for name in names)
-    return cells, Images.of(ImageFile(locate(name)) for name in names)
+    return cells, locate_images(cells.map(plain_name).tolist(), root, Path(table.origin).name)
 
 
 def _with_suffixes(table: Table) -> Cells | None:
@@ -93,7 +86,7 @@ def _with_bare_names(
             f"{table.origin}: each of {some(cells.key for cells in found)} could name the images "
             f"under {root}. Name one in --path-column."
         )
-    if not found and reading.root is not None:
+    if not found and reading.root is not None and not reading.text_column:
         raise InputError(
             f"No column of {table.origin} names images under {root}. Name it in --path-column, "
             "or leave out --root if the table is not about images."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,9 +13,11 @@ from rotaframe.data.kinds.strings import Categories, Texts, Truths
 from rotaframe.data.matching import column_key, find_columns
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.dates import read_dates
+from rotaframe.data.readers.folders import read_texts
 from rotaframe.data.readers.guessing import LeftOut
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES, restates_labels
+from rotaframe.data.readers.locating import Locator
 from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.reading import Reading
@@ -45,7 +48,7 @@ def choose_inputs(table: Table, reading: Reading, labels: Cells) -> tuple[Column
         form = guessing.guess_form(cells)
         if isinstance(form, LeftOut) or cells in kept:
             return form
-        if form.kind == "category" and len(table.columns) == 1 and guessing.is_nearly_unique(cells):
+        if form.kind == "category" and len(table.columns) == 1 and guessing.could_be_text(cells):
             form = Form("text")
         if restates_labels(cells, labels):
             return LeftOut("follows from the label")
@@ -139,7 +142,7 @@ def _read_columns(
             case "date":
                 return Dates(next(date_values))
             case "text":
-                return Texts(cells.texts.to_numpy())
+                return _texts(table, cells, reading)
             case "vector":
                 return _vectors(table, cells, form.width)
         if form.is_truth:
@@ -147,6 +150,13 @@ def _read_columns(
         return Categories(cells.map(_category))
 
     return {cells.key: read(cells, form) for cells, form in forms.items()}
+
+
+def _texts(table: Table, cells: Cells, reading: Reading) -> Texts:
+    if not guessing.names_text_files(cells):
+        return Texts(cells.texts.to_numpy())
+    locate = Locator(reading.root or table.folder or Path())
+    return read_texts(cells.map(locate).tolist(), reading.encoding)
 
 
 def _category(text: str) -> str:

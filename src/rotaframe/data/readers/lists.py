@@ -3,29 +3,37 @@
 import re
 from pathlib import Path
 
-from rotaframe.data.kinds.images import Images
-from rotaframe.data.kinds.pictures import ImageFile, Picture
-from rotaframe.data.readers.decoding import read_text
-from rotaframe.data.readers.locating import Locator
+from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.readers.decoding import format_of, read_text
+from rotaframe.data.readers.grids import lines_of
+from rotaframe.data.readers.locating import locate_images
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError
 
-_ENTRY = re.compile(r"(.*\.\w+)\s+(\d+)")
+_ENTRY = re.compile(r"(.*\.\w+)\s+([^\s,;|]+)")
 
 
 def read_list(path: Path, reading: Reading) -> Splits | None:
-    """The list's samples, or None if the file's first line shows that it is not a list."""
-    lines = enumerate(read_text(path, reading.encoding).split("\n"), start=1)
-    locate = Locator(reading.root or path.parent)
-    pictures: list[Picture] = []
+    """The list's samples, or None if the file's suffix or first line shows that it is no list."""
+    if format_of(path) != ".txt":
+        return None
+    names: list[str] = []
     labels: list[str] = []
-    for number, line in lines:
-        if entry := _ENTRY.fullmatch(line.strip()):
-            pictures.append(ImageFile(locate(entry[1])))
+    text = read_text(path, reading.encoding)
+    for number, line in enumerate(map(str.strip, lines_of(text)), start=1):
+        entry = _ENTRY.fullmatch(line)
+        if entry and (names_an_image(entry[1]) or _is_numbered(entry)):
+            names.append(entry[1])
             labels.append(entry[2])
-        elif line.strip() and not pictures:
+        elif line and not names:
             return None
-        elif line.strip():
-            raise InputError(f"{path}, line {number}: expected a path and a number, not {line!r}.")
-    return {"train": Samples.of(str(path), Images.of(pictures), labels)}
+        elif line:
+            raise InputError(f"{path}, line {number}: expected a path and a label, not {line!r}.")
+    images = locate_images(names, reading.root or path.parent, path.name)
+    return {"train": Samples.of(str(path), images, labels)}
+
+
+def _is_numbered(entry: re.Match[str]) -> bool:
+    """A file of any type beside a class's number, but not a row of measurements."""
+    return entry[2].isdecimal() and not entry[1].rpartition(".")[2].isdecimal()

@@ -3,17 +3,31 @@
 import os
 import unicodedata
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.readers.folders import is_visible
 from rotaframe.data.readers.sides import side_in
 from rotaframe.errors import InputError
+
+_NAMES_TO_TRY = 20
 
 
 def is_file(path: str | Path) -> bool:
     """False, and no error, for a cell that is too long to be a path."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def locate_images(names: Sequence[str], root: Path, listed_in: str) -> Images:
+    """Names are paths from `root`. If none is, they may lack their folder or their suffix."""
+    locate = Locator(root)
+    if any(is_file(locate(name)) for name in names[:: len(names) // _NAMES_TO_TRY + 1]):
+        return Images.of(ImageFile(locate(name)) for name in names)
+    index, side = ImageIndex(root), side_in(listed_in)
+    return Images.of(ImageFile(index.find(name, side) or locate(name)) for name in names)
 
 
 class Locator:
@@ -95,7 +109,11 @@ class ImageIndex:
         """The one match. Between `train/7.png` and `test/7.png`, the table's own side decides."""
         found = self.matches(written)
         if len(found) > 1:
-            on_side = [p for p in found if side and side_in(os.path.relpath(p, self._root)) == side]
+            on_side = [
+                p
+                for p in found
+                if side and side_in(os.path.relpath(Path(p).parent, self._root)) == side
+            ]
             found = on_side or [p for p in found if Path(p).parent == self._root] or found
         if len(found) > 1:
             raise InputError(

@@ -1,20 +1,36 @@
 """From whatever a user calls their labelled data to samples."""
 
 import os
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.readers import arrays, cifar, idx
+from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
-from rotaframe.data.readers.folders import TEXT_SUFFIXES, folders_with_files, read_folders
+from rotaframe.data.readers.folders import (
+    TEXT_SUFFIXES,
+    find_files,
+    find_images,
+    folders_with_files,
+    read_folders,
+)
+from rotaframe.data.readers.label_files import find_tables, read_image_folder, side_of
+from rotaframe.data.readers.labels import NoLabels
 from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.records import from_frame, is_frame
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import TABLE_SUFFIXES, open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, some
+
+# A folder of texts may also hold a logo or a chart.
+_STRAY_IMAGES = 3
 
 Source = Any
 """A path, a data frame, an (inputs, labels) pair, or a torch `Dataset`."""
@@ -41,7 +57,7 @@ def read_source(source: Source, reading: Reading, schema: Schema | None = None) 
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        return (_read_folder if path.is_dir() else _read_file)(path, reading, schema)
+        return _read_path(path, reading, schema)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
@@ -70,23 +86,68 @@ def _read_pair(inputs: Any, labels: Any, reading: Reading, schema: Schema | None
     return read_table(table, reading, schema, Cells.of("label", names))
 
 
-def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Splits:
-    if idx.holds_idx(folder):
-        return idx.read_idx(folder)
-    if (names_file := cifar.find_cifar(folder)) is not None:
-        return cifar.read_cifar(names_file)
-    if not folders_with_files(folder) and folders_with_files(folder, TEXT_SUFFIXES):
-        return read_folders(folder, TEXT_SUFFIXES, reading.encoding)
-    return read_folders(folder)
-
-
-def _read_file(path: Path, reading: Reading, schema: Schema | None) -> Splits:
+def _read_path(path: Path, reading: Reading, schema: Schema | None) -> Splits:
+    if is_archive(path):
+        folder = unpack(path, reading)
+        return {
+            side: replace(samples, origin=samples.origin.replace(str(folder), str(path)))
+            for side, samples in _read_path(folder, reading, schema).items()
+        }
+    if idx.holds_idx(path):
+        return idx.read_idx(path)
+    if path.is_dir():
+        return _read_folder(path, reading, schema)
     if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         return arrays.read_npz(path)
     if format_of(path) not in TABLE_SUFFIXES:
         raise InputError(
             f"{path} is not a kind of data that can be read. Give a folder, or a file ending in "
-            f"{', '.join((*TABLE_SUFFIXES, *arrays.ARRAY_SUFFIXES))}."
+            f"{', '.join((*TABLE_SUFFIXES, *arrays.ARRAY_SUFFIXES, *ARCHIVE_SUFFIXES))}."
         )
-    listed = read_list(path, reading) if format_of(path) == ".txt" else None
-    return listed or read_table(open_labelled(path, reading), reading, schema)
+    return read_list(path, reading) or read_table(open_labelled(path, reading), reading, schema)
+
+
+def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Splits:
+    if (names_file := cifar.find_cifar(folder)) is not None:
+        return cifar.read_cifar(names_file)
+    images = sum(1 for _ in islice(find_images(folder), _STRAY_IMAGES + 1))
+    enough = 0 if images > _STRAY_IMAGES else 10 * images + 1
+    texts = sum(1 for _ in islice(find_files(folder, TEXT_SUFFIXES), enough))
+    if images and texts <= 10 * images:
+        return read_image_folder(folder, reading, schema)
+    tables = [table for table in find_tables(folder) if table.suffix.lower() != ".txt"]
+    if tables and len(folders_with_files(folder, TEXT_SUFFIXES)) < 2:
+        return _read_tables(folder, tables, reading, schema)
+    if tables and reading.label_file != "none":
+        warn(
+            f"{folder}: the folders are the classes, and {some(t.name for t in tables)} is not "
+            "used. Name that file as the data, or give --label-file none."
+        )
+    return read_folders(folder, TEXT_SUFFIXES if texts else IMAGE_SUFFIXES, reading.encoding)
+
+
+def _read_tables(
+    folder: Path, tables: list[Path], reading: Reading, schema: Schema | None
+) -> Splits:
+    """A folder of one table, or of one for each split."""
+    if len(tables) == 1 and side_of(tables[0], folder) in (None, "train"):
+        return _read_path(tables[0], reading, schema)
+    sides = [side_of(table, folder) for table in tables]
+    by_side = {side: table for side, table in zip(sides, tables, strict=True) if side}
+    if not by_side or len(by_side) < len(list(filter(None, sides))):
+        raise InputError(
+            f"{folder} holds several tables: {some(table.name for table in tables)}. Name one as "
+            "the data, and others in --val and --test."
+        )
+    if others := [table.name for table in tables if table not in by_side.values()]:
+        warn(f"{folder}: left out tables that are not named after a split: {some(others)}.")
+    splits = _read_path(by_side.pop("train"), reading, schema) if "train" in by_side else {}
+    schema = schema or next((samples.schema for samples in splits.values()), None)
+    for side, table in by_side.items():
+        try:
+            splits[side] = read_held_out(table, reading, side, schema)
+        except NoLabels:
+            if not splits:
+                raise
+            warn(f"{table} has no labels, so it is left out.")
+    return splits

@@ -16,6 +16,7 @@ from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.readers import arrays
+from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_files, read_texts
 from rotaframe.data.readers.lists import read_list
@@ -102,7 +103,9 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
             return _Text(file, read_texts([file], reading.encoding).values[0])
         return ImageFile(file)
 
-    if path.is_dir():
+    if is_archive(path):
+        yield from _pieces_at(unpack(path, reading), reading, schema)
+    elif path.is_dir():
         try:
             if not any(find_files(path, suffixes)):
                 warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
@@ -114,7 +117,7 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
     elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         yield Samples.unlabelled(str(path), arrays.read_npz_inputs(path))
     elif format_of(path) in TABLE_SUFFIXES:
-        listed = read_list(path, reading) if format_of(path) == ".txt" else None
+        listed = read_list(path, reading)
         columns = listed["train"].columns if listed else read_table_inputs(path, reading, schema)
         yield Samples.unlabelled(str(path), columns)
     else:

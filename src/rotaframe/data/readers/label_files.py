@@ -1,0 +1,209 @@
+"""A folder of images, whose labels are its class folders or the label files that lie in it."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rotaframe.console import hushed, say, warn
+from rotaframe.data.kinds.column import Schema
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
+from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.folders import SPLIT_NAMES, find_images, read_folders, visible_entries
+from rotaframe.data.readers.image_columns import find_image_column
+from rotaframe.data.readers.lists import read_list
+from rotaframe.data.readers.locating import is_file
+from rotaframe.data.readers.sides import divide, side_in
+from rotaframe.data.readers.tables import TABLE_SUFFIXES, open_labelled, read_table
+from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.errors import InputError, some
+
+_ABOUT_LABELS = re.compile(r"label|annot|meta|truth|^data$", re.IGNORECASE)
+_NOT_ABOUT_LABELS = re.compile(r"submission|readme|licen[cs]e", re.IGNORECASE)
+_IMAGE_NAME = re.compile(rf"\w({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b".encode(), re.I)
+_MOST_TABLES_IN_A_FOLDER = 30
+_AGREEMENT_OF_CLASS_FOLDERS = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class _LabelFile:
+    path: Path
+    reading: Reading
+    """With the root that its images were found from."""
+    splits: Splits
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return _labels_by_path(self.splits.values())
+
+
+def find_tables(root: Path) -> list[Path]:
+    """The tables in a folder, its splits and its annotations, but not those of single images."""
+    found = []
+    for folder in [root, *(Path(entry) for entry in visible_entries(root) if entry.is_dir())]:
+        files = [Path(entry) for entry in visible_entries(folder) if entry.is_file()]
+        images = {file.stem for file in files if names_an_image(file.name)}
+        tables = [f for f in files if format_of(f) in TABLE_SUFFIXES and f.stem not in images]
+        is_likely = folder == root or side_in(folder.name) or _ABOUT_LABELS.search(folder.name)
+        if not is_likely or len(tables) > _MOST_TABLES_IN_A_FOLDER:
+            tables = [table for table in tables if _ABOUT_LABELS.search(table.name)]
+        found += [table for table in tables if not _NOT_ABOUT_LABELS.search(table.name)]
+    return found
+
+
+def side_of(file: Path, root: Path) -> str | None:
+    return side_in(file.name) or (side_in(file.parent.name) if file.parent != root else None)
+
+
+def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Splits:
+    """Class folders stand unless a label file cuts across them. Whatever is passed over is said."""
+    if reading.label_file == "none":
+        return read_folders(root)
+    with hushed():
+        files, faults = _open_label_files(root, reading, schema)
+        by_folder = _read_any_class_folders(root) if files or faults else {}
+    folder_of = _labels_by_path(by_folder.values())
+    used = [
+        file for file in files if reading.label_file or not _are_classes(folder_of, file.labels)
+    ]
+    if not used:
+        if faults and not _has_classes(by_folder):
+            raise next(iter(faults.values()))
+        splits = read_folders(root)
+    else:
+        splits = _read_label_files(root, used, by_folder, schema)
+    for path, fault in faults.items():
+        warn(f"{path} names images, but is not used. {fault}")
+    for file in (file for file in files if file not in used):
+        differs = any(folder_of.get(path, label) != label for path, label in file.labels.items())
+        if differs or not file.splits.keys() <= splits.keys():
+            warn(
+                f"{root}: the folders are used, though {file.path.name} gives other "
+                f"{'labels' if differs else 'splits'}. Give --label-file {file.path}, or "
+                "--label-file none."
+            )
+    return splits
+
+
+def _open_label_files(
+    root: Path, reading: Reading, schema: Schema | None
+) -> tuple[list[_LabelFile], dict[Path, InputError]]:
+    """Those that can be read, and the fault of each other table that names images."""
+    if reading.label_file:
+        given = Path(reading.label_file).expanduser()
+        path = root / given if is_file(root / given) else given
+        if (file := _open(path, root, reading, schema)) is None:
+            raise InputError(f"{path} names no image in {root}. Give --path-column or --root.")
+        return [file], {}
+    files, faults = [], {}
+    for path in find_tables(root):
+        try:
+            files += filter(None, [_open(path, root, reading, schema)])
+        except InputError as fault:
+            faults[path] = fault
+    return files, faults
+
+
+def _open(path: Path, root: Path, reading: Reading, schema: Schema | None) -> _LabelFile | None:
+    """None if the file is not about the labels of these images."""
+    for base in [reading.root] if reading.root else dict.fromkeys([path.parent, root]):
+        rooted = reading.model_copy(update={"root": base})
+        if _names_images(path, rooted):
+            splits = _read(path, root, rooted, schema)
+            if any(map(is_file, _labels_by_path(splits.values()))):
+                return _LabelFile(path, rooted, splits)
+    return None
+
+
+def _names_images(path: Path, reading: Reading) -> bool:
+    try:
+        table = open_labelled(path, reading)
+        is_our_output = table.keys[:3] == ["path", "label", "probability"]
+        if find_image_column(table, reading) is not None:
+            return bool(reading.label_file) or not is_our_output
+    except InputError:
+        pass
+    with path.open("rb") as file:
+        return _IMAGE_NAME.search(file.read(2**16)) is not None
+
+
+def _read(path: Path, root: Path, reading: Reading, schema: Schema | None) -> Splits:
+    splits = read_list(path, reading) or read_table(open_labelled(path, reading), reading, schema)
+    if list(splits) != ["train"] or splits["train"].origin != str(path):
+        return splits
+    if side := side_of(path, root):
+        return {side: splits["train"]}
+    tops = (os.path.relpath(name, root).partition(os.sep)[0] for name in splits["train"].names())
+    sides = np.array([SPLIT_NAMES.get(top.lower(), "train") for top in tops])
+    return splits if (sides == "train").all() else divide(splits["train"], sides)
+
+
+def _read_label_files(
+    root: Path, files: list[_LabelFile], by_folder: Splits, schema: Schema | None
+) -> Splits:
+    for side in ("train", "val", "test"):
+        if len(rivals := [file.path for file in files if side in file.splits]) > 1:
+            raise InputError(
+                f"{root} holds several files of labels: {some(rivals)}. Name one in --label-file, "
+                "or give --label-file none for the class folders."
+            )
+    splits: Splits = {}
+    for file in files:
+        # Read again, so that its warnings are heard.
+        splits |= _read(file.path, root, file.reading, schema)
+        say(f"{root}: labels are taken from {file.path}")
+    listed = _labels_by_path(splits.values())
+    classes = set(listed.values())
+    for side, samples in by_folder.items():
+        if listed.keys().isdisjoint(_labels_by_path([samples])):
+            if side not in splits and (
+                _has_classes({side: samples}) or classes & {*samples.classes}
+            ):
+                splits[side] = samples
+        elif _has_classes({side: samples}) and not files[0].reading.label_file:
+            warn(
+                f"{root}: labels are taken from {some(file.path.name for file in files)}, and not "
+                f"from the folders {some(samples.classes)}. For those, give --label-file none."
+            )
+    labelled = _labels_by_path(splits.values())
+    if others := [name for name in find_images(root) if os.path.normpath(name) not in labelled]:
+        warn(f"{root}: left out {len(others):,} images that have no label: {some(others, 3)}.")
+    return splits
+
+
+def _read_any_class_folders(root: Path) -> Splits:
+    try:
+        return read_folders(root)
+    except InputError:
+        return {}
+
+
+def _has_classes(by_folder: Splits) -> bool:
+    names = {name for samples in by_folder.values() for name in samples.classes}
+    return len(names) > 1 and not all(map(side_in, names))
+
+
+def _are_classes(folder_of: dict[str, str], label_of: dict[str, str]) -> bool:
+    """Whether the folders tell the file's classes apart, as those of cameras or batches do not."""
+    in_folder: dict[str, Counter[str]] = defaultdict(Counter)
+    for path in label_of.keys() & folder_of.keys():
+        in_folder[folder_of[path]][label_of[path]] += 1
+    told: Counter[str] = Counter()
+    for labels in in_folder.values():
+        label = max(sorted(labels), key=labels.__getitem__)
+        told[label] += labels[label]
+    recalls = [told[label] / count for label, count in Counter(label_of.values()).items()]
+    return bool(np.mean(recalls) > _AGREEMENT_OF_CLASS_FOLDERS)
+
+
+def _labels_by_path(splits: Iterable[Samples]) -> dict[str, str]:
+    return {
+        os.path.normpath(name): samples.classes[label]
+        for samples in splits
+        for name, label in zip(samples.names(), samples.labels.tolist(), strict=True)
+    }

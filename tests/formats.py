@@ -10,9 +10,9 @@ from PIL import Image
 from scipy import sparse
 
 
-def write_idx(folder, images, labels, *, compressed=False):
+def write_idx(folder, images, labels, *, compressed=False, parts=("train", "t10k")):
     folder.mkdir(parents=True, exist_ok=True)
-    for prefix in ("train", "t10k"):
+    for prefix in parts:
         for name, array in (("images-idx3", images), ("labels-idx1", labels)):
             header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
             content = header + array.astype(np.uint8).tobytes()

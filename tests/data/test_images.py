@@ -77,9 +77,11 @@ def test_a_pixels_level_does_not_depend_on_the_others(name, kind, dim, white, tm
 
 
 def test_samples_that_do_not_suit_their_format_are_named(tmp_path):
-    for value in (200.0, np.nan):
-        with pytest.raises(UnreadableImage, match="its format has 0 to 1;"):
+    for value, message in [(-3.0, "its format has 0 to 1;"), (np.nan, "not finite")]:
+        with pytest.raises(UnreadableImage, match=message):
             saved_and_decoded(Image.new("F", (2, 2), value), tmp_path / "a.tif")
+    with pytest.warns(UserWarning, match="255 is taken for its white"):
+        assert (saved_and_decoded(Image.new("F", (2, 2), 200), tmp_path / "a.tif") == 200).all()
     with pytest.warns(UserWarning, match="almost black"):
         saved_and_decoded(Image.new("I", (2, 2), 255), tmp_path / "a.tif")
 

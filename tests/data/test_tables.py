@@ -123,6 +123,28 @@ def test_split_and_group_columns(tmp_path):
     assert np.array_equal(as_matrix(splits["test"].columns.values()), [[3]])
 
 
+def test_rows_that_end_in_a_carriage_return_count_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_ROWS", 2)
+    with pytest.raises(InputError, match="more than 2 rows"):
+        read(tmp_path / "table.csv", CLEAN.replace("\n", "\r"))
+
+
+@pytest.mark.parametrize("name", ["BMI", "MZ", "ID3", "+AGE-", "~{<:Ky~}", "\x1b[1mx\x1b[0m"])
+def test_utf_8_is_never_taken_for_something_else(name, tmp_path):
+    for label in ("x", "é"):
+        content = f"{name},label\n" + "1.5,a\n" * 40_000 * (name == "MZ") + f"2,{label}\n"
+        (path := tmp_path / "t.csv").write_bytes(content.encode())
+        assert decoding.read_text(path, None) == content
+
+
+def test_a_guessed_encoding_is_named_and_a_given_one_obeyed(tmp_path):
+    with pytest.warns(UserWarning, match="not UTF-8.*--encoding"):
+        read(tmp_path / "t.csv", "a,label\n1,狸\n".encode("shift_jis"))
+    assert read(tmp_path / "t.csv", encoding="shift_jis")[1] == ["狸"]
+    with pytest.raises(InputError, match="--encoding"):
+        read(tmp_path / "t.csv", encoding="utf-8")
+
+
 @pytest.mark.parametrize(("module", "limit"), [(decoding, "MAX_ROWS"), (samples, "MAX_CLASSES")])
 def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)

@@ -66,7 +66,7 @@ def _print_columns(columns: dict[str, dict[str, Any]], left_out: dict[str, str])
     """A line for each kind, since a table may have hundreds of columns."""
     by_kind = defaultdict(list)
     for name, column in columns.items():
-        facts = [f"{column[fact]:,} {fact}" for fact in ("distinct", "gaps") if column.get(fact)]
+        facts = [f"{column[fact]:,} {fact}" for fact in ("distinct", "missing") if column.get(fact)]
         by_kind[column["kind"]].append(f"{name} ({', '.join(facts)})" if facts else name)
     print("Columns:")
     for kind, names in by_kind.items():

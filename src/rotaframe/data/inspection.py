@@ -50,9 +50,9 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
 def _describe(column: Column) -> dict[str, Any]:
     found: dict[str, Any] = {"kind": column.kind}
     if column.kind in ("number", "date"):
-        found["gaps"] = int(np.isnan(column.values).sum())
+        found["missing"] = int(np.isnan(column.values).sum())
     if column.kind in ("category", "text"):
-        found["gaps"] = int((column.values == "").sum())
+        found["missing"] = int((column.values == "").sum())
         found["distinct"] = len(set(column.values) - {""})
     return found
 

@@ -58,7 +58,8 @@ def keep_readable(samples: Samples, cache: Path | None = None) -> Samples:
     if not len(readable):
         raise InputError(
             f"No image in {samples.origin} can be read: {some(faults, 2)}. "
-            "If its paths start from another folder, give --root."
+            "If its paths start from another folder, give --root. To use a table's other columns "
+            "instead, name that of the images in --ignore-columns."
         )
     for fault in faults:
         warn(f"Skipped {fault}")

@@ -15,7 +15,7 @@ _WHOLE_AS_FLOAT = re.compile(r"-?(0|[1-9]\d*)[.,]00?|-?\d\.\d+[eE]\+\d\d")
 
 
 def as_truth(text: str) -> str | None:
-    """ "True" or "False", if the text is any spelling of one."""
+    """The word True or False, if the text is any spelling of one."""
     return _TRUTHS.get(text.lower())
 
 
@@ -30,6 +30,11 @@ def plain_name(text: str) -> str:
 def composed(text: str) -> str:
     """macOS stores accents decomposed, and most other systems composed."""
     return unicodedata.normalize("NFC", text)
+
+
+def plain_text(text: str) -> str:
+    """Without the differences that cannot be seen."""
+    return composed(text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def respelt(names: Iterable[str], classes: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -19,9 +20,8 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".xz": lzma.open,
 }
 _MOST_BYTES_IN_MEMORY = 2**32
-# Plain ASCII can pass for these, and nobody saves data in them.
-_NEVER_GUESSED = ("utf-7", "hz")
-_CERTAIN = ("ascii", "utf")
+# The one accent may be in the last row. Plain ASCII can pass for UTF-7 or HZ, which nobody uses.
+_DETECTION: dict[str, Any] = {"max_bytes": sys.maxsize, "exclude_encodings": ("utf-7", "hz")}
 
 
 def format_of(path: Path) -> str:
@@ -55,15 +55,13 @@ def read_text(path: Path, encoding: str | None) -> str:
     raw = read_bytes(path)
     if max(raw.count(b"\n"), raw.count(b"\r")) > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
-    used = encoding or str(
-        chardet.detect(raw, max_bytes=len(raw) + 1, exclude_encodings=_NEVER_GUESSED)["encoding"]
-    )
+    used = encoding or chardet.detect(raw, **_DETECTION)["encoding"] or "utf-8"
     try:
         text = raw.decode(used)
     except (UnicodeError, LookupError) as error:
         raise InputError(f"Cannot read {path} as text ({error}). Give its --encoding.") from error
     if "\0" in text:
         raise InputError(f"{path} is not text in a known encoding. Give its --encoding.")
-    if not (encoding or used.lower().startswith(_CERTAIN)):
+    if not (encoding or raw.isascii() or used.lower().startswith("utf")):
         warn(f"{path} is not UTF-8; reading it as {used}. If that is wrong, give --encoding.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

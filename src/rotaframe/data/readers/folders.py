@@ -13,6 +13,7 @@ from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.spelling import plain_text
 from rotaframe.errors import InputError, some
 
 SPLIT_NAMES = {
@@ -68,7 +69,7 @@ def read_classes(
 
 def read_texts(files: Sequence[str], encoding: str | None) -> Texts:
     try:
-        texts = [read_text(Path(file), encoding).strip() for file in files]
+        texts = [plain_text(read_text(Path(file), encoding)) for file in files]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return Texts(np.array(texts, object), np.array(files, object))

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ WORKBOOK_SUFFIXES = (".ods", ".xls", ".xlsm", ".xlsx")
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _LINES_TO_SNIFF = 50
+_ROWS_ON_TOP = 50
 _CHARACTERS_TO_SNIFF = 2**16
 _CELLS_AT_ONCE = 200_000
 _CHARACTERS_AT_ONCE = 2**20
@@ -34,6 +37,11 @@ class Grid:
     """Every row that is not empty, padded to one width."""
     widths: np.ndarray
     """(N,) the number of cells that each row was written with."""
+
+    @cached_property
+    def top_rows(self) -> list[tuple[str, ...]]:
+        columns = (cells.values[:_ROWS_ON_TOP].to_pylist() for cells in self.table.columns)
+        return list(zip(*columns, strict=True))
 
 
 def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
@@ -65,9 +73,9 @@ def split_lines(path: Path, lines: Iterable[str], separator: str, **dialect: Any
     """Python's parser takes ragged rows, which Arrow's does not. Arrow holds what it gives."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     blocks: list[list[pa.Array]] = []
-    numbers: list[int] = []
-    widths: list[int] = []
-    rows: list[list[str]] = []
+    numbers, widths = array("q"), array("q")
+    # The garbage collector would walk lists again and again, but lets go of tuples of strings.
+    rows: list[tuple[str, ...]] = []
     try:
         # The closing line stays a row of its own unless an open quote has swallowed it.
         closed = chain(lines, ["end"])
@@ -77,13 +85,13 @@ def split_lines(path: Path, lines: Iterable[str], separator: str, **dialect: Any
                 blocks.append(_transposed(rows))
                 rows = []
             if row:
-                rows.append(row)
+                rows.append(tuple(row))
                 numbers.append(reader.line_num)
                 widths.append(len(row))
     except (csv.Error, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error
     del numbers[-1], widths[-1]
-    if rows.pop() != ["end"]:
+    if rows.pop() != ("end",):
         line = numbers[-1] + 1 if numbers else 1
         raise InputError(f"{path}, line {line}: a quote is opened and never closed.")
     if rows:
@@ -104,7 +112,7 @@ def lines_of(text: str) -> Iterator[str]:
         start = end
 
 
-def _transposed(rows: list[list[str]]) -> list[pa.Array]:
+def _transposed(rows: list[tuple[str, ...]]) -> list[pa.Array]:
     columns = zip_longest(*rows, fillvalue="")
     return [pc.utf8_trim_whitespace(pa.array(cells, pa.string())) for cells in columns]
 

@@ -26,7 +26,7 @@ _IDENTIFIER = re.compile(
 )
 _CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
 _MEASUREMENT = re.compile(
-    r"[<>≤≥~]? ?[-+]?\d[\d.,]*( [^\W\d]{1,5}| ?°[CF]?)?|[-+]?inf(inity)?", re.I
+    r"[<>≤≥~]? ?[-+]?\d+([.,]\d+)?( [^\W\d]{1,5}| ?°[CF]?)?|[-+]?inf(inity)?", re.I
 )
 # Each character of Chinese, Japanese or Thai counts as a word, as they are written without spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|\S*[^\W\d]\S*?(?=\s|$)")
@@ -49,13 +49,15 @@ def guess_form(cells: Cells) -> Form | LeftOut:
         return Form("vector", width) if width else LeftOut("holds lists or records")
     if cells.gaps.all():
         return LeftOut("empty")
-    if cells.is_numeric:
+    if cells.plain_numbers is not None:
         return Form("number")
     if not pa.types.is_dictionary(cells.values.type):
-        if _holds_numbers(cells.sample):
+        if all(map(is_number, cells.sample)):
             return Form("number")
         if 2 * sum(map(is_date, cells.sample)) > len(cells.sample):
             return Form("date")
+        if _are_mostly_numbers(cells.sample):
+            return Form("number")
         if _is_prose(cells):
             return Form("text")
     return category_form(cells)
@@ -105,10 +107,8 @@ def vector_width(cells: Cells) -> int | None:
     return widths[0] if len(widths) == 1 else None
 
 
-def _holds_numbers(sample: list[str]) -> bool:
-    """Also if a few are mistyped, so that those are named. Doors of 2, 3 or `more` are not."""
-    if all(map(is_number, sample)):
-        return True
+def _are_mostly_numbers(sample: list[str]) -> bool:
+    """The others will be named as mistakes. Doors of 2, 3 or `more` are categories, though."""
     measured = [cell for cell in sample if is_number(cell) or _MEASUREMENT.fullmatch(cell)]
     has_fractions = any(re.search(r"[.,]\d|inf", cell, re.IGNORECASE) for cell in measured)
     share = len(measured) / len(sample)
@@ -131,11 +131,7 @@ def _is_prose(cells: Cells) -> bool:
 
 def _counts_rows(cells: Cells) -> bool:
     """Whether the cells are each whole number of a range once, in any order."""
-    if len(cells.values) < LEAST_ROWS_TO_JUDGE or cells.gaps.any():
+    if (numbers := cells.plain_numbers) is None or len(numbers) < LEAST_ROWS_TO_JUDGE:
         return False
-    try:
-        numbers = pc.cast(cells.values, pa.int64()).to_numpy()
-    except pa.ArrowException:
-        return False
-    is_a_range = int(numbers.max()) - int(numbers.min()) + 1 == len(numbers)
-    return is_a_range and len(np.unique(numbers)) == len(numbers)
+    is_a_range = numbers.max() - numbers.min() + 1 == len(numbers)
+    return bool(is_a_range and (np.diff(np.sort(numbers)) == 1).all())

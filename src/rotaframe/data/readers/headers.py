@@ -15,7 +15,6 @@ from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import GAP_WORDS, Table
 from rotaframe.errors import InputError, some
 
-_ROWS_TO_SEARCH = 50
 _MOST_FURTHER_HEADERS = 2
 _TYPE_OR_UNIT = re.compile(
     r"[(\[<].*[)\]>]|str(ing)?|text|object|u?int(eger)?\d*|float\d*|double|real|num(ber|eric)?"
@@ -26,7 +25,7 @@ _TYPE_OR_UNIT = re.compile(
 
 def find_header(grid: Grid, keys: Collection[str], least_cells: int) -> int | None:
     """The first row that holds one of these names."""
-    for position, row in enumerate(_top_rows(grid.table)):
+    for position, row in enumerate(grid.top_rows):
         if any(map(names_an_image, row)):
             return None
         names = [column_key(cell) for cell in row if cell]
@@ -38,7 +37,7 @@ def find_header(grid: Grid, keys: Collection[str], least_cells: int) -> int | No
 
 def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
     """The rows below the header. Without a header, columns are named `column 1` and so on."""
-    top = _top_rows(grid.table)
+    top = grid.top_rows
     if (position := find_header(grid, keys, least_cells)) is None:
         filled = [sum(map(bool, row)) for row in top]
         # Titles are narrower than the table, and the header may leave its index unnamed.
@@ -56,12 +55,8 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
             )
     named = zip(table.columns[:width], top[position], strict=False)
     table = replace(table, columns=[replace(cells, name=name) for cells, name in named])
-    return _without_further_headers(_without_repeated_headers(table))
-
-
-def _top_rows(table: Table) -> list[tuple[str, ...]]:
-    columns = (cells.values[:_ROWS_TO_SEARCH].to_pylist() for cells in table.columns)
-    return list(zip(*columns, strict=True))
+    below = [row[:width] for row in top[position + 1 :]]
+    return _without_repeated_headers(_without_further_headers(table, below))
 
 
 def _is_data(row: tuple[str, ...]) -> bool:
@@ -93,8 +88,7 @@ def _without_repeated_headers(table: Table) -> Table:
     return table.keep(~is_header)
 
 
-def _without_further_headers(table: Table) -> Table:
-    top = _top_rows(table)
+def _without_further_headers(table: Table, top: list[tuple[str, ...]]) -> Table:
     count = 0
     while count < _MOST_FURTHER_HEADERS and _describes_columns(top[count:]):
         shown = some(filter(None, top[count]))
@@ -118,7 +112,11 @@ def _describes_columns(rows: list[tuple[str, ...]]) -> bool:
     # The row after it may be a header too.
     above_values = [n for n in words if below[n][1:] and all(map(_is_value, below[n][1:]))]
     are_types = [bool(_TYPE_OR_UNIT.fullmatch(first[n])) for n in words]
-    return bool(above_values) or (len(first) > 1 and bool(words) and all(are_types))
+    # One word above numbers may be a slip in a real row, unless the rest of the row agrees.
+    is_no_slip = len(above_values) > 1 or any(are_types) or above_values == words
+    above_images = any(names_an_image(below[n][-1]) for n in above_values)
+    has_support = (is_no_slip or above_images) if above_values else all(are_types)
+    return len(first) > 1 and bool(words) and has_support
 
 
 def _is_value(cell: str) -> bool:

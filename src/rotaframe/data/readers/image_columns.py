@@ -55,7 +55,7 @@ def _with_suffixes(table: Table) -> Cells | None:
 
 
 def _names_images(cells: Cells) -> bool:
-    if cells.is_nested or cells.is_numeric:
+    if cells.is_nested or cells.plain_numbers is not None:
         return False
     # A text may well end in the address of a picture.
     return 2 * sum(map(names_an_image, _spread(cells))) > len(_spread(cells))
@@ -113,7 +113,7 @@ def _could_name_images(cells: Cells) -> bool:
         return False
     if guessing.is_named_as_identifier(cells) or cells.key in PATH_NAMES:
         return True
-    if pa.types.is_floating(cells.values.type):
+    if cells.plain_numbers is not None and not _speaks_of_images(cells):
         return False
     names = _spread(cells)
     are_codes = len(set(names)) == len(names) > 1 and not any(" " in name for name in names)

@@ -22,7 +22,7 @@ from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns
-from rotaframe.data.spelling import as_truth, plain_name
+from rotaframe.data.spelling import as_truth, plain_name, plain_text
 from rotaframe.errors import InputError, some
 
 _AS_IN_TRAINING = "The model was trained on numbers in this column."
@@ -154,18 +154,18 @@ def _read_columns(
 
 def _texts(table: Table, cells: Cells, reading: Reading) -> Texts:
     if not guessing.names_text_files(cells):
-        return Texts(cells.texts.to_numpy())
+        return Texts(cells.map(plain_text))
     locate = Locator(reading.root or table.folder or Path())
     return read_texts(cells.map(locate).tolist(), reading.encoding)
 
 
 def _category(text: str) -> str:
-    return "" if text.lower() in GAP_WORDS else plain_name(text.replace("\N{NO-BREAK SPACE}", " "))
+    return "" if text.lower() in GAP_WORDS else plain_name(plain_text(text))
 
 
 def _truths_as_numbers(cells: Cells) -> Cells:
     """A column that was 0 and 1 in training may be False and True now."""
-    if cells.is_numeric or not cells.sample or not cells.sample[0].isalpha():
+    if cells.plain_numbers is not None or not cells.sample or not cells.sample[0].isalpha():
         return cells
     digits = {"True": "1", "False": "0"}
     return Cells.of(cells.name, cells.map(lambda text: digits.get(as_truth(text) or "", text)))

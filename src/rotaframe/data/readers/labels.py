@@ -1,7 +1,8 @@
 """A table's labels: which column holds them, and which rows have none."""
 
 import re
-from collections import Counter
+import unicodedata
+from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from rotaframe.data.readers import guessing
 from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.reading import Reading
-from rotaframe.data.spelling import as_truth, plain_name
+from rotaframe.data.spelling import as_truth, plain_name, plain_text
 from rotaframe.errors import InputError, some
 
 LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
@@ -70,11 +71,8 @@ def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Tabl
     were_made_floats = has_gaps or all("e+" in name for name in labels.distinct)
     if were_made_floats and all(re.fullmatch(r"-?\d+", name) for name in plain):
         return table, Cells.of(labels.name, labels.map(plain_name))
-    uses = Counter(plain)
-    if alike := [name for name, each in zip(labels.distinct, plain, strict=True) if uses[each] > 1]:
-        warn(f"{table.origin}: {some(alike)} are spelt differently, so they are separate classes.")
-    spaced = labels.map(lambda name: name.replace("\N{NO-BREAK SPACE}", " "))
-    return table, Cells.of(labels.name, spaced)
+    _warn_of_alike(table.origin, set(map(plain_text, labels.distinct)))
+    return table, Cells.of(labels.name, labels.map(plain_text))
 
 
 def restates_labels(cells: Cells, labels: Cells) -> bool:
@@ -86,6 +84,15 @@ def restates_labels(cells: Cells, labels: Cells) -> bool:
         return False
     pairs = np.unique(labels.codes.astype(np.int64) * len(cells.distinct) + cells.codes)
     return len(pairs) == len(labels.distinct) and len(cells.distinct) > 1
+
+
+def _warn_of_alike(origin: str, names: set[str]) -> None:
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        folded = unicodedata.normalize("NFKC", plain_name(name)).casefold().rstrip(".")
+        spellings[folded if len(name) > 1 and folded else plain_name(name)].append(name)
+    if alike := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
+        warn(f"{origin}: these are spelt differently, so they are separate classes: {some(alike)}.")
 
 
 def _missing_spellings(origin: str, labels: Cells, reading: Reading) -> set[str]:

@@ -68,21 +68,22 @@ def read_numbers(
 
 
 def _has_commas(cells: Cells) -> bool:
-    return not cells.is_numeric and bool(pc.any(pc.match_substring(cells.texts, ",")).as_py())
+    return cells.plain_numbers is None and bool(
+        pc.any(pc.match_substring(cells.texts, ",")).as_py()
+    )
 
 
 def _read(cells: Cells, mark: str) -> np.ndarray:
     """NaN for every cell that is not a number."""
-    if cells.is_numeric:
-        precision = pa.float32() if cells.values.type == pa.float32() else pa.float64()
-        return pc.cast(cells.values, precision, safe=False).to_numpy()
-    numbers = _read_plain(cells) if mark == "point" else None
+    if cells.plain_numbers is not None and (cells.is_numeric or mark == "point"):
+        return cells.plain_numbers
+    numbers = _read_with_gaps(cells) if mark == "point" else None
     numbers = _read_formatted(cells.texts, mark) if numbers is None else numbers
     stored = cells.stored_numbers
     return numbers if stored is None else np.where(np.isnan(stored), numbers, stored)
 
 
-def _read_plain(cells: Cells) -> np.ndarray | None:
+def _read_with_gaps(cells: Cells) -> np.ndarray | None:
     try:
         return pc.cast(pc.if_else(cells.gaps, None, cells.texts), pa.float64()).to_numpy()
     except pa.ArrowInvalid:

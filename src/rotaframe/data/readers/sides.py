@@ -85,7 +85,7 @@ def divide(whole: Samples, sides: np.ndarray) -> Splits:
 def _holds_sides(cells: Cells) -> bool:
     if _MARKS_A_SIDE.fullmatch(cells.key):
         return all(map(as_truth, cells.distinct))
-    if cells.is_numeric or cells.text(0).lower() not in {"", *_IN_COLUMNS}:
+    if cells.plain_numbers is not None or cells.text(0).lower() not in {"", *_IN_COLUMNS}:
         return False
     sides = {_IN_COLUMNS.get(text.lower()) for text in cells.distinct if text}
     return "train" in sides and None not in sides

@@ -73,10 +73,22 @@ class Cells:
             ) from error
 
     @cached_property
+    def plain_numbers(self) -> np.ndarray | None:
+        """The cells as floats, if they are stored so or all written as programs write numbers."""
+        kind = self.values.type
+        if not (self.is_numeric or pa.types.is_string(kind)):
+            return None
+        try:
+            precision = kind if kind == pa.float32() else pa.float64()
+            return self.values.cast(precision, safe=False).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
     def gaps(self) -> np.ndarray:
         """(N,) whether a cell is missing, were this a column of numbers or dates."""
-        if self.is_numeric:
-            return self.values.is_null(nan_is_null=True).to_numpy()
+        if self.plain_numbers is not None:
+            return np.isnan(self.plain_numbers)
         return pc.is_in(pc.ascii_lower(self.texts), pa.array(_GAPS_AMONG_NUMBERS)).to_numpy()
 
     @cached_property

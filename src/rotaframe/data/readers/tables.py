@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers import sides
@@ -55,6 +56,8 @@ def read_table(
     unwanted = set(map(column_key, reading.ignore_columns))
     unwanted -= {column_key(reading.label_column or "")}
     ignored = [cells for cells in table.columns if cells.key in unwanted]
+    if schema is None and (unknown := unwanted.difference(table.keys)):
+        warn(f"{table.origin} has no column {some(sorted(unknown))}, named in --ignore-columns.")
     if schema is not None:
         ignored = [cells for cells in ignored if cells.key not in schema]
     table = table.without(*ignored)

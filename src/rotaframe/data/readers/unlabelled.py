@@ -26,6 +26,7 @@ from rotaframe.data.readers.sources import is_path
 from rotaframe.data.readers.tables import TABLE_SUFFIXES, read_table_inputs
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
+from rotaframe.data.spelling import plain_text
 from rotaframe.errors import InputError
 
 
@@ -84,7 +85,7 @@ def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> It
             warn(f"There is no file {item}, so that name itself is classified as a text.")
         elif len(item) < 256 and item.isidentifier() and os.path.lexists(item):
             warn(f"{item!r} is classified as a text. For the path of that name, write ./{item}")
-        yield _Text(f"input[{position}]", item.strip())
+        yield _Text(f"input[{position}]", plain_text(item))
     elif is_path(item):
         yield from _pieces_at(Path(item).expanduser(), reading, schema)
     elif np.ndim(item) == 1:

@@ -1,0 +1,297 @@
+import gzip
+import io
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rotaframe import InputError, RotaframeWarning
+from rotaframe.cli.app import run
+from rotaframe.data.kinds.column import Form
+from rotaframe.data.readers.sources import read_held_out, read_source
+from rotaframe.data.readers.unlabelled import read_unlabelled
+from rotaframe.data.reading import Reading
+
+pytestmark = pytest.mark.filterwarnings("error::rotaframe.RotaframeWarning")
+
+ROWS = 12
+NEW_YEAR = 1704067200.0
+FRAME = pd.DataFrame(
+    {
+        "sample_id": np.arange(ROWS) * 7,
+        "Premium": [math.nan, *np.arange(1, ROWS) * 1.5],
+        "doors": ["2", "4", "5more", None] * 3,
+        "late": [True, False, False] * 4,
+        "opened": pd.date_range("2024-01-01", periods=ROWS, freq="5D"),
+        "note": [f"the card, number {n}, was swallowed" for n in range(ROWS)],
+        "label": ["kept", "lapsed"] * 6,
+    }
+)
+EXPECTED = {
+    "premium": ("number", ["nan", *(str(1.5 * n) for n in range(1, ROWS))]),
+    "doors": ("category", ["2", "4", "5more", ""] * 3),
+    "late": ("category", ["True", "False", "False"] * 4),
+    "opened": ("date", [str(NEW_YEAR + 5 * 86400 * n) for n in range(ROWS)]),
+    "note": ("text", FRAME["note"].tolist()),
+}
+
+
+def shown(samples):
+    return {n: (c.kind, list(map(str, c.values.tolist()))) for n, c in samples.columns.items()}
+
+
+def labels_of(samples):
+    return [samples.classes[label] for label in samples.labels]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **options):
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return read_source(tmp_path / name, Reading(**options))["train"]
+
+    return read
+
+
+def to_predict(source, schema, **options):
+    (samples,) = read_unlabelled(source, Reading(**options), schema, 100)
+    return samples
+
+
+SAVERS = {
+    "t.csv": lambda path: FRAME.to_csv(path),
+    "t.csv.gz": lambda path: FRAME.to_csv(path, index=False, na_rep="NA"),
+    "t.tsv": lambda path: FRAME.to_csv(path, sep="\t", na_rep="?", date_format="%d %b %Y"),
+    "german.csv": lambda path: FRAME.to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "american.csv": lambda path: FRAME.assign(late=["Y", "N", "N"] * 4).to_csv(
+        path, date_format="%m/%d/%y %I:%M %p", float_format="$%.2f"
+    ),
+    "t.xlsx": lambda path: FRAME.to_excel(path),
+    "t.parquet": lambda path: FRAME.to_parquet(path),
+    "t.json": lambda path: FRAME.to_json(path, orient="records", date_format="iso"),
+    "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True, date_format="iso"),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_mixed_table_reads_the_same_in_every_format(name, tmp_path):
+    SAVERS[name](tmp_path / name)
+    samples = read_source(tmp_path / name, Reading())["train"]
+    assert shown(samples) == EXPECTED
+    assert (labels_of(samples), samples.left_out["sample id"]) == (
+        list(FRAME.label),
+        "an identifier",
+    )
+
+
+@pytest.mark.parametrize("source", [FRAME, (FRAME.drop(columns="label"), FRAME["label"])])
+def test_a_data_frame_reads_as_its_file_does(source):
+    assert shown(read_source(source, Reading())["train"]) == EXPECTED
+
+
+def test_new_data_is_read_as_the_schema_says(read, tmp_path):
+    schema = read(FRAME).schema
+    (path := tmp_path / "new.csv").write_text(
+        "Note,late,extra,doors,opened,premium\n42,1,x,4.0,,\n"
+    )
+    expected = {
+        "premium": ("number", ["nan"]),
+        "doors": ("category", ["4"]),
+        "late": ("category", ["True"]),
+        "opened": ("date", ["nan"]),
+        "note": ("text", ["42"]),
+    }
+    frame = pd.read_csv(path)
+    for source in (path, frame, frame.to_dict("records")):
+        assert list(shown(to_predict(source, schema)).items()) == list(expected.items())
+    assert shown(read_held_out(frame.assign(label="kept"), Reading(), schema=schema)) == expected
+    with pytest.raises(InputError, match="lacks columns that training used: doors"):
+        to_predict(frame.drop(columns="doors"), schema)
+    with pytest.raises(InputError, match="column 'premium' holds 'high'"):
+        to_predict(frame.assign(premium="high"), schema)
+
+
+def test_letters_are_truths_only_as_a_pair(read):
+    samples = read("sex,sick,veil,label\nF,f,f,x\nM,t,n,y\n")
+    assert [values for _, values in shown(samples).values()] == [
+        ["F", "M"],
+        ["False", "True"],
+        ["f", "n"],
+    ]
+
+
+def test_a_model_of_embeddings_takes_numbers_by_place_and_no_gaps(tmp_path):
+    schema = {"vector": Form("vector", 2)}
+    (path := tmp_path / "t.csv").write_text("id,a,b,label\n7,1,2,0\n")
+    assert to_predict(path, schema).columns["vector"].values.tolist() == [[1, 2]]
+    path.write_text("a,b,label\n1,,0\n")
+    with pytest.raises(InputError, match="gap in the column 'b'"):
+        to_predict(path, schema)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("Unnamed: 0.1", np.arange(ROWS) % 5, "identifier"),
+        ("PassengerId", np.arange(ROWS) % 5, "identifier"),
+        ("serial", np.arange(ROWS)[::-1] + 100, "row number"),
+        ("ticket", [f"AB-{n}x" for n in range(ROWS)], "nearly every value"),
+        ("label_text", ["stays", "leaves"] * 6, "follows from the label"),
+    ],
+)
+def test_columns_that_would_leak_are_named_and_can_be_kept(name, values, reason, read):
+    frame = FRAME[["Premium", "label"]].assign(**{name: values})
+    samples = read(frame)
+    assert list(samples.columns) == ["premium"]
+    assert reason in str(samples.left_out)
+    assert len(read(frame, keep_columns=[name]).columns) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option", "expected"),
+    [
+        ("a,label\n01/02/2024,x\n", "line 2.*--dates", {"dates": "month-first"}, NEW_YEAR + 86400),
+        ("a,label\n1.5,x\n2.5,y\n<0.1,y\n", "line 4.*--cat", {"category_columns": ["a"]}, "1.5"),
+        (
+            "a,b,label\nu v w x,k l m n,x\nx w v u,n m l k,y\n",
+            "a, b.*--text",
+            {"text_column": "b"},
+            "k l m n",
+        ),
+    ],
+)
+def test_doubt_names_the_flag_that_settles_it(content, message, option, expected, read):
+    with pytest.raises(InputError, match=message):
+        read(content)
+    (column,) = read(content, **option).columns.values()
+    assert column.values[0] == expected
+
+
+@pytest.mark.parametrize("gap", ["", "NaN", "NA"])
+def test_gaps_among_numbered_labels_are_no_class(gap, read):
+    with pytest.warns(RotaframeWarning, match="without a label, on lines 3"):
+        assert labels_of(read(f"a,label\n1,0.0\n2,{gap}\n3,1.0\n")) == ["0", "1"]
+
+
+def test_a_class_can_be_named_na(read):
+    with pytest.warns(RotaframeWarning, match="NA is taken for a class.*--missing-labels"):
+        assert read("a,label\n1,EU\n2,NA\n3,AS\n").classes == ("AS", "EU", "NA")
+    assert read("a,label\n1,0\n2,NA\n3,1\n", missing_labels=[""]).classes == ("0", "1", "NA")
+
+
+def test_gaps_among_labels_from_python_are_no_class():
+    with pytest.warns(RotaframeWarning, match="without a label: 1"):
+        samples = read_source((np.eye(3), ["a", None, "b"]), Reading())["train"]
+    assert (samples.classes, samples.positions.tolist()) == (("a", "b"), [0, 2])
+
+
+def test_a_number_matches_its_other_spelling_unless_both_are_classes(read):
+    floats = read("a,label\n1,0.0\n2,1.0\n")
+    assert floats.with_classes(["1", "0"]).labels.tolist() == [1, 0]
+    assert floats.with_classes(["0", "1", "1.0"]).labels.tolist() == [0, 2]
+    with pytest.warns(RotaframeWarning, match="separate classes: 1 and 1.0"):
+        both = read("a,label\n1,1\n2,1.0\n")
+    with pytest.warns(RotaframeWarning, match="training lacks: 1.0"):
+        assert len(both.with_classes(["0", "1"])) == 1
+
+
+@pytest.mark.parametrize(
+    "second", ["mm,kg,species", "float,float,string", "(mm),,", "c,c,d\n,,class"]
+)
+def test_a_row_of_units_or_types_is_no_sample(second, read):
+    with pytest.warns(RotaframeWarning, match="second header"):
+        samples = read(f"a,b,label\n{second}\n1,2,x\n3,4,y\n5,6,x\n")
+    assert (labels_of(samples), samples.columns["a"].values.tolist()) == (
+        ["x", "y", "x"],
+        [1, 3, 5],
+    )
+
+
+def test_one_hot_labels_among_features_need_a_name(read):
+    assert labels_of(read("a,class_x,class_y\n1.5,1,0\n2,0,1\n")) == ["x", "y"]
+    with pytest.raises(InputError, match="--label-column"):
+        read("a,x,y\n1.5,1,0\n2,0,1\n")
+    assert labels_of(read("a,x,y\n1.5,1,0\n2,0,1\n", label_column="x,y")) == ["x", "y"]
+    with pytest.raises(InputError, match="line 3 is marked as x and y"):
+        read("text,x,y\nhello there,1,0\ngood day,1,1\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "options", "side"),
+    [
+        ("Usage", ["Training", "Training", "PrivateTest"], {}, "test"),
+        ("held", [0, 0, 1], {"split_column": "held"}, "val"),
+        ("is_train", [True, True, False], {"split_column": "is_train"}, "test"),
+    ],
+)
+def test_split_columns(name, cells, options, side):
+    frame = pd.DataFrame({"a": [1, 2, 3], "label": list("xyx"), name: cells})
+    splits = read_source(frame, Reading(**options))
+    assert {key: shown(each) for key, each in splits.items()} == {
+        "train": {"a": ("number", ["1.0", "2.0"])},
+        side: {"a": ("number", ["3.0"])},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        (
+            "t.arff",
+            "% Weka\n@attribute 'a b' numeric\n@attribute c {1,2}\n@attribute kind {'x y',z}",
+        ),
+        ("t.dat", "@attribute a_b real [0, 2]\n@attribute c{1, 2}\n@attribute K {z}\n@outputs K"),
+    ],
+)
+def test_arff_and_keel(name, header, read):
+    samples = read(f"@relation r\n{header}\n@DATA\n1.5, 1, 'x y'\n% none\n?, 2, z\n", name)
+    assert shown(samples) == {"a b": ("number", ["1.5", "nan"]), "c": ("category", ["1", "2"])}
+    assert labels_of(samples) == ["x y", "z"]
+
+
+def test_a_header_and_labels_as_numpy_writes_them(read):
+    np.savetxt(text := io.StringIO(), [[0, 1.5], [1, 2.5]], delimiter=",", header="label,a")
+    assert labels_of(read(text.getvalue())) == ["0", "1"]
+
+
+def test_a_compressed_table_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("rotaframe.data.readers.decoding.most_unpacked_bytes", lambda _: 100)
+    (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a,label\n" + b"1,x\n" * 99))
+    with pytest.raises(InputError, match="limit of 100 bytes"):
+        read_source(path, Reading())
+
+
+def test_inspect_says_how_each_column_was_read(tmp_path, capsys):
+    FRAME.to_csv(tmp_path / "t.csv", index=False)
+    assert run(["inspect", str(tmp_path / "t.csv"), "--missing-labels", ""]) == 0
+    printed = capsys.readouterr().out
+    assert "number: premium (1 missing)" in printed
+    assert "left out: sample id (an identifier)" in printed
+
+
+def test_texts_come_from_lists_folders_and_tables_of_files(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.txt").write_text(f"about {name}\n")
+    files = [str(tmp_path / name / "1.txt") for name in "ab"]
+    table = pd.DataFrame({"text": files, "label": ["a", "b"]})
+    for source in (tmp_path, table, (["about a", "about b"], ["a", "b"])):
+        samples = read_source(source, Reading())["train"]
+        assert shown(samples) == {"text": ("text", ["about a", "about b"])}
+    assert list(read_source(tmp_path, Reading())["train"].names()) == files
+
+
+def test_a_string_is_a_text_unless_it_plainly_names_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mail").mkdir()
+    (tmp_path / "mail" / "1.txt").write_text("from a file")
+    strings = ["and/or so", ".", "long " * 999, "mail/1.txt", "mail/"]
+    samples = to_predict(strings, {"body": Form("text")})
+    texts = ["and/or so", ".", strings[2].strip(), "from a file", "from a file"]
+    assert shown(samples) == {"body": ("text", texts)}
+    assert list(samples.names())[2:4] == ["input[2]", "mail/1.txt"]
+    for doubtful in ("mail", "tickets.csv"):
+        with pytest.warns(RotaframeWarning, match="as a text"):
+            assert to_predict(doubtful, samples.schema).columns["body"].values == [doubtful]

@@ -75,7 +75,7 @@ class RunFolder:
             ours = self.own_files()
         except InputError as error:
             raise InputError(
-                f"{self.path} holds something other than a run ({error}) Give --out a new folder."
+                f"{self.path} holds something other than a run. {error} Give --out a new folder."
             ) from error
         if not overwrite:
             unfinished = "" if self.is_finished else f", `rotaframe resume {self.path}`"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.compute.clock import Clock
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import is_main_process, quietly, say
 from rotaframe.data.readers.sources import Source, is_path
 from rotaframe.errors import InputError, first_line
@@ -22,6 +23,7 @@ from rotaframe.runs.training import Training
 from rotaframe.runs.training_data import fingerprint
 
 
+@default_torch_modes()
 def train(
     data: Source,
     out: str | os.PathLike[str] | None = None,
@@ -63,6 +65,7 @@ def train(
             return _fit_and_save(prepared, training, place, machine.agree(folder), clock)
 
 
+@default_torch_modes()
 def resume(
     run: str | os.PathLike[str],
     *,

@@ -74,7 +74,9 @@ MODELS = {
         peer, undersampled_forest, {"most": [None, 10, 40, 160], "min_samples_leaf": [1, 3]}
     ),
     "boosting": partial(
-        peer, boosting, {"max_depth": [2, 5], "min_samples_leaf": [5, 20], "learning_rate": [0.05, 0.2]}
+        peer,
+        boosting,
+        {"max_depth": [2, 5], "min_samples_leaf": [5, 20], "learning_rate": [0.05, 0.2]},
     ),
     "rotaframe": rivals.ours,
 }

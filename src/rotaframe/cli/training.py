@@ -39,7 +39,7 @@ def train(
     """
     from rotaframe import train
 
-    options = dict(settings) | {"overwrite": overwrite, "quiet": quiet}
+    options = settings.model_dump(exclude_unset=True) | {"overwrite": overwrite, "quiet": quiet}
     _print_run(train(data, out, val=val, test=test, **options))
 
 
@@ -128,5 +128,6 @@ def methods() -> None:
 def _print_run(run: "Run") -> None:
     from rotaframe.evaluation.evidence import MEASURED_ON
 
-    print_scores("Accuracy (%) on", {MEASURED_ON[name]: each for name, each in run.scores.items()})
+    scores = {MEASURED_ON[name]: each for name, each in run.scores.items()}
+    print_scores("Accuracy (%) on", scores, run.classes)
     print(printable(f"Saved in {run.folder}; see {run.folder / 'report.html'}"))

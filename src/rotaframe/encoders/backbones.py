@@ -56,8 +56,8 @@ class BackboneEncoder(Encoder):
     def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:
         """The features of preprocessed inputs, by its own backbone or a rounded copy."""
 
-    def _cache_name(self, version: int, preprocess: object, machine: Machine) -> str:
-        settings = (version, preprocess, machine.precision, self.backbone.describe())
+    def _cache_name(self, settings: tuple, machine: Machine) -> str:
+        settings += (machine.precision, self.backbone.describe())
         digest = hashlib.sha256(repr(settings).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())

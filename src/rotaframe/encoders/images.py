@@ -1,9 +1,7 @@
 """Images, through a backbone."""
 
 import copy
-import hashlib
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,15 +9,12 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from rotaframe.compute import int8
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.encoder import Portable
-from rotaframe.errors import Diverged
 from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
 from rotaframe.models.catalog import open_backbone
 
@@ -66,7 +61,10 @@ class ImageEncoder(BackboneEncoder):
 
     def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray]:
         assert samples.images is not None
-        return self._cache_name(_FEATURES_VERSION, self.preprocess, machine), samples.images.content
+        settings: tuple = (_FEATURES_VERSION, self.preprocess)
+        if grey_range := self.preprocess.grey_range:
+            settings += (grey_range,)
+        return self._cache_name(settings, machine), samples.images.content
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.backbone.save(folder / "backbone")

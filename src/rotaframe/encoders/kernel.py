@@ -57,7 +57,9 @@ class WithKernel(Encoder):
     def extend(self, features: Tensor) -> Tensor:
         """All of its features, given any number of `base`'s."""
         extended = torch.empty(len(features), self.width)
-        for target, rows in zip(*(x.split(_ROWS_AT_ONCE) for x in (extended, features)), strict=True):
+        for target, rows in zip(
+            *(x.split(_ROWS_AT_ONCE) for x in (extended, features)), strict=True
+        ):
             torch.cat([rows, self._nystroem(rows)], dim=1, out=target)
         return extended
 

@@ -64,7 +64,7 @@ class TextEncoder(BackboneEncoder):
         return features
 
     def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray]:
-        name = self._cache_name(_FEATURES_VERSION, asdict(self.preprocess), machine)
+        name = self._cache_name((_FEATURES_VERSION, asdict(self.preprocess)), machine)
         return name, Texts(np.array(texts_of(samples), dtype=object)).content
 
     def save(self, folder: Path) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 
 from rotaframe.data.class_sizes import shot_groups
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.depth import OWN_RANGE
+from rotaframe.data.kinds.tokens import texts_of
 from rotaframe.data.samples import Samples
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON, Evidence
@@ -23,6 +25,7 @@ _PAIRS_SHOWN = 12
 _MISTAKES_SHOWN = 16
 _MISTAKES_PER_CLASS = 3
 _THUMBNAIL_SIDE = 128
+_CHARACTERS_SHOWN = 280
 _SURE_ENOUGH_TO_DOUBT_A_LABEL = 0.9
 
 
@@ -30,12 +33,17 @@ def write_report(
     path: Path,
     name: str,
     settings: dict[str, Any],
-    counts: np.ndarray,
+    train: Samples,
     evidence: dict[str, Evidence],
     history: Sequence[dict[str, Any]],
     warnings: Sequence[str] = (),
+    losses: Sequence[str] = (),
 ) -> None:
-    """The last entry of `evidence` gives the headline; the first, the suspected labels."""
+    """The last entry of `evidence` gives the headline; the first, the suspected labels.
+
+    `losses` say what of the samples did not reach the model.
+    """
+    counts = train.counts
     (suspects_from, first), (headline_from, last) = (list(evidence.items())[i] for i in (0, -1))
     templates = Environment(
         loader=PackageLoader("rotaframe.evaluation", ""), autoescape=True, undefined=StrictUndefined
@@ -46,6 +54,9 @@ def write_report(
         warnings=warnings,
         settings=settings,
         counts=counts,
+        class_names=train.classes,
+        columns=_column_rows(train),
+        losses=losses,
         measured_on=MEASURED_ON[headline_from],
         suspects_from=MEASURED_ON[suspects_from],
         headline=score(last.outcomes, counts),
@@ -68,6 +79,14 @@ def write_report(
     )
     with atomically(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _column_rows(train: Samples) -> dict[str, str]:
+    """How each column was read. One that is only named after its kind goes without saying."""
+    read = {name: each.kind for name, each in train.columns.items()}
+    left_out = {name: f"left out: {reason}" for name, reason in train.left_out.items()}
+    is_plain = all(name == kind for name, kind in read.items())
+    return {} if is_plain and not left_out else {**read, **left_out}
 
 
 def _class_rows(evidence: Evidence, counts: np.ndarray) -> list[dict[str, Any]]:
@@ -116,12 +135,13 @@ def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
         label = outcomes.labels[row]
         shown[label] += 1
         if shown[label] <= allowed:
-            (name,) = samples.take(row[None]).names()
+            (name,) = (sample := samples.take(row[None])).names()
             cards.append(
                 {
                     "name": name,
                     "file": Path(name).name,
                     "image": _thumbnail(samples, row),
+                    "text": _excerpt(sample),
                     "label": samples.classes[label],
                     "predicted": samples.classes[outcomes.predicted[row]],
                     "confidence": outcomes.confidence[row],
@@ -132,11 +152,16 @@ def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
     return cards
 
 
+def _excerpt(sample: Samples) -> str:
+    text = "".join(texts_of(sample))
+    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…"
+
+
 def _thumbnail(samples: Samples, row: int) -> str | None:
     if samples.images is None:
         return None
     try:
-        image = samples.pictures[row].open(_THUMBNAIL_SIDE)
+        image = samples.pictures[row].open(_THUMBNAIL_SIDE, OWN_RANGE)
     except UnreadableImage:
         return None
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

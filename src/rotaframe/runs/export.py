@@ -37,8 +37,9 @@ class _Graph(nn.Module):
 def export_onnx(model: Model, path: Path, prior: Prior) -> None:
     """Write the file, and keep it only if onnxruntime gives the model's own probabilities.
 
-    The input is (batch, size, size, 3) RGB bytes, or (batch, width) embeddings. Normalisation, the
-    rotation, the prior and the calibration are inside; classes and resizing are in the metadata.
+    It has an input for each encoder, such as (batch, size, size, 3) RGB bytes. Normalisation, the
+    rotation, the prior and the calibration are inside. The metadata holds the classes, and what is
+    needed to make the inputs.
     """
     try:
         import onnxruntime
@@ -59,7 +60,7 @@ def export_onnx(model: Model, path: Path, prior: Prior) -> None:
     )
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _MOST_BYTES:
         raise InputError("This model is over 2 GiB, which is the most that one ONNX file holds.")
-    program = _trace(graph, _examples(parts, 2), names)
+    program = _trace(graph, parts)
     named_columns = [name for name, form in model.schema.items() if form.kind == "number"]
     metadata = {
         "classes": model.classes.names,
@@ -92,17 +93,17 @@ def _examples(parts: list[Portable], count: int) -> list[Tensor]:
         return [part.example(count) for part in parts]
 
 
-def _trace(graph: nn.Module, examples: list[Tensor], names: list[str]) -> torch.onnx.ONNXProgram:
+def _trace(graph: nn.Module, parts: list[Portable]) -> torch.onnx.ONNXProgram:
     # The exporter's warnings are about its own internals, and the result is checked anyway.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
-                (examples,),
-                input_names=names,
+                (_examples(parts, 2),),
+                input_names=[part.input_name for part in parts],
                 output_names=["probabilities"],
-                dynamic_shapes=([{0: "batch"} for _ in examples],),
+                dynamic_shapes=([dict(enumerate(part.free_axes)) for part in parts],),
                 dynamo=True,
                 verbose=False,
             )

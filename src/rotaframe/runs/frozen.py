@@ -12,9 +12,11 @@ from rotaframe.compute.machine import Machine
 from rotaframe.console import say
 from rotaframe.data.samples import Samples
 from rotaframe.decide.held_out import HeldOut
-from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.encoder import Encoder, optional_columns
 from rotaframe.encoders.extraction import extract_all
+from rotaframe.encoders.kernel import add_kernels
 from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.fit import Fit, folds_of
 from rotaframe.methods.folds import FOLDS, Folds
 from rotaframe.methods.method import Method
@@ -44,6 +46,7 @@ class FrozenTraining:
             self.train, features = extract_all(
                 self.encoders, self.train, self.machine, self.cache, out_of_time
             )
+            self.encoders, features = add_kernels(self.encoders, features, self.split_seed)
             self._folds = folds_of(self.train, features, self.encoders, self.split_seed)
         return self._folds
 
@@ -54,14 +57,14 @@ class FrozenTraining:
         folds = self.folds(clock)
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
         selected = select_and_fit(method, folds, seed, clock, self.deadlines.search)
-        held_out = None
+        encoders, columns = _as_chosen(self.encoders, selected.chosen)
+        (weight, bias), *rest = selected.classifier.layers
+        classifier, held_out = Classifier([(weight[:, columns], bias), *rest]), None
         if len(rows := folds.held_out):
-            scored = (selected.logits.numpy(), folds.features[rows].numpy())
+            scored = (selected.logits.numpy(), folds.features.numpy()[np.ix_(rows, columns)])
             held_out = HeldOut("cross_validation", self.train.take(rows), *scored)
         counts = self.train.counts
-        return Fit(
-            self.encoders, selected.classifier, counts, held_out, selected.tried, selected.chosen
-        )
+        return Fit(encoders, classifier, counts, held_out, selected.tried, selected.chosen)
 
     def accuracy_on(self, val: Samples, method: Method, seed: int, clock: Clock) -> float:
         """Of a head that trains without `val` or any copy of it."""
@@ -72,3 +75,17 @@ class FrozenTraining:
         folds = folds_of(self.train.take(rows), features[rows], self.encoders, self.split_seed)
         classifier = select_and_fit(method, folds, seed, clock, self.deadlines.search).classifier
         return balanced_accuracy(classifier(self.features_of(val)), val.labels)
+
+
+def _as_chosen(
+    encoders: Sequence[Encoder], chosen: dict[str, float]
+) -> tuple[list[Encoder], np.ndarray]:
+    """The encoders, less the work that the head does not use, and the columns that they give."""
+    unused = [name for name in optional_columns(encoders) if not chosen[name]]
+    lighter = [encoder.without(unused) for encoder in encoders]
+    is_kept = [
+        np.full(width, light is not None and name in light.blocks)
+        for encoder, light in zip(encoders, lighter, strict=True)
+        for name, width in encoder.blocks.items()
+    ]
+    return list(filter(None, lighter)), np.flatnonzero(np.concatenate(is_kept))

@@ -14,21 +14,30 @@ from torch import Tensor, nn
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.precision import Precision, native_precisions
 from rotaframe.compute.seeding import seeded
+from rotaframe.console import say
 from rotaframe.data.kinds.column import Form, Schema
+from rotaframe.data.kinds.losses import losses_in
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import rows_at_once
 from rotaframe.decide.priors import Classes
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.encoders.extraction import extract, extract_all
 from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.kernel import WithKernel
+from rotaframe.encoders.tables import TableEncoder
+from rotaframe.encoders.texts import TextEncoder
 from rotaframe.encoders.vectors import VectorEncoder
+from rotaframe.encoders.words import WordEncoder
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically, read_json, write_json
 from rotaframe.methods.classifier import Classifier
 
 MODEL_FORMAT = 4
 
-ENCODERS: dict[str, type[Encoder]] = {each.kind: each for each in (ImageEncoder, VectorEncoder)}
+ENCODERS: dict[str, type[Encoder]] = {
+    each.kind: each
+    for each in (ImageEncoder, TextEncoder, WordEncoder, TableEncoder, VectorEncoder, WithKernel)
+}
 
 _FILES_BEFORE_FORMAT_4 = (
     "classifier.safetensors",
@@ -57,9 +66,15 @@ class Model:
         return machine.working_in(self.precision if is_native else "fp32")
 
     def features(self, samples: Samples, machine: Machine, cache: Path | None) -> Tensor:
+        for line in self.losses_in(samples):
+            say(line)
         if self.is_frozen:
             return extract_all(self.encoders, samples, machine, cache)[1]
         return torch.cat([extract(encoder, samples, machine) for encoder in self.encoders], dim=1)
+
+    def losses_in(self, samples: Samples) -> list[str]:
+        """What of the samples does not reach it, such as the ends of long texts."""
+        return losses_in(samples, [encoder.preprocess for encoder in self.encoders])
 
     def logit_batches(self, features: Tensor) -> Iterator[np.ndarray]:
         for batch in features.split(rows_at_once(len(self.classes.names))):
@@ -121,6 +136,7 @@ class Model:
             SafetensorError,
             AttributeError,
             LookupError,
+            RuntimeError,
             TypeError,
             ValueError,
         ) as error:

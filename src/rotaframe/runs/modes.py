@@ -5,7 +5,7 @@ from typing import Any
 from rotaframe.console import warn
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
-from rotaframe.models.backbone import Backbone
+from rotaframe.models.backbone import Backbone, BaseBackbone
 from rotaframe.runs.overrides import OVERRIDES
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning.rotation_settings import RotationSettings
@@ -18,12 +18,14 @@ _SCRATCH_PRESETS: dict[str | None, dict[str, Any]] = {"best": {"epochs": 150}}
 _ONLY_FOR_TUNING = (*OVERRIDES, "recipe", "last_blocks", "penalty", "stop_after")
 
 
-def settle_mode(settings: Settings, method: Method, backbone: Backbone | None) -> Settings:
+def settle_mode(settings: Settings, method: Method, backbone: BaseBackbone | None) -> Settings:
     """Fill in the mode and the recipe. A flag that was given wins over the preset."""
     from_scratch = backbone is not None and not backbone.pretrained
     preset = (_SCRATCH_PRESETS if from_scratch else _PRETRAINED_PRESETS).get(settings.preset, {})
     left_open = {name: value for name, value in preset.items() if getattr(settings, name) is None}
     settings = settings.model_copy(update=left_open)
+    if backbone is not None and not isinstance(backbone, Backbone):
+        _check_for_text(settings)
     tune = settings.tune
     if tune is None or (tune == "auto" and (backbone is None or from_scratch)):
         tune = "full" if from_scratch else "frozen"
@@ -36,7 +38,7 @@ def settle_mode(settings: Settings, method: Method, backbone: Backbone | None) -
         _warn_of_idle(settings, from_scratch=from_scratch)
         return settings.model_copy(update={"tune": tune})
     if backbone is None:
-        raise InputError(f"--tune {tune} needs images; embeddings have no backbone to tune.")
+        raise InputError(f"--tune {tune} needs images or texts; this data has no backbone to tune.")
     if settings.precision == "int8" and tune != "auto":
         raise InputError("--precision int8 is for frozen backbones; nothing can be tuned in it.")
     suits_muon = from_scratch and tune == "full"
@@ -52,8 +54,13 @@ def check_method(method: Method, *, frozen: bool) -> None:
     if frozen and (reason := method.needs_tuning):
         raise InputError(
             f"The method {method.name} cannot run on frozen features: {reason}. "
-            "Use images with --tune rotate or --tune full."
+            "Use images or texts with --tune rotate or --tune full."
         )
+
+
+def _check_for_text(settings: Settings) -> None:
+    if settings.image_size is not None or settings.augment not in (None, "none"):
+        raise InputError("--image-size and --augment are for images, and these are texts.")
 
 
 def _warn_of_idle(settings: Settings, *, from_scratch: bool) -> None:

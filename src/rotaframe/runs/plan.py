@@ -46,8 +46,19 @@ class ImageFacts:
     gains_from_rounding: bool
     """On a CPU it is wide linear layers that speed up. Small convolutions hardly do."""
     survives_int8: bool = True
+    grey_range: tuple[float, float] | None = None
     pixels_per_second: float = 5300 * 224**2 / 600
     """On a CPU in single precision. This is DINOv2-small's speed on two cores."""
+
+
+@dataclass(frozen=True)
+class TextFacts:
+    """Of the backbone that the texts are to go through."""
+
+    backbone: str
+    most_tokens: int
+    gains_from_rounding: bool
+    survives_int8: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,9 @@ class Facts:
     """Those that the device has in hardware."""
     images: ImageFacts | None = None
     has_second_stage: bool = False
+    texts: TextFacts | None = None
+    has_table: bool = False
+    """Whether there are columns to encode, rather than to take as they are."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,8 @@ class Stage:
     precision: Precision = "fp32"
     preprocessing: Preprocessing | None = None
     epochs: int | None = None
+    tokens: int | None = None
+    """The most that are kept of a text."""
 
 
 Plan = tuple[Stage, ...]
@@ -82,16 +98,20 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
     def stage(tune: Any, shares: dict[str, float], seconds: float, epochs: int | None) -> Stage:
         """At an input size for which a frozen pass, or the usual epochs, take about `seconds`."""
         due = {part: share * limit for part, share in shares.items() if limit < math.inf}
-        if (images := facts.images) is None:
+        if (backbone := facts.images or facts.texts) is None:
             return Stage(tune, Deadlines(**due))
-        precision = _precision(settings.precision, facts, images, frozen=tune == "frozen")
+        precision = _precision(settings.precision, facts, backbone, frozen=tune == "frozen")
+        tokens = facts.texts.most_tokens if facts.texts else None
+        if (images := facts.images) is None:
+            return Stage(tune, Deadlines(**due), precision, None, epochs, tokens)
         if math.isinf(seconds):
             seconds = _USUAL_SECONDS
         elif precision == "int8" or (precision == "bf16" and images.gains_from_rounding):
             seconds *= _SPEED_WHEN_ROUNDED
         pixels = images.pixels_per_second * seconds / facts.samples
         size = settings.image_size or _size(images, facts.device, pixels, frozen=tune == "frozen")
-        return Stage(tune, Deadlines(**due), precision, _preprocessing(images, size), epochs)
+        preprocessing = _preprocessing(images, size)
+        return Stage(tune, Deadlines(**due), precision, preprocessing, epochs, tokens)
 
     if settings.tune != "auto":
         seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf
@@ -109,24 +129,39 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
     )
 
 
-def describe(plan: Plan, settings: Settings, device: str) -> list[str]:
+def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
     """A heading, and a line for each stage."""
     limit = f", within {settings.time_limit}" if settings.time_limit else ""
     choice = ", keeping the model that validates best" if len(plan) > 1 else ""
-    lines = [f"Plan: {settings.method} on {device}{limit}{choice}"]
+    lines = [f"Plan: {settings.method} on {facts.device}{limit}{choice}"]
     for stage in plan:
-        source = "the columns as they are"
-        if stage.preprocessing is not None:
-            source = f"{settings.backbone}, input size {stage.preprocessing.size} px"
-            source += f", in {stage.precision}"
         work = "a head chosen by cross-validation"
         if stage.tune != "frozen":
             work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
-        lines.append(f"  {stage.tune}: {source}; {work}")
+        lines.append(f"  {stage.tune}: {_sources(stage, settings, facts)}; {work}")
     return lines
 
 
-def _precision(asked: str, facts: Facts, images: ImageFacts, *, frozen: bool) -> Precision:
+def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
+    """What a stage takes its features from. Tuning takes the first alone."""
+    sources = []
+    if stage.preprocessing is not None:
+        size = stage.preprocessing.size
+        sources.append(f"{settings.backbone}, input size {size} px, in {stage.precision}")
+        if grey_range := stage.preprocessing.grey_range:
+            sources[0] += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
+    if facts.texts is not None:
+        sources.append(f"{facts.texts.backbone}, up to {stage.tokens} tokens, in {stage.precision}")
+        sources.append("word and kernel features of the texts, if they help")
+    if facts.has_table:
+        sources.append("the table's columns, with kernel features if they help")
+    used = sources if stage.tune == "frozen" else sources[:1]
+    return "; ".join(used) or "the columns as they are"
+
+
+def _precision(
+    asked: str, facts: Facts, backbone: ImageFacts | TextFacts, *, frozen: bool
+) -> Precision:
     may_be_int8 = frozen and facts.device == "cpu"
     if asked == "int8" and may_be_int8:
         if "int8" not in facts.precisions:
@@ -136,11 +171,12 @@ def _precision(asked: str, facts: Facts, images: ImageFacts, *, frozen: bool) ->
         return "int8"
     if asked != "auto":
         return "bf16" if asked == "bf16" else "fp32"
-    if facts.device == "cpu" and not images.gains_from_rounding:
+    if facts.device == "cpu" and not backbone.gains_from_rounding:
         return "fp32"
     if "bf16" in facts.precisions:  # It is as fast as int8, and rounds less.
         return "bf16"
-    return "int8" if may_be_int8 and "int8" in facts.precisions and images.survives_int8 else "fp32"
+    survives = all(each.survives_int8 for each in (facts.images, facts.texts) if each)
+    return "int8" if may_be_int8 and "int8" in facts.precisions and survives else "fp32"
 
 
 def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> int:
@@ -167,4 +203,6 @@ def _preprocessing(images: ImageFacts, size: int) -> Preprocessing:
         raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
     are_photographs = images.shorter_side >= min(expects.size, _USUAL_SIZE)
     crop_fraction = expects.crop_fraction if are_photographs else None
-    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, crop_fraction)
+    return Preprocessing(
+        size, expects.mean, expects.std, expects.interpolation, crop_fraction, images.grey_range
+    )

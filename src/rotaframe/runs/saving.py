@@ -21,6 +21,7 @@ from rotaframe.evaluation.report import write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
 from rotaframe.runs.assessment import assess, calibrate
+from rotaframe.runs.columns import for_tuning
 from rotaframe.runs.folder import RunFolder
 from rotaframe.runs.plan import Stage
 from rotaframe.runs.preparation import Prepared
@@ -49,7 +50,9 @@ def save_run(
         if folder.samples in folder.own_files():
             _write_samples(folder, splits, held_out)
         shown = _shown_settings(settings, stage) | fit.chosen
-        write_report(folder.report, place.path.name, shown, counts, evidence, fit.history, failed)
+        train = splits["train"] if stage.tune == "frozen" else for_tuning(splits["train"])
+        remarks = (failed, model.losses_in(train))
+        write_report(folder.report, place.path.name, shown, train, evidence, fit.history, *remarks)
         results = {"scores": scores, "chosen": fit.chosen, "seconds": seconds, "warnings": failed}
         write_json(folder.results, results)
         remove(folder.checkpoint)

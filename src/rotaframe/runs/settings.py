@@ -22,7 +22,8 @@ class Settings(Reading):
     as in focal:gamma=1."""
     backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
     """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
-    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp."""
+    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp. For texts, a sentence-transformers or Hugging
+    Face encoder; their default is sentence-transformers/all-MiniLM-L6-v2."""
     preset: Literal["fast", "best"] | None = None
     """--tune auto within 10 minutes, or within an hour. From scratch: 30 epochs, or 150."""
     tune: Literal["auto", "frozen", "rotate", "full"] | None = None
@@ -34,11 +35,11 @@ class Settings(Reading):
     image_size: int | None = Field(default=None, ge=4, le=4096)
     """The side of the backbone's input. Default: chosen for the images and the device."""
     features: Literal["both", "last"] = "both"
-    """Of a Hugging Face transformer: its last block's and an inner block's, or the last's alone."""
+    """Of a Hugging Face vision transformer: its last and an inner block's, or the last's alone."""
     epochs: int | None = Field(default=None, ge=1)
     """Default: the recipe's."""
     batch_size: int | None = Field(default=None, ge=2)
-    """Images a step on each process. Default: the recipe's."""
+    """Samples a step on each process. Default: the recipe's."""
     lr: float | None = Field(default=None, gt=0)
     """The peak learning rate. Default: the recipe's."""
     weight_decay: float | None = Field(default=None, ge=0)
@@ -50,7 +51,7 @@ class Settings(Reading):
     refit: Literal["auto", "never"] = "auto"
     """Whether rbl's trained head may be replaced by its closed form, or blended with it."""
     class_cap: int | None = Field(default=None, ge=0)
-    """At most this many images of a class in an epoch; 0 for all. Default: the recipe's."""
+    """At most this many samples of a class in an epoch; 0 for all. Default: the recipe's."""
     projection: int | None = Field(default=None, ge=0)
     """The width of a linear layer before the head; 0 for none. Default: the recipe's."""
     last_blocks: int | None = Field(default=None, ge=0)

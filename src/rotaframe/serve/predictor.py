@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.special import softmax
 
+from rotaframe.console import say
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.losses import count_losses, describe_losses
 from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
@@ -62,13 +65,21 @@ class Predictor:
         self, inputs: Any, reading: Reading, prior: Prior, top_k: int
     ) -> Iterator[Prediction]:
         sources = read_unlabelled(inputs, reading, self.schema, self.runtime.batch_size)
-        scored = self.runtime.score(piece for each in sources for piece in self._prepare(each))
+        scored = self.runtime.score(self._pieces(sources))
         if not is_estimate(prior):
             yield from self._decide(scored, self.classes.shift(prior, reading), top_k)
             return
         with _spooled(scored) as replay:
             shift = self.classes.estimated_shift(lambda: (z for b in replay() for z in b.arrays))
             yield from self._decide(replay(), shift, top_k)
+
+    def _pieces(self, sources: Iterable[Samples]) -> Iterator[Piece]:
+        losses, total = Counter[str](), 0
+        for samples in sources:
+            losses, total = losses + count_losses(self.preprocessors, samples), total + len(samples)
+            yield from self._prepare(samples)
+        for line in describe_losses(losses, total, "the input"):
+            say(line)
 
     def _prepare(self, samples: Samples) -> Iterator[Piece]:
         """Batches of at most the runtime's size. One that fails is halved, to find the culprit."""

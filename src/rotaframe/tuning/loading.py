@@ -1,4 +1,4 @@
-"""Streaming batches of pixels from disk."""
+"""Streaming batches of pixels from disk, or of tokens."""
 
 from dataclasses import dataclass, field
 from functools import reduce
@@ -13,6 +13,7 @@ from torch.utils.data import get_worker_info
 from rotaframe.compute.seeding import seeded
 from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.kinds.tokens import Tokenising
 from rotaframe.data.samples import Samples
 from rotaframe.methods.batch import Batch
 from rotaframe.tuning.augmentation import AUGMENTATIONS
@@ -26,36 +27,43 @@ class BatchMaker:
     """Makes the batch for a draw. The same draw gives the same batch in any process."""
 
     samples: Samples
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | Tokenising
     augmentation: str
     second_view: bool = False
     balanced_batch: bool = False
     _decoded: dict[int, Image.Image] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, draw: Draw) -> Batch:
-        with seeded(draw.seed):
-            views = self._views(draw.rows, 2 if self.second_view else 1)
-            batch = Batch(views[0], torch.from_numpy(self.samples.labels[draw.rows]), *views[1:])
-            if not self.balanced_batch:
-                return batch
-            return batch._replace(
-                balanced_inputs=self._views(draw.balanced_rows, 1)[0],
-                balanced_labels=torch.from_numpy(self.samples.labels[draw.balanced_rows]),
-            )
+        count, labels = 2 if self.second_view else 1, self.samples.labels
+        balanced = [draw.balanced_rows] if self.balanced_batch else []
+        if isinstance(how := self.preprocessing, Tokenising):
+            # All are padded alike, so that a method can join them. Dropout makes two views differ.
+            parts = [draw.rows] * count + balanced
+            tokens = torch.from_numpy(how(self.samples.take(np.concatenate(parts))))
+            inputs = list(tokens.split(list(map(len, parts))))
+        else:
+            with seeded(draw.seed):
+                inputs = self._views(how, draw.rows, count)
+                inputs += [self._views(how, rows, 1)[0] for rows in balanced]
+        batch = Batch(inputs[0], torch.from_numpy(labels[draw.rows]), *inputs[1:count])
+        if not balanced:
+            return batch
+        balanced_labels = torch.from_numpy(labels[draw.balanced_rows])
+        return batch._replace(balanced_inputs=inputs[-1], balanced_labels=balanced_labels)
 
-    def _views(self, rows: np.ndarray, count: int) -> list[Tensor]:
-        changes = AUGMENTATIONS[self.augmentation](self.preprocessing)
+    def _views(self, preprocessing: Preprocessing, rows: np.ndarray, count: int) -> list[Tensor]:
+        changes = AUGMENTATIONS[self.augmentation](preprocessing)
         views: list[list[Any]] = [[] for _ in range(count)]
         for row in rows:
-            image = self._open(row)
+            image = self._open(preprocessing, row)
             for view in views:
                 view.append(reduce(lambda image, change: change(image), changes, image))
-        return [torch.from_numpy(self.preprocessing.stack(view)) for view in views]
+        return [torch.from_numpy(preprocessing.stack(view)) for view in views]
 
-    def _open(self, row: int) -> Image.Image:
+    def _open(self, preprocessing: Preprocessing, row: int) -> Image.Image:
         """Small files are kept decoded. A user's `Dataset` may give another image each time."""
         if (image := self._decoded.get(row)) is None:
-            image = self.preprocessing.open(picture := self.samples.pictures[row])
+            image = preprocessing.open(picture := self.samples.pictures[row])
             is_small = image.width * image.height * len(self.samples) <= _MOST_PIXELS_TO_KEEP
             # A worker process lasts one epoch, and would never meet the image again.
             if is_small and isinstance(picture, ImageFile) and get_worker_info() is None:

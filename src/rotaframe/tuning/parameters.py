@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from rotaframe.console import say
 from rotaframe.errors import InputError
 from rotaframe.methods.learner import Learner
-from rotaframe.models.backbone import Backbone
+from rotaframe.models.backbone import BaseBackbone
 from rotaframe.nn.layers import find_slots, obstacle
 from rotaframe.nn.muon import Muon
 from rotaframe.nn.optimizers import OGD, parameter_groups
@@ -23,7 +23,7 @@ _OGD_RATE = 0.02
 _MUON_MOMENTUM = 0.8
 
 
-def choose_trained_blocks(backbone: Backbone, options: TuningOptions) -> None:
+def choose_trained_blocks(backbone: BaseBackbone, options: TuningOptions) -> None:
     """Freeze everything before the last blocks, so that the backward pass stops there."""
     backbone.requires_grad_(True)
     blocks = backbone.blocks()

@@ -19,6 +19,7 @@ from rotaframe.data.splits import at_most_per_class
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.extraction import extract
 from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.texts import TextEncoder
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.blending import blend
 from rotaframe.methods.classifier import Classifier
@@ -50,7 +51,7 @@ class Tuner:
 
     def __init__(
         self,
-        encoder: ImageEncoder,
+        encoder: ImageEncoder | TextEncoder,
         method: Method,
         train: Samples,
         val: Samples | None,
@@ -61,7 +62,9 @@ class Tuner:
         self.encoder, self.method, self.train, self.val = encoder, method, train, val
         self.options, self.machine, self.deadlines = options, machine, deadlines
         recipe, backbone = options.recipe, encoder.backbone
-        encoder.to(machine.device).mirror = options.may_mirror and recipe.mirror
+        encoder.to(machine.device)
+        if isinstance(encoder, ImageEncoder):
+            encoder.mirror = options.may_mirror and recipe.mirror
         shares = (recipe.class_cap or None, machine.process, machine.processes)
         self.sampler = Sampler(train.labels, recipe.batch_size, options.seed, *shares)
         missing_classes = len(train.classes) - len(self.sampler.counts)
@@ -141,7 +144,8 @@ class Tuner:
         if (features := self._val_features) is None:  # The last epoch came before an interruption.
             features = extract(encoder, val, self.machine)
         classifier, chosen = best_candidate(candidates, features, val.labels)
-        if self.options.may_mirror and encoder.backbone.pretrained:
+        may_mirror = self.options.may_mirror and encoder.backbone.pretrained
+        if may_mirror and isinstance(encoder, ImageEncoder):
             flipped = extract(
                 encoder, val, self.machine, partial(_flipped, encoder.preprocess, val)
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,14 +13,16 @@ from rotaframe.data.kinds.strings import Categories, Texts, Truths
 from rotaframe.data.matching import column_key, find_columns
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.dates import read_dates
+from rotaframe.data.readers.folders import read_texts
 from rotaframe.data.readers.guessing import LeftOut
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES, restates_labels
+from rotaframe.data.readers.locating import Locator
 from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns
-from rotaframe.data.spelling import as_truth, plain_name
+from rotaframe.data.spelling import as_truth, plain_name, plain_text
 from rotaframe.errors import InputError, some
 
 _AS_IN_TRAINING = "The model was trained on numbers in this column."
@@ -45,7 +48,7 @@ def choose_inputs(table: Table, reading: Reading, labels: Cells) -> tuple[Column
         form = guessing.guess_form(cells)
         if isinstance(form, LeftOut) or cells in kept:
             return form
-        if form.kind == "category" and len(table.columns) == 1 and guessing.is_nearly_unique(cells):
+        if form.kind == "category" and len(table.columns) == 1 and guessing.could_be_text(cells):
             form = Form("text")
         if restates_labels(cells, labels):
             return LeftOut("follows from the label")
@@ -139,7 +142,7 @@ def _read_columns(
             case "date":
                 return Dates(next(date_values))
             case "text":
-                return Texts(cells.texts.to_numpy())
+                return _texts(table, cells, reading)
             case "vector":
                 return _vectors(table, cells, form.width)
         if form.is_truth:
@@ -149,13 +152,20 @@ def _read_columns(
     return {cells.key: read(cells, form) for cells, form in forms.items()}
 
 
+def _texts(table: Table, cells: Cells, reading: Reading) -> Texts:
+    if not guessing.names_text_files(cells):
+        return Texts(cells.map(plain_text))
+    locate = Locator(reading.root or table.folder or Path())
+    return read_texts(cells.map(locate).tolist(), reading.encoding)
+
+
 def _category(text: str) -> str:
-    return "" if text.lower() in GAP_WORDS else plain_name(text.replace("\N{NO-BREAK SPACE}", " "))
+    return "" if text.lower() in GAP_WORDS else plain_name(plain_text(text))
 
 
 def _truths_as_numbers(cells: Cells) -> Cells:
     """A column that was 0 and 1 in training may be False and True now."""
-    if cells.is_numeric or not cells.sample or not cells.sample[0].isalpha():
+    if cells.plain_numbers is not None or not cells.sample or not cells.sample[0].isalpha():
         return cells
     digits = {"True": "1", "False": "0"}
     return Cells.of(cells.name, cells.map(lambda text: digits.get(as_truth(text) or "", text)))

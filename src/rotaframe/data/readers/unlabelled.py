@@ -16,6 +16,7 @@ from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.readers import arrays
+from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_files, read_texts
 from rotaframe.data.readers.lists import read_list
@@ -25,6 +26,7 @@ from rotaframe.data.readers.sources import is_path
 from rotaframe.data.readers.tables import TABLE_SUFFIXES, read_table_inputs
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
+from rotaframe.data.spelling import plain_text
 from rotaframe.errors import InputError
 
 
@@ -83,7 +85,7 @@ def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> It
             warn(f"There is no file {item}, so that name itself is classified as a text.")
         elif len(item) < 256 and item.isidentifier() and os.path.lexists(item):
             warn(f"{item!r} is classified as a text. For the path of that name, write ./{item}")
-        yield _Text(f"input[{position}]", item.strip())
+        yield _Text(f"input[{position}]", plain_text(item))
     elif is_path(item):
         yield from _pieces_at(Path(item).expanduser(), reading, schema)
     elif np.ndim(item) == 1:
@@ -102,7 +104,9 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
             return _Text(file, read_texts([file], reading.encoding).values[0])
         return ImageFile(file)
 
-    if path.is_dir():
+    if is_archive(path):
+        yield from _pieces_at(unpack(path, reading), reading, schema)
+    elif path.is_dir():
         try:
             if not any(find_files(path, suffixes)):
                 warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
@@ -114,7 +118,7 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
     elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         yield Samples.unlabelled(str(path), arrays.read_npz_inputs(path))
     elif format_of(path) in TABLE_SUFFIXES:
-        listed = read_list(path, reading) if format_of(path) == ".txt" else None
+        listed = read_list(path, reading)
         columns = listed["train"].columns if listed else read_table_inputs(path, reading, schema)
         yield Samples.unlabelled(str(path), columns)
     else:

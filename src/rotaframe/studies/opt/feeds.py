@@ -37,8 +37,8 @@ class Feed:
 
     @classmethod
     def of_images(cls, samples: Samples, size: int, augment: str = "none") -> Self:
-        make_batch = BatchMaker(samples, _preprocessing(size), augment)
-        return cls(samples.labels, partial(_from_images, make_batch))
+        make_batch = BatchMaker(samples, preprocessing := _preprocessing(size), augment)
+        return cls(samples.labels, partial(_from_images, make_batch, preprocessing))
 
     @classmethod
     def of_drawings(cls, samples: Samples, size: int, reach: int = 0) -> Self:
@@ -82,8 +82,8 @@ def _from_tensor(inputs: Tensor, augment: Callable[[Tensor], Tensor], draw: Draw
         return augment(inputs[draw.rows])
 
 
-def _from_images(make_batch: BatchMaker, draw: Draw) -> Tensor:
-    return _normalised(make_batch(draw).inputs, make_batch.preprocessing)
+def _from_images(make_batch: BatchMaker, preprocessing: Preprocessing, draw: Draw) -> Tensor:
+    return _normalised(make_batch(draw).inputs, preprocessing)
 
 
 def _preprocessing(size: int) -> Preprocessing:

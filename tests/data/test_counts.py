@@ -19,6 +19,8 @@ def read(path, content, classes=("0", "1", "2"), **options):
         ",label,count\n0,2,5\n1,1,12\n2,0,30\n",
         "class,class_id,count,year\n0,1,30,2024\n1,2,12,2024\n2,0,5,2024\n",
         "Spring survey\n\nGrade;Seen\n0.0;30\n1.0;12\n2.0;5\nTotal;47\n",
+        "0,30,very,common\n1,12,less,so\n2,5,quite,rare\n",
+        ",0\n0,30\n1,12\n2,5\n",
         "0,3000%\n1,1200%\n2,500%\n",
     ],
 )

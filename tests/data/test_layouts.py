@@ -30,7 +30,7 @@ def counts(source, **options):
     return {side: Counter(s.classes[n] for n in s.labels) for side, s in readable.items()}
 
 
-def write_table(path, **columns):
+def write_table(path, /, **columns):
     path.parent.mkdir(exist_ok=True)
     frame = pd.DataFrame(columns)
     if path.suffix == ".jsonl":
@@ -87,6 +87,7 @@ def test_class_folders_stand_and_a_file_that_is_passed_over_is_named(tmp_path):
     assert counts(tmp_path) == {"train": COUNTS}
     for columns, message in [
         ({"label": [0, 0, 0, 1]}, "gives other labels.*--label-file"),
+        ({"photographer": list("abab")}, "gives other labels"),
         ({"who": LABELS, "where": LABELS}, "is not used.*--label-column"),
     ]:
         write_table(tmp_path / "list.csv", path=files, **columns)

@@ -126,7 +126,7 @@ def test_a_model_of_embeddings_takes_numbers_by_place_and_no_gaps(tmp_path):
     schema = {"vector": Form("vector", 2)}
     (path := tmp_path / "t.csv").write_text("id,a,b,label\n7,1,2,0\n")
     assert to_predict(path, schema).columns["vector"].values.tolist() == [[1, 2]]
-    path.write_text("a,b,label\n1,,0\n")
+    path.write_text("a,b,label\n1,,0\n2,3,1\n")
     with pytest.raises(InputError, match="gap in the column 'b'"):
         to_predict(path, schema)
 
@@ -254,6 +254,25 @@ def test_arff_and_keel(name, header, read):
 def test_a_header_and_labels_as_numpy_writes_them(read):
     np.savetxt(text := io.StringIO(), [[0, 1.5], [1, 2.5]], delimiter=",", header="label,a")
     assert labels_of(read(text.getvalue())) == ["0", "1"]
+
+
+def test_a_quote_in_a_tsv_swallows_no_rows(read):
+    texts = ['"so he said', "fine", 'and left"']
+    samples = read("text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts), "t.tsv")
+    assert samples.columns["text"].values.tolist() == texts
+
+
+def test_neither_a_title_nor_a_sample_is_taken_for_the_header(read):
+    assert list(read("Class,survey,,\n\na,b,c,label\n1,2,3,x\n").columns) == ["a", "b", "c"]
+    with pytest.raises(InputError, match="seem to be size, shop, kind"):
+        read("size,shop,kind\n1,Target,x\n2,Lidl,y\n3,Aldi,y\n")
+
+
+def test_one_column_of_texts_and_an_empty_row_in_it(tmp_path):
+    pd.DataFrame({"text": ["a; b", None, "c; d"]}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.warns(RotaframeWarning, match="no prediction, on lines 3"):
+        samples = to_predict(tmp_path / "t.csv", {"text": Form("text")})
+    assert shown(samples) == {"text": ("text", ["a; b", "c; d"])}
 
 
 def test_a_compressed_table_has_a_limit(tmp_path, monkeypatch):

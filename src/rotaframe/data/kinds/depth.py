@@ -76,7 +76,8 @@ class Depth:
 
     def _white_for(self, found: Levels, mode: str) -> int:
         """For a model that has no range of its own."""
-        whites = (self.top, *_USUAL_TOPS) if mode == "F" else (self.top,)
+        is_brightness = mode == "F" and found.low >= -_OVERSHOOT * found.high
+        whites = (self.top, *_USUAL_TOPS) if is_brightness else (self.top,)
         if (white := next(filter(found.fit_within, whites), None)) is None:
             raise ValueError(
                 f"pixel values run from {found.low:g} to {found.high:g}, where its format has 0 "

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rotaframe.data.matching import column_key
 from rotaframe.data.readers.decoding import format_of, read_text
 from rotaframe.data.readers.guessing import is_named_as_identifier
+from rotaframe.data.readers.headers import UNNAMED
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.numbers import is_number, read_numbers
 from rotaframe.data.readers.table import Cells, Table
@@ -18,7 +20,7 @@ from rotaframe.errors import InputError, first_line, some
 
 _COUNT_NAMES = (
     *("count", "counts", "n", "frequency", "freq", "prior", "share", "proportion", "probability"),
-    *("percent", "percentage", "%", "weight", "samples", "number", "total"),
+    *("percent", "percentage", "%", "weight", "samples", "number"),
 )
 _TOTALS = ("total", "sum", "all", "grand total")
 
@@ -40,6 +42,8 @@ def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> Mapping
     table = _open(path, known, reading)
     names = _find_names(table, known)
     is_class = names.map(lambda name: name in classes or name.lower() not in _TOTALS, bool)
+    # Whatever lies above the first class is a title.
+    is_class[: names.map(lambda name: plain_name(name) in known, bool).argmax()] = False
     table, names = table.without(names).keep(is_class), names.keep(is_class)
     cells = _find_counts(table)
     (values,) = read_numbers(table, [cells], reading.decimal, advice="Give each class a count.")
@@ -52,8 +56,12 @@ def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> Mapping
 
 
 def _open(path: Path, known: set[str], reading: Reading) -> Table:
-    keys = {*LABEL_NAMES, *_COUNT_NAMES} - {name.lower() for name in known}
-    return open_table(path, reading, keys)
+    keys = {*LABEL_NAMES, *_COUNT_NAMES} - set(map(column_key, known))
+    table = open_table(path, reading, keys)
+    begins_with_a_class = any(plain_name(cells.name) in known for cells in table.columns)
+    if begins_with_a_class and keys.isdisjoint(table.keys):
+        return open_table(path, reading, [UNNAMED.format(1)])
+    return table
 
 
 def _find_names(table: Table, known: set[str]) -> Cells:

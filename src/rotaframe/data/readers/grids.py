@@ -5,7 +5,7 @@ import io
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -23,6 +23,7 @@ from rotaframe.errors import InputError, first_line, look_up
 WORKBOOK_SUFFIXES = (".ods", ".xls", ".xlsm", ".xlsx")
 
 _SEPARATORS = [",", ";", "\t", "|"]
+_OPEN_QUOTE = re.compile(r'(?:^|\t) *"(?:[^"\n]|"")*+$', re.MULTILINE)
 _LINES_TO_SNIFF = 50
 _ROWS_ON_TOP = 50
 _CHARACTERS_TO_SNIFF = 2**16
@@ -66,7 +67,10 @@ def read_delimited(path: Path, reading: Reading) -> Grid:
     separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
-    return split_lines(path, lines_of(text), separator or _sniff(path, text))
+    separator = separator or _sniff(path, text)
+    if separator == "\t" and _has_bare_quotes(text):
+        return split_lines(path, lines_of(text), separator, quoting=csv.QUOTE_NONE)
+    return split_lines(path, lines_of(text), separator)
 
 
 def split_lines(path: Path, lines: Iterable[str], separator: str, **dialect: Any) -> Grid:
@@ -137,6 +141,13 @@ def _sniff(path: Path, text: str) -> str:
     return dialect.delimiter
 
 
+def _has_bare_quotes(text: str) -> bool:
+    """Many TSVs quote nothing, so a text that opens a quote must not swallow the rows below."""
+    if _OPEN_QUOTE.search(text) is None:
+        return False
+    return len({line.count("\t") for line in lines_of(text) if line.strip()}) == 1
+
+
 def _splits_evenly(lines: list[str], separator: str) -> bool:
     try:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
@@ -161,4 +172,5 @@ def _without_empty_rows(table: Table, widths: np.ndarray) -> Grid:
         is_filled |= pc.not_equal(cells.values, "").to_numpy()
         if is_filled.all():
             return Grid(table, widths)
-    return Grid(table.keep(is_filled), widths[is_filled])
+    filled = replace(table.keep(is_filled), empty_lines=table.lines[~is_filled].tolist())
+    return Grid(filled, widths[is_filled])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +16,11 @@ from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import GAP_WORDS, Table
 from rotaframe.errors import InputError, some
 
+UNNAMED = "column {}"
+"""The names in a table that has no header. To ask for one of them is to say that it has none."""
+
+# Titles are narrower than the table, but a header may leave its index unnamed.
+_LEAST_SHARE_OF_NAMES = 0.6
 _MOST_FURTHER_HEADERS = 2
 _TYPE_OR_UNIT = re.compile(
     r"[(\[<].*[)\]>]|str(ing)?|text|object|u?int(eger)?\d*|float\d*|double|real|num(ber|eric)?"
@@ -24,15 +30,22 @@ _TYPE_OR_UNIT = re.compile(
 
 
 def find_header(grid: Grid, keys: Collection[str], least_cells: int) -> int | None:
-    """The first row that holds one of these names."""
-    for position, row in enumerate(grid.top_rows):
-        if any(map(names_an_image, row)):
-            return None
-        names = [column_key(cell) for cell in row if cell]
-        is_named = any(name in keys or name.lstrip("# ") in keys for name in names)
-        if is_named and len(names) >= least_cells:
+    """The first row that holds one of these names, unless it looks like a title or a sample."""
+    top = list(takewhile(lambda row: not any(map(names_an_image, row)), grid.top_rows))
+    filled = [sum(map(bool, row)) for row in top]
+    narrow = None
+    for position, row in enumerate(top):
+        places = [n for n, cell in enumerate(row) if _is_one_of(cell, keys)]
+        if not places or filled[position] < least_cells:
+            continue
+        if position and filled[position - 1] >= filled[position]:
+            recurs = any(each != row and each[places[0]] == row[places[0]] for each in top)
+            if recurs or any(map(is_number, row)):
+                continue
+        if filled[position] > _LEAST_SHARE_OF_NAMES * max(filled):
             return position
-    return None
+        narrow = position if narrow is None else narrow
+    return narrow
 
 
 def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
@@ -40,9 +53,12 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
     top = grid.top_rows
     if (position := find_header(grid, keys, least_cells)) is None:
         filled = [sum(map(bool, row)) for row in top]
-        # Titles are narrower than the table, and the header may leave its index unnamed.
-        position = next(n for n, count in enumerate(filled) if count > 0.6 * max(filled))
-        if _is_data(top[position]) or any(re.fullmatch(r"column \d+", key) for key in keys):
+        position = next(
+            n for n, count in enumerate(filled) if count > _LEAST_SHARE_OF_NAMES * max(filled)
+        )
+        if _is_data(top[position]) or any(
+            re.fullmatch(UNNAMED.format(r"\d+"), key) for key in keys
+        ):
             return _numbered(grid.table.keep(slice(position, None)))
     width = grid.widths[position]
     table = grid.table.keep(slice(position + 1, None))
@@ -59,6 +75,10 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
     return _without_repeated_headers(_without_further_headers(table, below))
 
 
+def _is_one_of(cell: str, keys: Collection[str]) -> bool:
+    return (key := column_key(cell)) in keys or key.lstrip("# ") in keys
+
+
 def _is_data(row: tuple[str, ...]) -> bool:
     cells = [cell for cell in row if cell]
     numbers = list(filter(is_number, cells))
@@ -67,7 +87,7 @@ def _is_data(row: tuple[str, ...]) -> bool:
 
 
 def _numbered(table: Table) -> Table:
-    columns = [replace(cells, name=f"column {n}") for n, cells in enumerate(table.columns, 1)]
+    columns = [replace(cells, name=UNNAMED.format(n)) for n, cells in enumerate(table.columns, 1)]
     # In `a.jpg heron 0 0 15 15`, the class can only be the word.
     others = [cells for cells in columns if not all(map(names_an_image, cells.sample))]
     words = [cells for cells in others if not all(map(is_number, cells.sample))] or others

@@ -9,6 +9,7 @@ from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
+from rotaframe.data.matching import column_key
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.locating import ImageIndex, is_file, locate_images
 from rotaframe.data.readers.numbers import is_number
@@ -31,6 +32,7 @@ def find_image_column(
 ) -> tuple[Cells, Images] | None:
     """The column and its images, unless the table has none."""
     root = (reading.root or table.folder or Path()).expanduser()
+    table = table.without(*(c for c in table.columns if c.key in _not_paths(reading)))
     cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
     cells = cells or _with_bare_names(table, reading, root, are_expected)
     if cells is None:
@@ -38,6 +40,10 @@ def find_image_column(
     if _holds_files(cells):
         return cells, _embedded(table, cells, root)
     return cells, locate_images(cells.map(plain_name).tolist(), root, Path(table.origin).name)
+
+
+def _not_paths(reading: Reading) -> set[str]:
+    return set(map(column_key, (reading.text_column or "", *reading.category_columns))) - {""}
 
 
 def _with_suffixes(table: Table) -> Cells | None:

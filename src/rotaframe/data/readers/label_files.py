@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import SPLIT_NAMES, find_images, read_folders, visible_entries
 from rotaframe.data.readers.image_columns import find_image_column
+from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.locating import is_file
 from rotaframe.data.readers.sides import divide, side_in
@@ -36,8 +38,10 @@ class _LabelFile:
     reading: Reading
     """With the root that its images were found from."""
     splits: Splits
+    is_plainly_labels: bool
+    """Whether its name or a column's says so. A list of photographers looks much the same."""
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, str]:
         return _labels_by_path(self.splits.values())
 
@@ -68,9 +72,7 @@ def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Sp
         files, faults = _open_label_files(root, reading, schema)
         by_folder = _read_any_class_folders(root) if files or faults else {}
     folder_of = _labels_by_path(by_folder.values())
-    used = [
-        file for file in files if reading.label_file or not _are_classes(folder_of, file.labels)
-    ]
+    used = [file for file in files if reading.label_file or _outranks(file, by_folder)]
     if not used:
         if faults and not _has_classes(by_folder):
             raise next(iter(faults.values()))
@@ -116,8 +118,15 @@ def _open(path: Path, root: Path, reading: Reading, schema: Schema | None) -> _L
         if _names_images(path, rooted):
             splits = _read(path, root, rooted, schema)
             if any(map(is_file, _labels_by_path(splits.values()))):
-                return _LabelFile(path, rooted, splits)
+                return _LabelFile(path, rooted, splits, _is_plainly_labels(path, reading))
     return None
+
+
+def _is_plainly_labels(path: Path, reading: Reading) -> bool:
+    if reading.label_column or re.search("label|truth", path.name, re.IGNORECASE):
+        return True
+    is_list = format_of(path) == ".txt"
+    return not (is_list or set(LABEL_NAMES).isdisjoint(open_labelled(path, reading).keys))
 
 
 def _names_images(path: Path, reading: Reading) -> bool:
@@ -186,6 +195,16 @@ def _read_any_class_folders(root: Path) -> Splits:
 def _has_classes(by_folder: Splits) -> bool:
     names = {name for samples in by_folder.values() for name in samples.classes}
     return len(names) > 1 and not all(map(side_in, names))
+
+
+def _outranks(file: _LabelFile, by_folder: Splits) -> bool:
+    """Folders that could be classes give way only to labels for most of their images."""
+    for side, samples in by_folder.items():
+        covered = len(file.labels.keys() & _labels_by_path([samples]).keys())
+        is_convincing = file.is_plainly_labels and 2 * covered >= len(samples)
+        if covered and _has_classes({side: samples}) and not is_convincing:
+            return False
+    return not _are_classes(_labels_by_path(by_folder.values()), file.labels)
 
 
 def _are_classes(folder_of: dict[str, str], label_of: dict[str, str]) -> bool:

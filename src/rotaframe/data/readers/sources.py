@@ -8,7 +8,7 @@ from typing import Any
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
-from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
 from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
@@ -76,8 +76,13 @@ def _read_pair(inputs: Any, labels: Any, reading: Reading, schema: Schema | None
         table = from_frame("the data frame", inputs)
     elif arrays.are_strings(inputs):
         name = next(iter(schema)) if schema and len(schema) == 1 else "text"
-        reading = reading.model_copy(update={"text_column": None})
-        table = Table.of("the texts", [Cells.of(name, [arrays.as_string(each) for each in inputs])])
+        strings = list(map(arrays.as_string, inputs))
+        are_images = all(map(names_an_image, filter(None, strings)))
+        roles = {"path_column": None, "text_column": None}
+        reading = reading.model_copy(
+            update=roles | {"path_column" if are_images else "text_column": name}
+        )
+        table = Table.of("the images" if are_images else "the texts", [Cells.of(name, strings)])
     else:
         return {"train": arrays.from_arrays("the arrays", inputs, labels)}
     names = arrays.label_names(table.origin, labels)

@@ -36,9 +36,14 @@ class Cells:
         """From a list, an array or a series. A mixture of types is read as if from a CSV."""
         if not isinstance(values, pa.ChunkedArray):
             try:
-                values = pa.array(values, from_pandas=True)
+                typed = pa.array(values, from_pandas=True)
             except (pa.ArrowException, OverflowError, UnicodeError):
-                values = pa.array(map(_as_written, values), pa.string())
+                typed = None
+            # Intervals and periods of pandas mean little once Arrow has taken them apart.
+            is_usable = typed is not None and "extension<pandas" not in str(typed.type)
+            values = typed if is_usable else pa.array(map(_as_written, values), pa.string())
+        if pa.types.is_duration(values.type):
+            values = pc.divide(values, pa.scalar(1, pa.duration("s")))
         return cls(str(name), values if hasattr(values, "chunks") else pa.chunked_array([values]))
 
     @cached_property
@@ -132,6 +137,8 @@ class Table:
     label: str | None = None
     """The column that its format declares to be the class."""
     line_word: str = "line"
+    empty_lines: Sequence[int] = ()
+    """Rows of empty cells, which are not among the samples."""
 
     @classmethod
     def of(cls, origin: str, columns: list[Cells], folder: Path | None = None) -> Self:

@@ -37,7 +37,12 @@ def open_table(path: Path, reading: Reading, keys: Collection[str], least_cells:
         grids = headed or {n: g for n, g in grids.items() if len(g.table.columns) > 1} or grids
     if len(grids) > 1:
         raise InputError(f"{path} has several sheets of data: {some(grids)}. Name one in --sheet.")
-    return name_columns(grids.popitem()[1], keys, least_cells)
+    (grid,) = grids.values()
+    is_one_column = grid.widths[0] == 1 and find_header(grid, keys, least_cells) == 0
+    if is_one_column and not reading.separator and grid.table.separator not in (None, ","):
+        # What was taken for a separator is only part of the texts.
+        grid = read_delimited(path, reading.model_copy(update={"separator": ","}))
+    return name_columns(grid, keys, least_cells)
 
 
 def open_labelled(path: Path, reading: Reading) -> Table:
@@ -104,6 +109,8 @@ def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) ->
         keys = {*named, *chosen} or {*PATH_NAMES, *LABEL_NAMES}
         source = open_table(source, reading, keys, least_cells=min(2, len(schema)))
     _check_rows(source)
+    if skipped := [n for n in source.empty_lines if source.lines[0] < n < source.lines[-1]]:
+        warn(f"{source.origin}: empty rows get no prediction, on lines {some(skipped)}.")
     return read_as(source, schema, reading)
 
 

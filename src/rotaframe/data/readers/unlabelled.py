@@ -78,8 +78,8 @@ def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
 
 
 def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> Iterator[_Piece]:
-    if _takes_texts(schema) and (item is None or isinstance(item, float)):
-        yield _Text(f"input[{position}]", arrays.as_string(item))
+    if _takes_texts(schema) and arrays.is_gap(item):
+        yield _Text(f"input[{position}]", "")
     elif _takes_texts(schema) and isinstance(item, str) and not _plainly_names_a_path(item):
         if format_of(Path(item)) in TABLE_SUFFIXES and not any(map(str.isspace, item)):
             warn(f"There is no file {item}, so that name itself is classified as a text.")

@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,7 @@ def read_dates(table: Table, columns: list[Cells], order: str | None) -> list[np
     orders = [order] if order else ["day-first", "month-first"]
     readings = [[_read(cells, each) for cells in columns] for each in orders]
 
-    def faults(reading: list[np.ndarray]) -> list[tuple[Cells, int]]:
+    def faults(reading: list[np.ndarray]) -> list[tuple[Cells, Any]]:
         pairs = zip(columns, reading, strict=True)
         return [(c, row) for c, each in pairs for row in np.flatnonzero(np.isnan(each) & ~c.gaps)]
 

@@ -102,7 +102,8 @@ def _open_label_files(
         if (file := _open(path, root, reading, schema)) is None:
             raise InputError(f"{path} names no image in {root}. Give --path-column or --root.")
         return [file], {}
-    files, faults = [], {}
+    files: list[_LabelFile] = []
+    faults = {}
     for path in find_tables(root):
         try:
             files += filter(None, [_open(path, root, reading, schema)])

@@ -2,12 +2,10 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from scipy.special import log_softmax, softmax
@@ -16,11 +14,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
 from rotaframe.data.weighting import merge_copies
+from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, RotaframeWarning, some
 from rotaframe.methods.array_head import ArrayHead, fit_head
-from rotaframe.nn.prior import NEVER
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 _NUMBERS_AT_ONCE = 2**23
@@ -123,7 +122,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         )
         data = merge_copies(_dense(array), labels, given, weights)
-        with _default_torch_modes():
+        with default_torch_modes():
             self._head, self.settings_, messages = fit_head(data, self.classes_.tolist(), seed)
         self._shift = shift
         for message in messages:
@@ -217,17 +216,3 @@ def _checked_weights(sample_weight: ArrayLike | None, samples: int) -> np.ndarra
 
 def _dense(array: Any) -> np.ndarray:
     return array.toarray() if issparse(array) else array
-
-
-@contextmanager
-def _default_torch_modes() -> Iterator[None]:
-    """Gradients and float32 on the processor, whatever the caller has chosen for its own work."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    # Entering a device slows every call to torch, so it is done only if need be.
-    device = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-    try:
-        with device, torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)

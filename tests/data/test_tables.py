@@ -4,8 +4,9 @@ import pytest
 from support import write_images
 
 from rotaframe import InputError
-from rotaframe.data import manifest
-from rotaframe.data.readers import grids
+from rotaframe.data import samples as samples
+from rotaframe.data.matching import as_matrix
+from rotaframe.data.readers import decoding
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
 
@@ -18,7 +19,7 @@ def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     found = read_source(path, Reading(**options))["train"]
-    inputs = [p.name for p in found.inputs] if found.holds_images else found.inputs.tolist()
+    inputs = list(found.names()) if found.images else as_matrix(found.columns.values()).tolist()
     return inputs, [found.classes[label] for label in found.labels]
 
 
@@ -71,8 +72,8 @@ def test_a_workbook_with_a_title_and_notes(tmp_path):
         ("a;label\n1.234;x\n5;y\n", "line 2.*--decimal", {"decimal": "comma"}, [1234]),
         ("a,kind\n1,x\n2,y\n", "a, kind.*--label-column", {"label_column": "Kind"}, [1]),
         (
-            "a,note,label\n1,3 legs,x\n",
-            "line 2.*'note'.*--ignore",
+            "a,note,label\n1,2.5,x\n2,3 legs,y\n",
+            "line 3.*'note'.*--ignore",
             {"ignore_columns": ["note"]},
             [1],
         ),
@@ -86,7 +87,7 @@ def test_ambiguity_names_the_flag_that_settles_it(content, message, option, firs
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,b,label\n1,,x\n1,2,x", bytes(99)]
+    "content", [b"", b"a,label\n", b"a,label\n1,x,2\n", b"a,label\n1e39,x\n1,y", bytes(99)]
 )
 def test_a_broken_table_is_named(content, tmp_path):
     with pytest.raises(InputError, match=r"table\.csv"):
@@ -119,10 +120,32 @@ def test_split_and_group_columns(tmp_path):
     )
     splits = read_source(path, Reading(group_column="patient"))
     assert splits["train"].groups.tolist() == ["p", "p"]
-    assert np.array_equal(splits["test"].inputs, [[3]])
+    assert np.array_equal(as_matrix(splits["test"].columns.values()), [[3]])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(grids, "MAX_ROWS"), (manifest, "MAX_CLASSES")])
+def test_rows_that_end_in_a_carriage_return_count_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_ROWS", 2)
+    with pytest.raises(InputError, match="more than 2 rows"):
+        read(tmp_path / "table.csv", CLEAN.replace("\n", "\r"))
+
+
+@pytest.mark.parametrize("name", ["BMI", "MZ", "ID3", "+AGE-", "~{<:Ky~}", "\x1b[1mx\x1b[0m"])
+def test_utf_8_is_never_taken_for_something_else(name, tmp_path):
+    for label in ("x", "é"):
+        content = f"{name},label\n" + "1.5,a\n" * 40_000 * (name == "MZ") + f"2,{label}\n"
+        (path := tmp_path / "t.csv").write_bytes(content.encode())
+        assert decoding.read_text(path, None) == content
+
+
+def test_a_guessed_encoding_is_named_and_a_given_one_obeyed(tmp_path):
+    with pytest.warns(UserWarning, match="not UTF-8.*--encoding"):
+        read(tmp_path / "t.csv", "a,label\n1,狸\n".encode("shift_jis"))
+    assert read(tmp_path / "t.csv", encoding="shift_jis")[1] == ["狸"]
+    with pytest.raises(InputError, match="--encoding"):
+        read(tmp_path / "t.csv", encoding="utf-8")
+
+
+@pytest.mark.parametrize(("module", "limit"), [(decoding, "MAX_ROWS"), (samples, "MAX_CLASSES")])
 def test_limits_are_stated(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match="limit"):

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from rotaframe.console import quietly
+
 
 def reproduce(
     study: str | None = None,
@@ -10,9 +12,10 @@ def reproduce(
     *,
     out: Path | None = None,
     data: Path | None = None,
-    scale: Literal["small", "paper"] = "small",
+    scale: Literal["small", "medium", "paper"] = "small",
     seeds: int | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+    quiet: bool = False,
 ) -> None:
     """Rerun a table, figure or theorem of the two papers, or list them.
 
@@ -22,9 +25,11 @@ def reproduce(
         study: Its name. Without one, the studies are listed.
         out: The folder for the results, which studies may share. Default: runs/studies.
         data: The folder that holds the data sets.
-        scale: small takes minutes on a CPU; paper needs a GPU for most studies.
+        scale: small checks the code in minutes on a CPU; medium trains smaller problems to the
+            end, in hours on a CPU; paper needs a GPU for most studies.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
+        quiet: Show no progress, only results and warnings.
     """
     from rotaframe.studies.lab import Lab
     from rotaframe.studies.registry import STUDIES
@@ -35,5 +40,6 @@ def reproduce(
             print(f"{name:19}{each.summary:46}Data: {each.data}")
         return
     folder = out or Path("runs", "studies")
-    print(reproduce(study, Lab(folder, data, scale, seeds, device)))
+    with quietly(quiet):
+        print(reproduce(study, Lab(folder, data, scale, seeds, device)))
     print(f"Table, JSON and plots: {folder / study}-{scale}*")

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rotaframe.data.manifest import Manifest, shot_groups
+from rotaframe.data.class_sizes import shot_groups
+from rotaframe.data.kinds.column import Column
 from rotaframe.data.readers.cifar import make_long_tailed
 from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.data.screening import find_duplicates, screen
 
 
@@ -33,6 +35,8 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     return {
         "samples": sum(map(len, splits.values())),
         "counts": counts,
+        "columns": {name: _describe(each) for name, each in splits[order[0]].columns.items()},
+        "left_out": dict(splits[order[0]].left_out),
         "imbalance": float(sizes.max() / sizes.min()) if len(sizes) else 0.0,
         "groups": {name: int(members.sum()) for name, members in shot_groups(sizes).items()},
         "unreadable": unreadable,
@@ -43,9 +47,19 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     }
 
 
-def _counts_by_size(manifest: Manifest) -> dict[str, int]:
+def _describe(column: Column) -> dict[str, Any]:
+    found: dict[str, Any] = {"kind": column.kind}
+    if column.kind in ("number", "date"):
+        found["missing"] = int(np.isnan(column.values).sum())
+    if column.kind in ("category", "text"):
+        found["missing"] = int((column.values == "").sum())
+        found["distinct"] = len(set(column.values) - {""})
+    return found
+
+
+def _counts_by_size(samples: Samples) -> dict[str, int]:
     return dict(
-        Counter(dict(zip(manifest.classes, manifest.counts.tolist(), strict=True))).most_common()
+        Counter(dict(zip(samples.classes, samples.counts.tolist(), strict=True))).most_common()
     )
 
 

@@ -11,6 +11,11 @@ MAX_SPARSE_CELLS = 500_000_000
 """The most rows × columns of a sparse matrix, which fitting makes dense."""
 
 
+def most_unpacked_bytes(packed_bytes: int) -> int:
+    """Real data shrinks far less than this, and a decompression bomb far more."""
+    return max(2**29, 200 * packed_bytes)
+
+
 def check_width(width: int) -> None:
     if width > MAX_WIDTH:
         raise InputError(

@@ -1,5 +1,6 @@
 """Opening every image once before training, to find the unreadable and the repeated."""
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,63 +13,70 @@ import numpy as np
 from rotaframe.console import track, warn
 from rotaframe.data.cache import Cache
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.kinds.depth import OWN_RANGE
+from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import Picture
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.limits import MAX_PIXELS
+from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError, some
 
 _IMAGES_PER_WRITE = 512
-_SIDES = struct.Struct("<II")
+_MEASURES = struct.Struct("<IIddd")
+"""Width, height and `Levels`."""
 
 
-def screen(manifest: Manifest, cache: Path | None = None) -> tuple[Manifest, list[UnreadableImage]]:
+def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[UnreadableImage]]:
     """Return the readable samples, with their hashes and sizes, and the faults of the others."""
-    if not manifest.holds_images:
-        return manifest, []
-    pictures = manifest.pictures
+    if (images := samples.images) is None:
+        return samples, []
+    pictures = images.values
     digests = np.zeros(len(pictures), dtype="V32")
-    sides = np.zeros((len(pictures), 2), dtype=np.int64)
+    measures = np.zeros((len(pictures), 5))
     faults: list[UnreadableImage] = []
     starts = range(0, len(pictures), _IMAGES_PER_WRITE)
-    with closing(Cache(cache, "image-sizes")) as known:
+    with closing(Cache(cache, "image-measures")) as known:
         for start in track(starts, "Checking images", len(starts)):
             fresh: dict[bytes, bytes] = {}
             for row, picture in enumerate(pictures[start : start + _IMAGES_PER_WRITE], start):
                 try:
                     digests[row] = digest = picture.digest()
-                    if (packed := known.get(digest)) is None:
+                    if (packed := known.get(digest, _are_measures)) is None:
                         fresh[digest] = packed = _measure(picture)
-                    sides[row] = _SIDES.unpack(packed)
+                    measures[row] = _MEASURES.unpack(packed)
                 except UnreadableImage as fault:
                     faults.append(UnreadableImage(picture.name, fault.cause))
             known.put(fresh.items())
-    screened = replace(manifest, digests=digests, sides=sides)
-    return screened.take(np.flatnonzero(sides[:, 0])), faults
+    measured = Images(pictures, digests, measures[:, :2].astype(np.int64), measures[:, 2:])
+    columns = {name: measured if c is images else c for name, c in samples.columns.items()}
+    screened = replace(samples, columns=columns)
+    return screened.take(np.flatnonzero(measures[:, 0])), faults
 
 
-def keep_readable(manifest: Manifest, cache: Path | None = None) -> Manifest:
+def keep_readable(samples: Samples, cache: Path | None = None) -> Samples:
     """Screen the images, naming each one that is skipped."""
-    readable, faults = screen(manifest, cache)
+    readable, faults = screen(samples, cache)
     if not len(readable):
         raise InputError(
-            f"No image in {manifest.origin} can be read: {some(faults, 2)}. "
-            "If its paths start from another folder, give --root."
+            f"No image in {samples.origin} can be read: {some(faults, 2)}. "
+            "If its paths start from another folder, give --root. To use a table's other columns "
+            "instead, name that of the images in --ignore-columns."
         )
     for fault in faults:
         warn(f"Skipped {fault}")
     return readable
 
 
-def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
+def find_duplicates(splits: Mapping[str, Samples]) -> list[list[str]]:
     """The names of identical files in different classes or splits, one list per content."""
-    screened = {name: split for name, split in splits.items() if split.digests is not None}
+    screened = {name: split for name, split in splits.items() if split.images is not None}
     if not screened:
         return []
-    digests = np.concatenate([np.asarray(split.digests) for split in screened.values()])
-    values, counts = np.unique(digests, return_counts=True)
+    digests = np.concatenate([split.content for split in screened.values()])
+    values, counts = np.unique(digests.view(f"V{digests.shape[1]}"), return_counts=True)
     repeated = {bytes(value) for value in values[counts > 1]}
     places = defaultdict(list)
     for name, split in screened.items():
-        for row, digest in enumerate(map(bytes, np.asarray(split.digests))):
+        for row, digest in enumerate(map(bytes, split.content)):
             if digest in repeated:
                 places[digest].append(
                     ((name, split.classes[split.labels[row]]), split.pictures[row])
@@ -80,7 +88,13 @@ def find_duplicates(splits: Mapping[str, Manifest]) -> list[list[str]]:
     ]
 
 
+def _are_measures(packed: bytes) -> bool:
+    is_whole = len(packed) == _MEASURES.size
+    return is_whole and 0 < math.prod(_MEASURES.unpack(packed)[:2]) <= MAX_PIXELS
+
+
 def _measure(picture: Picture) -> bytes:
     # The smallest size that a decoder offers still reads the whole file.
-    image = picture.open(least_side=1)
-    return _SIDES.pack(*image.info.get("full_size", image.size))
+    image = picture.open(least_side=1, grey_range=OWN_RANGE)
+    levels = image.info["levels"] or [math.nan] * 3
+    return _MEASURES.pack(*image.info.get("full_size", image.size), *levels)

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.metrics import average_precision_score
 from torch import Tensor
 
-from rotaframe.data.manifest import shot_groups
+from rotaframe.data.class_sizes import balanced_weights, shot_groups
 
 Z_95 = 1.96
 
@@ -29,18 +30,22 @@ class Outcomes:
     """The probability of the likeliest class."""
     truth: np.ndarray
     """The probability of the labelled class."""
+    margin: np.ndarray
+    """The last class's logit less the first's. Of two, it ranks where probabilities round to 1."""
 
     @classmethod
-    def of(cls, logit_batches: Iterable[Tensor], labels: np.ndarray) -> Self:
-        ranked, confidence, truth, done = [], [], [], 0
-        for logits in logit_batches:
+    def of(cls, logit_batches: Iterable[np.ndarray | Tensor], labels: np.ndarray) -> Self:
+        ranked, confidence, truth, margin, done = [], [], [], [], 0
+        for logits in map(torch.as_tensor, logit_batches):
             probabilities = logits.float().softmax(1)
             top = logits.topk(min(_RANKS_KEPT, logits.shape[1])).indices
             own = torch.from_numpy(labels[done : (done := done + len(logits))])
             ranked.append(top)
             confidence.append(probabilities.gather(1, top[:, :1])[:, 0])
             truth.append(probabilities.gather(1, own[:, None])[:, 0])
-        return cls(labels, *(torch.cat(part).numpy() for part in (ranked, confidence, truth)))
+            margin.append(logits[:, -1] - logits[:, 0])
+        parts = (ranked, confidence, truth, margin)
+        return cls(labels, *(torch.cat(part).numpy() for part in parts))
 
     @property
     def predicted(self) -> np.ndarray:
@@ -49,12 +54,6 @@ class Outcomes:
     @property
     def correct(self) -> np.ndarray:
         return self.predicted == self.labels
-
-
-def balanced_weights(labels: np.ndarray) -> np.ndarray:
-    """Sample weights that sum to one and give every class that is present an equal share."""
-    counts = np.bincount(labels)
-    return 1 / (counts[labels] * np.count_nonzero(counts))
 
 
 def balanced_accuracy(logits: Tensor, labels: np.ndarray) -> float:
@@ -93,12 +92,32 @@ def score(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
         present = members & (sizes > 0)
         figures[name], intervals[name] = _mean_rate(hits[present], sizes[present])
     confidence, accuracy, shares = calibration_curve(outcomes)
+    if len(train_counts) == 2:
+        figures["rare_class"] = _rare_class_scores(outcomes, train_counts)
     return figures | {
         "top5": float((outcomes.ranked == labels[:, None]).any(1).mean()),
         "calibration_error": float(shares @ np.abs(confidence - accuracy)),
         "samples": len(labels),
         "classes": int(np.count_nonzero(sizes)),
         "intervals": intervals,
+    }
+
+
+def _rare_class_scores(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
+    """Of the one of two classes that had fewer training samples, or the second if neither had.
+
+    These follow the classes' shares of the scored samples. What would be 0 / 0 is None.
+    """
+    rare = int(train_counts[1] <= train_counts[0])
+    is_rare, is_called = outcomes.labels == rare, outcomes.predicted == rare
+    hits, present, called = (int(x.sum()) for x in (is_rare & is_called, is_rare, is_called))
+    ranking = outcomes.margin if rare else -outcomes.margin
+    return {
+        "index": rare,
+        "precision": hits / called if called else None,
+        "recall": hits / present if present else None,
+        "f1": 2 * hits / (present + called) if present + called else None,
+        "average_precision": float(average_precision_score(is_rare, ranking)) if present else None,
     }
 
 

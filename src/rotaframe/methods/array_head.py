@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from rotaframe.compute.clock import Clock
 from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.weighting import Distinct
-from rotaframe.evaluation.calibration import fit_sharpness
+from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.evaluation.failures import failures
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.kernel import KernelColumns
@@ -61,13 +61,14 @@ def fit_head(
     selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
     truth, weights = data.labels[folds.held_out], folds.held_out_weights
     calibrate = partial(fit_sharpness, labels=truth, balanced=True, weights=weights)
-    times = calibrate(selected.logits)
+    times = calibrate(selected.logits.numpy())
     logits, chosen, logistic = times * selected.logits, selected.chosen, None
     if kernel:
         logistic, logits = Logistic.beside(logits, kernel.standardised(scaled), folds)
         chosen = chosen | {"logistic": int(logistic is not None)}
     classifier = selected.classifier.adjusted(times=times)
     layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
-    head = ArrayHead(layers, scaling, kernel, logistic, calibrate(logits) if logistic else 1.0)
+    sharpness = calibrate(logits.numpy()) if logistic else 1.0
+    head = ArrayHead(layers, scaling, kernel, logistic, sharpness)
     correct = logits.numpy().argmax(1) == truth
     return head, chosen, failures(correct, truth, classes, weights=weights, unscored=folds.unscored)

@@ -1,14 +1,21 @@
 """From a name or a folder to a backbone. timm and transformers load only when they are needed."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from rotaframe.errors import InputError, first_line
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.scratch import SCRATCH_NETWORKS, ScratchBackbone
+
+if TYPE_CHECKING:
+    from rotaframe.models.text import TextBackbone
+
+DEFAULT_FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 
 _OFFLINE_CHOICES = (
     "Without a network, give --backbone a local model folder, or a network to train from scratch: "
@@ -17,67 +24,111 @@ _OFFLINE_CHOICES = (
 )
 
 
-def open_backbone(name: str | Path) -> Backbone:
-    """Open a paper's network, a model folder, a timm name or a Hugging Face repository."""
+def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backbone:
+    """Open a paper's network, a model folder, a timm name or a Hugging Face repository.
+
+    A name on the hub may end in `@revision`. A paper's network draws its weights from torch's
+    generator, as any new module does; loading pretrained weights leaves every generator as it was.
+
+    `as_first_released` gives the features that the heads of model and run formats 1 to 3 were
+    fitted to. For some families those skip the network's last step or part of its preprocessing.
+    """
     if isinstance(name, str) and name in SCRATCH_NETWORKS:
         return ScratchBackbone(name)
+    with _loading(name):
+        if (folder := Path(name).expanduser()).is_dir():
+            backbone = _from_folder(folder, as_first_released)
+        else:
+            backbone = _from_hub(str(name), as_first_released)
+    backbone.as_first_released = as_first_released
+    return backbone.eval()
+
+
+def open_text_backbone(name: str | Path) -> "TextBackbone":
+    """Open a sentence-transformers or Hugging Face encoder, from a folder or from the hub."""
+    from rotaframe.models.text import TextBackbone
+
+    with _loading(name):
+        if (folder := Path(name).expanduser()).is_dir():
+            if not (folder / "modules.json").is_file():
+                _folder_config(folder)
+            return TextBackbone.open(str(folder)).eval()
+        repository, _, revision = str(name).partition("@")
+        if "/" not in repository:
+            raise InputError(
+                f"Unknown backbone for text {str(name)!r}. Give a model folder, or a Hugging Face "
+                f"repository with its owner, as in {DEFAULT_FOR_TEXT}."
+            )
+        _hub_config(repository, revision, "Without a network, give --backbone a model folder.")
+        return TextBackbone.open(repository, revision or None).eval()
+
+
+@contextmanager
+def _loading(name: str | Path) -> Iterator[None]:
     try:
-        folder = Path(name).expanduser()
-        return (_from_folder(folder) if folder.is_dir() else _from_hub(str(name))).eval()
+        with torch.random.fork_rng(devices=[]):
+            # Parts that a checkpoint lacks, such as an unused pooler, must come out the same every
+            # time, because the weights are part of the feature cache's key.
+            torch.default_generator.manual_seed(0)
+            yield
     except InputError:
         raise
     except Exception as error:  # The two libraries and the hub client raise many kinds.
         raise InputError(f"Cannot load the backbone {name}: {first_line(error)}") from error
 
 
-def feature_width(backbone: Backbone, size: int) -> int:
-    """The width of the features, found by running one blank image of this size."""
-    device, was_training = next(backbone.parameters()).device, backbone.training
-    try:
-        with torch.no_grad():
-            return backbone.eval()(torch.zeros(1, 3, size, size, device=device)).shape[1]
-    except (AssertionError, RuntimeError, ValueError) as error:
-        raise InputError(
-            f"The backbone cannot take {size} px images ({first_line(error)}). "
-            f"Try --image-size {backbone.expects.size}."
-        ) from error
-    finally:
-        backbone.train(was_training)
-
-
-def _from_folder(folder: Path) -> Backbone:
+def _folder_config(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(
             f"{folder} is not a model folder: it needs config.json and safetensors weights. "
             "Pickled weights (.bin, .pth) are not opened, because they can run code."
         )
-    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    return json.loads((folder / "config.json").read_text(encoding="utf-8"))
+
+
+def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
+    config = _folder_config(folder)
     if "rotaframe_network" in config:
         return ScratchBackbone.from_folder(folder, config["rotaframe_network"])
     if "architecture" in config and not (folder / "model.safetensors").is_file():
         raise InputError(f"{folder} holds a timm model, whose weights must be model.safetensors.")
-    return _from_config(config, str(folder), timm_prefix="local-dir:")
+    return _from_config(config, str(folder), None, f"local-dir:{folder}", as_first_released)
 
 
-def _from_hub(name: str) -> Backbone:
+def _from_hub(name: str, as_first_released: bool) -> Backbone:
+    model, _, revision = name.removeprefix("hf-hub:").partition("@")
+    repository = model if "/" in model else _timm_repository(model)
+    config = _hub_config(repository, revision, _OFFLINE_CHOICES)
+    timm_source = f"hf-hub:{repository}@{revision}" if revision else f"hf-hub:{repository}"
+    return _from_config(config, repository, revision or None, timm_source, as_first_released)
+
+
+def _hub_config(repository: str, revision: str, offline_choices: str) -> dict[str, Any]:
     from huggingface_hub import errors, hf_hub_download
 
-    repository = name.removeprefix("hf-hub:") if "/" in name else _timm_repository(name)
+    name = f"{repository}@{revision}" if revision else repository
     try:
-        config = json.loads(Path(hf_hub_download(repository, "config.json")).read_bytes())
+        path = hf_hub_download(repository, "config.json", revision=revision or None)
+        return json.loads(Path(path).read_bytes())
+    except errors.GatedRepoError:
+        raise InputError(
+            f"The backbone {repository} is gated. Ask for access at "
+            f"https://huggingface.co/{repository}, then run `hf auth login` or set HF_TOKEN."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repository} has no branch, tag or commit {revision!r}.") from None
     except errors.HFValidationError:
         raise InputError(f"Unknown backbone {name!r}: there is no such folder.") from None
     except errors.RepositoryNotFoundError:
         raise InputError(
             f"Unknown backbone {name!r}: it is not a folder, or a model that the Hugging Face hub "
-            f"will serve. {_OFFLINE_CHOICES}"
+            f"will serve. {offline_choices}"
         ) from None
     except Exception as error:  # No connection, a proxy's refusal, offline mode...
         raise InputError(
             f"Cannot download the backbone {name!r} ({type(error).__name__}). "
-            f"Check the name and the connection. {_OFFLINE_CHOICES}"
+            f"Check the name and the connection. {offline_choices}"
         ) from error
-    return _from_config(config, repository, timm_prefix="hf-hub:")
 
 
 def _timm_repository(name: str) -> str:
@@ -96,11 +147,19 @@ def _timm_repository(name: str) -> str:
     return repository
 
 
-def _from_config(config: dict[str, Any], source: str, *, timm_prefix: str) -> Backbone:
+def _from_config(
+    config: dict[str, Any],
+    source: str,
+    revision: str | None,
+    timm_source: str,
+    as_first_released: bool,
+) -> Backbone:
     if "architecture" in config:
         from rotaframe.models.from_timm import TimmBackbone
 
-        return TimmBackbone(timm_prefix + source, config.get("model_args"))
+        return TimmBackbone(
+            timm_source, config.get("model_args"), as_first_released=as_first_released
+        )
     from rotaframe.models.from_transformers import TransformersBackbone
 
-    return TransformersBackbone(source)
+    return TransformersBackbone(source, revision, as_first_released=as_first_released)

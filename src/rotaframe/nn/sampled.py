@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rotaframe.geometry.precision import precise
 from rotaframe.nn.neurons import Neurons, SquareFactory
-from rotaframe.nn.rotations import precise
 
 
 class SampledNeurons(Neurons):
@@ -23,6 +23,8 @@ class SampledNeurons(Neurons):
 
     vectors: Tensor
     coordinates: Tensor
+    keeps_momentum = False
+    """Whether the optimiser's state outlives a round, though it belongs to other coordinates."""
 
     def __init__(
         self, neurons: Tensor, make_square: SquareFactory, size: int, round_steps: int, seed: int
@@ -55,6 +57,11 @@ class SampledNeurons(Neurons):
         return [len(self.coordinates)]
 
     @torch.no_grad()
+    def assign(self, neurons: Tensor) -> None:
+        self.vectors.copy_(neurons)
+        self.rotation.reset()
+
+    @torch.no_grad()
     def count_step(self, optimizer: Optimizer) -> None:
         self.steps += 1
         if self.steps % self.round_steps:
@@ -65,7 +72,7 @@ class SampledNeurons(Neurons):
         self.vectors[:, self.coordinates] = turned.to(self.vectors.dtype).to(self.vectors.device)
         self.rotation.reset()
         self._draw_coordinates()
-        for parameter in self.rotation.parameters():
+        for parameter in () if self.keeps_momentum else self.rotation.parameters():
             optimizer.state.pop(parameter, None)
 
     def _draw_coordinates(self) -> None:

@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from rotaframe.data.kinds.depth import GreyRange, grey_depth
 from rotaframe.data.limits import MAX_PIXELS
 from rotaframe.errors import InputError, first_line
 
@@ -30,6 +31,17 @@ _FORMATS = sorted({v for k, v in Image.registered_extensions().items() if k in I
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
+_UPRIGHT_FROM = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_HOLDING_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
+
 
 class UnreadableImage(InputError):
     def __init__(self, name: object, cause: str) -> None:
@@ -40,7 +52,13 @@ class UnreadableImage(InputError):
         return f"{self.args[0]}: {self.cause}"
 
 
-def decode(path: Path, least_side: int | None = None) -> Image.Image:
+def names_an_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def decode(
+    path: Path | io.BytesIO, least_side: int | None = None, grey_range: GreyRange | None = None
+) -> Image.Image:
     """Read an image file. A JPEG may come out reduced, to no less than `least_side` a side.
 
     The size before any reduction is left in `info["full_size"]`.
@@ -52,7 +70,7 @@ def decode(path: Path, least_side: int | None = None) -> Image.Image:
                 raise Image.DecompressionBombError
             if least_side is not None:
                 image.draft(None, (least_side, least_side))
-            result = to_rgb(image)
+            result = to_rgb(image, grey_range)
     except Image.DecompressionBombError:
         raise UnreadableImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -63,19 +81,25 @@ def decode(path: Path, least_side: int | None = None) -> Image.Image:
     return result
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _deep_grey_to_8_bits(image)
+def to_rgb(image: Image.Image, grey_range: GreyRange | None = None) -> Image.Image:
+    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white.
+
+    The `Levels` of a deep image are left in `info["levels"]`.
+    """
+    depth, image = grey_depth(image), _upright(image)
+    if depth is not None:
+        image = depth.to_8_bits(image, grey_range)
+    levels = None if depth is None else image.info["levels"]
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = _through_profile(image, profile)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    image.info["levels"] = levels
+    return image
 
 
-def array_to_rgb(array: np.ndarray) -> Image.Image:
+def array_to_rgb(array: np.ndarray, grey_range: GreyRange | None = None) -> Image.Image:
     """An (H, W), (H, W, channels) or (channels, H, W) array as an image."""
     if array.ndim == 3 and array.shape[-1] > 4 >= array.shape[0]:
         array = np.moveaxis(array, 0, -1)
@@ -83,11 +107,12 @@ def array_to_rgb(array: np.ndarray) -> Image.Image:
         array = array[..., 0]
     if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
         raise ValueError(f"an array of shape {array.shape} is not an image")
-    return to_rgb(Image.fromarray(to_8_bits(array)))
+    is_deep_grey = array.ndim == 2 and array.dtype == np.uint16
+    return to_rgb(Image.fromarray(array if is_deep_grey else to_8_bits(array)), grey_range)
 
 
 def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Scale by the full range of the type. Floats and wide integers go by the range they fit in."""
+    """Scale an array by its type's range. Floats and wide integers go by the range they fit in."""
     if samples.dtype == np.uint8:
         return samples
     low, high = float(samples.min()), float(samples.max())
@@ -105,13 +130,16 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
 
 
-def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips at 255, which turns most 16-bit images white.
-    samples = np.asarray(image)
-    grey = Image.fromarray(to_8_bits(samples))
-    if (clear := image.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(samples != clear))
-    return grey
+def _upright(image: Image.Image) -> Image.Image:
+    """A turned copy. Pillow's `exif_transpose` rewrites every tag, and fails on one odd one."""
+    image.load()
+    try:
+        turn = _UPRIGHT_FROM.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged metadata raises many kinds, and viewers show such a file as stored.
+        turn = None
+    upright = image.copy() if turn is None else image.transpose(turn)
+    upright.info = {k: v for k, v in image.info.items() if k not in _HOLDING_ORIENTATION}
+    return upright
 
 
 def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
@@ -125,7 +153,9 @@ def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
         return image
 
 
-def _why_unidentified(path: Path) -> str:
+def _why_unidentified(path: Path | io.BytesIO) -> str:
+    if not isinstance(path, Path):
+        return "not an image in a known format"
     if path.stat().st_size == 0:
         return "the file is empty"
     if path.suffix.lower() in _HEIC_SUFFIXES and not _HAS_HEIC:

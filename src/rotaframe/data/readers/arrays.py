@@ -1,5 +1,7 @@
 """Embeddings and images held in arrays: .npz files, and arrays or datasets from Python."""
 
+import math
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -8,11 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from rotaframe.console import warn
 from rotaframe.data.kinds.decode import to_8_bits
+from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageInMemory
-from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys
+from rotaframe.data.matching import column_key
 from rotaframe.data.readers.folders import SPLIT_NAMES
+from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, first_line, some
+
+ARRAY_SUFFIXES = (".npz", ".npy")
 
 _INPUT_KEYS = ("x", "features", "embeddings", "images", "data")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target")
@@ -37,7 +45,7 @@ def read_npz(path: Path) -> Splits:
     return splits
 
 
-def read_npz_inputs(path: Path) -> Inputs:
+def read_npz_inputs(path: Path) -> Columns:
     """The inputs of a file that may have no labels: its test inputs, if it has splits."""
     arrays = load_arrays(path)
     for part in ("", "test", "val", "train"):
@@ -50,16 +58,14 @@ def read_npz_inputs(path: Path) -> Inputs:
 
 def from_arrays(
     origin: str, inputs: Any, labels: Any, class_names: Any = None, groups: Any = None
-) -> Manifest:
+) -> Samples:
     if groups is not None and len(groups) != len(inputs):
         raise InputError(f"{origin} has {len(inputs):,} samples but {len(groups):,} groups.")
-    names = _label_names(origin, labels, class_names)
-    return Manifest.of(
-        origin, as_inputs(origin, inputs), names, groups=groups, columns=column_keys(inputs)
-    )
+    names = label_names(origin, labels, class_names)
+    return _labelled(Samples.of(origin, as_inputs(origin, inputs), names, groups=groups))
 
 
-def from_dataset(dataset: Any) -> Manifest:
+def from_dataset(dataset: Any) -> Samples:
     """Any torch `Dataset` of (image or vector, label) pairs, without random transforms."""
     origin = type(dataset).__name__
     if not hasattr(dataset, "__len__"):
@@ -70,16 +76,16 @@ def from_dataset(dataset: Any) -> Manifest:
         seen = [(np.asarray(x) if np.ndim(x) == 1 else None, np.asarray(y)) for x, y in pairs]
     except (TypeError, ValueError, KeyError) as error:
         raise InputError(f"{origin} must give (input, label) pairs: {first_line(error)}") from error
-    names = _label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
+    names = label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
     if seen and seen[0][0] is not None:
-        return Manifest.of(origin, as_inputs(origin, [vector for vector, _ in seen]), names)
-    return Manifest.of(origin, [ImageInMemory(dataset, i, origin) for i in range(len(seen))], names)
+        return from_arrays(origin, [vector for vector, _ in seen], names)
+    return _labelled(Samples.of(origin, _images(origin, dataset), names))
 
 
-def as_inputs(origin: str, values: Any) -> Inputs:
+def as_inputs(origin: str, values: Any) -> Columns:
     """An (N, d) array is embeddings, and one with more dimensions is images."""
     if isinstance(values, list) and values and np.ndim(values[0]) > 1:  # Sizes may differ.
-        return [ImageInMemory(values, index, origin) for index in range(len(values))]
+        return _images(origin, values)
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or 0 in array.shape:
         raise InputError(
@@ -87,25 +93,73 @@ def as_inputs(origin: str, values: Any) -> Inputs:
             f"[, channels]), not {array.dtype} of shape {array.shape}."
         )
     if array.ndim == 2:
-        array = np.ascontiguousarray(array, dtype=np.float32)
+        array = np.ascontiguousarray(array, dtype=np.promote_types(array.dtype, np.float32))
         if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
             raise InputError(f"{origin}: rows {some(bad)} hold NaN or infinity.")
-        return array
+        return {"vector": Vectors(array)}
     try:
         # The whole array decides the range, or a dark image would be brightened.
-        array = to_8_bits(array)
+        is_deep_grey = array.dtype == np.uint16 and (array.ndim == 3 or 1 in array.shape[1::2])
+        array = array if is_deep_grey else to_8_bits(array)
     except ValueError as error:
         raise InputError(f"{origin}: {error}.") from error
-    return [ImageInMemory(array, index, origin) for index in range(len(array))]
+    return _images(origin, array)
 
 
-def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:
+def is_plain_matrix(frame: Any, *, whatever_its_names: bool = False) -> bool:
+    """Whether a data frame is only finite numbers, in columns that names cannot tell apart."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    keys = {column_key(name) for name in names if isinstance(name, str)}
+    if len(keys) == len(names) and not whatever_its_names:
+        return False
+    array = np.asarray(frame)
+    return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
+
+
+def are_strings(values: Any) -> bool:
+    """Whether this is a list, an array or a series of strings or paths, perhaps with gaps."""
+    is_flat = isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1
+    filled = (each for each in values if not is_gap(each)) if is_flat else iter(())
+    return isinstance(next(filled, None), str | os.PathLike)
+
+
+def as_string(value: object) -> str:
+    return "" if is_gap(value) else str(value)
+
+
+def is_gap(value: object) -> bool:
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def _labelled(samples: Samples) -> Samples:
+    if "" not in samples.classes:
+        return samples
+    is_missing = samples.labels == samples.classes.index("")
+    if is_missing.all():
+        raise InputError(f"{samples.origin}: every label is missing.")
+    warn(f"{samples.origin}: left out rows without a label: {some(np.flatnonzero(is_missing))}.")
+    named = [name for name in samples.classes if name]
+    return samples.take(np.flatnonzero(~is_missing)).with_classes(named)
+
+
+def _images(origin: str, collection: Any) -> Columns:
+    pictures = (ImageInMemory(collection, index, origin) for index in range(len(collection)))
+    return {"image": Images.of(pictures)}
+
+
+def label_names(origin: str, values: Any, class_names: Any = None) -> list[str]:
+    """The name of each label, or an empty one where it is missing."""
+    if isinstance(values, list | tuple) and are_strings(values):
+        return list(map(as_string, values))
     labels = np.asarray(values)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise InputError(f"{origin}: expected one label a sample, not shape {labels.shape}.")
+    gaps = np.isnan(labels) if labels.dtype.kind == "f" else np.zeros(len(labels), bool)
     if labels.dtype.kind == "f":
+        labels = np.where(gaps, 0, labels)
         if not (np.isfinite(labels) & (labels == labels.round())).all():
             raise InputError(f"{origin}: labels must be names or whole numbers.")
         labels = labels.astype(np.int64)
@@ -113,7 +167,8 @@ def _label_names(origin: str, values: Any, class_names: Any) -> list[Any]:
         if labels.min() < 0 or labels.max() >= len(class_names):
             raise InputError(f"{origin}: some labels are not among the {len(class_names)} names.")
         labels = np.asarray(class_names)[labels]
-    return (np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels).tolist()
+    names = (np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels).tolist()
+    return ["" if gap else as_string(name) for name, gap in zip(names, gaps, strict=True)]
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:

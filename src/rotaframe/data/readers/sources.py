@@ -1,120 +1,158 @@
-"""From whatever a user calls their data to manifests."""
+"""From whatever a user calls their labelled data to samples."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from rotaframe.console import warn
-from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory
-from rotaframe.data.manifest import Inputs, Manifest, Splits, column_keys, find_columns
+from rotaframe.data.kinds.column import Schema
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
-from rotaframe.data.readers.folders import find_images, read_folders
-from rotaframe.data.readers.grids import WORKBOOK_SUFFIXES
+from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
+from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.folders import (
+    TEXT_SUFFIXES,
+    find_files,
+    find_images,
+    folders_with_files,
+    read_folders,
+)
+from rotaframe.data.readers.label_files import find_tables, read_image_folder, side_of
+from rotaframe.data.readers.labels import NoLabels
 from rotaframe.data.readers.lists import read_list
-from rotaframe.data.readers.tables import read_table, read_table_inputs
+from rotaframe.data.readers.records import from_frame, is_frame
+from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.readers.tables import TABLE_SUFFIXES, open_labelled, read_table
 from rotaframe.data.reading import Reading
-from rotaframe.errors import InputError
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.errors import InputError, some
+
+# A folder of texts may also hold a logo or a chart.
+_STRAY_IMAGES = 3
 
 Source = Any
-"""A path, an (inputs, labels) pair of arrays, or a torch `Dataset`."""
-
-_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", *WORKBOOK_SUFFIXES}
-
-_FILE_READERS: dict[str, Callable[[Path, Reading], Splits]] = {
-    ".npz": lambda path, reading: arrays.read_npz(path),
-    ".txt": lambda path, reading: read_list(path, reading) or read_table(path, reading),
-    **dict.fromkeys(sorted(_TABLE_SUFFIXES), read_table),
-}
+"""A path, a data frame, an (inputs, labels) pair, or a torch `Dataset`."""
 
 
 def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def read_source(source: Source, reading: Reading) -> Splits:
-    """Read labelled data. Images are listed, not opened."""
-    if isinstance(source, Manifest):
+def read_source(source: Source, reading: Reading, schema: Schema | None = None) -> Splits:
+    """Read labelled data. Images are listed, not opened.
+
+    A table's columns are read as `schema` says; without one, their kinds are worked out.
+    """
+    if isinstance(source, Samples):
         return {"train": source}
+    if is_frame(source):
+        return read_table(from_frame("the data frame", source), reading, schema)
     if isinstance(source, tuple) and len(source) == 2:
-        return {"train": arrays.from_arrays("the arrays", *source)}
+        return _read_pair(*source, reading, schema)
     if not is_path(source):
         return {"train": arrays.from_dataset(source)}
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if path.is_dir():
-        if idx.holds_idx(path):
-            return idx.read_idx(path)
-        names_file = cifar.find_cifar(path)
-        return read_folders(path) if names_file is None else cifar.read_cifar(names_file)
-    if (reader := _FILE_READERS.get(path.suffix.lower())) is None:
-        raise InputError(
-            f"{path} is not a kind of data that can be read. Give a folder of class folders, or a "
-            f"file ending in {', '.join(_FILE_READERS)}."
-        )
     try:
-        return reader(path, reading)
+        return _read_path(path, reading, schema)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
 
-def read_held_out(source: Source, reading: Reading, prefer: str = "test") -> Manifest:
+def read_held_out(
+    source: Source, reading: Reading, prefer: str = "test", schema: Schema | None = None
+) -> Samples:
     """One split of a source: the preferred one if it has it, otherwise its least trained-on."""
-    splits = read_source(source, reading)
-    return next(splits[name] for name in (prefer, "test", "val", "train") if name in splits)
+    splits = read_source(source, reading, schema)
+    samples = next(splits[name] for name in (prefer, "test", "val", "train") if name in splits)
+    return samples if schema is None else samples.with_columns(schema)
 
 
-def read_unlabelled(
-    sources: Any, reading: Reading, columns: Sequence[str] | None
-) -> Iterator[tuple[str, Inputs]]:
-    """Name and yield what there is to predict, a piece at a time, without listing it all first."""
-    if columns is not None and (names := column_keys(sources)) is not None:
-        yield (
-            "input",
-            arrays.as_inputs("input", sources.iloc[:, find_columns("input", names, columns)]),
+def _read_pair(inputs: Any, labels: Any, reading: Reading, schema: Schema | None) -> Splits:
+    if is_frame(inputs) and not arrays.is_plain_matrix(inputs):
+        table = from_frame("the data frame", inputs)
+    elif arrays.are_strings(inputs):
+        name = next(iter(schema)) if schema and len(schema) == 1 else "text"
+        strings = list(map(arrays.as_string, inputs))
+        are_images = all(map(names_an_image, filter(None, strings)))
+        roles = {"path_column": None, "text_column": None}
+        reading = reading.model_copy(
+            update=roles | {"path_column" if are_images else "text_column": name}
         )
-    elif is_path(sources) or _is_one_image(sources):
-        yield from read_unlabelled([sources], reading, columns)
-    elif hasattr(sources, "__array__") and np.asarray(sources).dtype.kind in "biuf":
-        yield "input", arrays.as_inputs("input", sources)
+        table = Table.of("the images" if are_images else "the texts", [Cells.of(name, strings)])
     else:
-        for position, source in enumerate(sources):
-            item = source[0] if isinstance(source, tuple) and not np.isscalar(source[0]) else source
-            if is_path(item):
-                yield from _read_unlabelled_path(Path(item).expanduser(), reading, columns)
-            elif np.ndim(item) == 1:
-                yield f"input {position}", arrays.as_inputs("input", [item])
-            else:
-                yield "input", [ImageInMemory({position: item}, position, "input")]
+        return {"train": arrays.from_arrays("the arrays", inputs, labels)}
+    names = arrays.label_names(table.origin, labels)
+    if len(names) != len(table):
+        raise InputError(f"{table.origin}: {len(table):,} samples but {len(names):,} labels.")
+    return read_table(table, reading, schema, Cells.of("label", names))
 
 
-def _read_unlabelled_path(
-    path: Path, reading: Reading, columns: Sequence[str] | None
-) -> Iterator[tuple[str, Inputs]]:
-    suffix = path.suffix.lower() if path.is_file() else None
+def _read_path(path: Path, reading: Reading, schema: Schema | None) -> Splits:
+    if is_archive(path):
+        folder = unpack(path, reading)
+        return {
+            side: replace(samples, origin=samples.origin.replace(str(folder), str(path)))
+            for side, samples in _read_path(folder, reading, schema).items()
+        }
+    if idx.holds_idx(path):
+        return idx.read_idx(path)
     if path.is_dir():
+        return _read_folder(path, reading, schema)
+    if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
+        return arrays.read_npz(path)
+    if format_of(path) not in TABLE_SUFFIXES:
+        raise InputError(
+            f"{path} is not a kind of data that can be read. Give a folder, or a file ending in "
+            f"{', '.join((*TABLE_SUFFIXES, *arrays.ARRAY_SUFFIXES, *ARCHIVE_SUFFIXES))}."
+        )
+    return read_list(path, reading) or read_table(open_labelled(path, reading), reading, schema)
+
+
+def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Splits:
+    if (names_file := cifar.find_cifar(folder)) is not None:
+        return cifar.read_cifar(names_file)
+    images = sum(1 for _ in islice(find_images(folder), _STRAY_IMAGES + 1))
+    enough = 0 if images > _STRAY_IMAGES else 10 * images + 1
+    texts = sum(1 for _ in islice(find_files(folder, TEXT_SUFFIXES), enough))
+    if images and texts <= 10 * images:
+        return read_image_folder(folder, reading, schema)
+    tables = [table for table in find_tables(folder) if table.suffix.lower() != ".txt"]
+    if tables and len(folders_with_files(folder, TEXT_SUFFIXES)) < 2:
+        return _read_tables(folder, tables, reading, schema)
+    if tables and reading.label_file != "none":
+        warn(
+            f"{folder}: the folders are the classes, and {some(t.name for t in tables)} is not "
+            "used. Name that file as the data, or give --label-file none."
+        )
+    return read_folders(folder, TEXT_SUFFIXES if texts else IMAGE_SUFFIXES, reading.encoding)
+
+
+def _read_tables(
+    folder: Path, tables: list[Path], reading: Reading, schema: Schema | None
+) -> Splits:
+    """A folder of one table, or of one for each split."""
+    if len(tables) == 1 and side_of(tables[0], folder) in (None, "train"):
+        return _read_path(tables[0], reading, schema)
+    sides = [side_of(table, folder) for table in tables]
+    by_side = {side: table for side, table in zip(sides, tables, strict=True) if side}
+    if not by_side or len(by_side) < len(list(filter(None, sides))):
+        raise InputError(
+            f"{folder} holds several tables: {some(table.name for table in tables)}. Name one as "
+            "the data, and others in --val and --test."
+        )
+    if others := [table.name for table in tables if table not in by_side.values()]:
+        warn(f"{folder}: left out tables that are not named after a split: {some(others)}.")
+    splits = _read_path(by_side.pop("train"), reading, schema) if "train" in by_side else {}
+    schema = schema or next((samples.schema for samples in splits.values()), None)
+    for side, table in by_side.items():
         try:
-            if not any(find_images(path)):
-                warn(f"{path} holds no images.")
-            for file in find_images(path):
-                yield file, [ImageFile(file)]
-        except InputError as error:
-            warn(f"{error} The rest of {path} was left out.")
-    elif suffix in (".npz", ".npy"):
-        yield str(path), arrays.read_npz_inputs(path)
-    elif suffix == ".txt" and (listed := read_list(path, reading)):
-        yield str(path), listed["train"].inputs
-    elif suffix in (*_TABLE_SUFFIXES, ".txt"):
-        yield str(path), read_table_inputs(path, reading, columns)
-    else:
-        yield str(path), [ImageFile(str(path))]
-
-
-def _is_one_image(source: Any) -> bool:
-    """A PIL image, or an array whose last axis can only be colour channels."""
-    shape = list(getattr(source, "shape", ()))
-    return isinstance(source, Image.Image) or (len(shape) == 3 and shape[2] <= 4)
+            splits[side] = read_held_out(table, reading, side, schema)
+        except NoLabels:
+            if not splits:
+                raise
+            warn(f"{table} has no labels, so it is left out.")
+    return splits

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.models.networks import mlp
 from rotaframe.studies.datasets import train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import (
     BASELINE,
     REGULARISED,
@@ -26,7 +26,7 @@ from rotaframe.studies.opt.trials import (
     search,
     settings_tried,
 )
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _XAVIER, _NORMAL = "MLP-X", "MLP-N"
 _PUBLISHED = {
@@ -82,6 +82,8 @@ def run(lab: Lab) -> Findings:
     parts = [_samples(train.take(np.flatnonzero(rows))) for rows in (~is_held, is_held)]
     recipe = Recipe(plan.epochs, plan.batch_size, 0.1, warm_then_linear, "none", optimizer="sgd")
     table, chosen = Table("Test error (%)", lower_is_better=True, style=".2f"), {}
+    for name in (*VARIANTS, *plan.with_normal_start):
+        lab.progress.expect(_settings_looked_at(name) * plan.search_seeds + len(lab.seeds()))
     for start, figures in _PUBLISHED.items():
         table.quote(start, dict(zip(VARIANTS, figures, strict=False)))
         network = partial(_network, start)
@@ -120,6 +122,13 @@ def _tune(lab: Lab, validation: Problem, name: str, seeds: int) -> Flags:
     return search(lab, validation, VARIANTS[name], _SPACES[name], seeds)
 
 
+def _settings_looked_at(name: str) -> int:
+    """By `_tune`, counting those that it shares with another row."""
+    if name in REGULARISED:
+        return settings_tried(_PLAIN) + settings_tried(_WEIGHTED)
+    return settings_tried(_SPACES["OPT (CP)" if name in _RATE_AGAINST_CAYLEY else name])
+
+
 def _network(start: str) -> nn.Sequential:
     network = mlp()
     for layer in network[0].modules() if start == _NORMAL else ():
@@ -128,6 +137,6 @@ def _network(start: str) -> nn.Sequential:
     return network
 
 
-def _samples(manifest: Manifest) -> Samples:
-    pixels = np.stack([np.asarray(picture.open())[..., 0] for picture in manifest.pictures])
-    return Samples.of_tensor(torch.from_numpy(pixels) / 255, manifest.labels)
+def _samples(samples: Samples) -> Feed:
+    pixels = np.stack([np.asarray(picture.open())[..., 0] for picture in samples.pictures])
+    return Feed.of_tensor(torch.from_numpy(pixels) / 255, samples.labels)

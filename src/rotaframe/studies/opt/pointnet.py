@@ -9,10 +9,10 @@ from torch import Tensor
 from rotaframe.models.points import pointnet
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.samples import Samples
+from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.shape_files import read_clouds
 from rotaframe.studies.opt.trials import BASELINE, ROTATED, THIN, VARIANTS, Problem, accuracies
-from rotaframe.training.recipes import Recipe, warm_then_linear
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _PUBLISHED = {BASELINE: 87.1, "OPT (GS)": 87.23, "OPT (CP)": 87.81, "OPT (OGD)": 87.86}
 _JITTER = 0.01
@@ -23,9 +23,15 @@ class Plan:
     points: int
     epochs: int
     batch_size: int
+    rows: tuple[str, ...] = (*_PUBLISHED, THIN)
 
 
-PLANS = {"small": Plan(64, 2, 128), "paper": Plan(1024, 250, 32)}
+PLANS = {
+    "small": Plan(64, 2, 128),
+    # OGD has the poster's largest gain, and neither it nor the thin form needs a d×d matrix.
+    "medium": Plan(128, 30, 64, (BASELINE, "OPT (OGD)", THIN)),
+    "paper": Plan(1024, 250, 32),
+}
 
 
 def run(lab: Lab) -> Findings:
@@ -36,14 +42,15 @@ def run(lab: Lab) -> Findings:
     problem = Problem(
         "PointNet",
         partial(pointnet, classes),
-        Samples.of_tensor(torch.from_numpy(train.points), train.labels, _jittered),
-        Samples.of_tensor(torch.from_numpy(test.points), test.labels),
+        Feed.of_tensor(torch.from_numpy(train.points), train.labels, _jittered),
+        Feed.of_tensor(torch.from_numpy(test.points), test.labels),
         Recipe(plan.epochs, plan.batch_size, 0.03, warm_then_linear, "none", optimizer="sgd"),
     )
     table = Table("Test accuracy (%)", style=".2f")
     column = "ModelNet40" if path.name == "ModelNet40" else "ModelNet10, for ModelNet40"
     table.quote(column, _PUBLISHED)
-    for name in (*_PUBLISHED, THIN):
+    lab.progress.expect(len(plan.rows) * len(lab.seeds()))
+    for name in plan.rows:
         table.ours[name, column] = accuracies(lab, problem, VARIANTS[name], lab.seeds())
     return Findings(
         f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.compute.clock import Clock
-from rotaframe.data.manifest import Manifest
+from rotaframe.data.samples import Samples
+from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.methods.registry import METHODS
+from rotaframe.runs.overrides import choose_recipe
+from rotaframe.runs.preparation import Prepared, prepare
+from rotaframe.runs.stages import tuner
+from rotaframe.runs.training_data import fingerprint
 from rotaframe.studies.lab import Lab
-from rotaframe.training.job import Job, prepare
-from rotaframe.training.recipes import choose_recipe
-from rotaframe.training.settings import Settings
-from rotaframe.training.tuned import TunedTraining
 
 Flags = dict[str, Any]
 
 SMALL: Flags = {"backbone": "resnet20", "image_size": 16, "recipe": "fast", "batch_size": 64}
+MEDIUM: Flags = {"backbone": "resnet32", "image_size": 32, "recipe": "fast", "epochs": 30}
 PAPER: Flags = {"backbone": "resnet32", "image_size": 32, "recipe": "paper"}
 
 PAPER_NAMES = {
@@ -40,7 +42,7 @@ PAPER_NAMES = {
 class Runs:
     """Nothing is held out: as in the paper, every training image trains."""
 
-    def __init__(self, lab: Lab, name: str, train: Manifest, test: Manifest, flags: Flags) -> None:
+    def __init__(self, lab: Lab, name: str, train: Samples, test: Samples, flags: Flags) -> None:
         self.lab, self.name, self.train, self.test = lab, name, train, test
         self.flags = flags | {"val_fraction": 0}
 
@@ -59,15 +61,17 @@ class Runs:
     def once(self, rows: list[str], flags: Flags, run: Any) -> Any:
         shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
         terms = {"data": self._fingerprint, "rows": rows, "flags": self.flags | flags}
-        terms["recipe"] = choose_recipe(self._job.settings).described()
+        terms["recipe"] = choose_recipe(self._prepared.settings).described()
         return self.lab.once(f"{self.name}: {', '.join(rows)} {shown}", terms, run)
 
-    def job(self, row: str, flags: Flags) -> Job:
-        changes = flags | {"method": PAPER_NAMES[row]}
-        return replace(self._job, settings=self._job.settings.model_copy(update=changes))
+    def trial(self, row: str, flags: Flags) -> Prepared:
+        prepared = replace(
+            self._prepared, settings=self._prepared.settings.model_copy(update=flags)
+        )
+        return prepared.for_trial(METHODS[PAPER_NAMES[row]], prepared.settings.seed)
 
     def describe(self) -> str:
-        flags, counts = self.flags, self._job.splits["train"].counts
+        flags, counts = self.flags, self._prepared.splits["train"].counts
         epochs = f" for {flags['epochs']} epochs" if "epochs" in flags else ""
         return (
             f"{counts.sum():,} images in {len(counts)} classes, {counts.max():,} down to "
@@ -76,25 +80,31 @@ class Runs:
         )
 
     @cached_property
-    def _job(self) -> Job:
+    def _prepared(self) -> Prepared:
         # Refitting is not the paper's, and would favour RBL over the other rows.
-        settings = Settings.parse(self.flags | {"device": self.lab.device, "refit": "never"})
-        return prepare(self.train, None, self.test, settings)
+        options = self.flags | {"device": self.lab.device, "refit": "never"}
+        return prepare(self.train, None, self.test, options)
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self._job.fingerprint(("train", "test"))
+        return fingerprint(self._prepared.splits, ("train", "test"))
 
     def _score(self, rows: list[str], flags: Flags, checkpoint: Path) -> dict[str, Scores]:
         """The rows have one learner, so the first one's checkpoint is the others' first stage."""
         scores = {}
         for row in rows:
-            job = self.job(row, flags)
-            fit, test = TunedTraining(job).fit(checkpoint, Clock()), job.splits["test"]
-            assert fit.encoder is not None
-            logits = fit.classifier(fit.encoder.encode(test, job.machine))
-            scores[row] = score(Outcomes.of([logits], test.labels), job.splits["train"].counts)
+            trial = self.trial(row, flags)
+            fit, test = tuner(trial, trial.plan[0]).fit(checkpoint, Clock()), trial.splits["test"]
+            machine = trial.machine.working_in(trial.plan[0].precision)
+            logits = fit.classifier(extract(fit.encoders[0], test, machine))
+            scores[row] = score(Outcomes.of([logits], test.labels), trial.splits["train"].counts)
         return scores
+
+
+def expect(lab: Lab, rows: list[str]) -> None:
+    """Announce the trials of one call of `Runs.scores`. Rows with one learner share theirs."""
+    learners = {METHODS[PAPER_NAMES[row]].learner for row in rows}
+    lab.progress.expect(len(learners) * len(lab.seeds()))
 
 
 def percentages(scores: list[Scores], key: str = "balanced_accuracy") -> list[float]:

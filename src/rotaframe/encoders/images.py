@@ -1,0 +1,106 @@
+"""Images, through a backbone."""
+
+import copy
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from rotaframe.compute.machine import Machine
+from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.samples import Samples
+from rotaframe.encoders.backbones import BackboneEncoder
+from rotaframe.encoders.encoder import Portable
+from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
+from rotaframe.models.catalog import open_backbone
+
+# Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
+_FEATURES_VERSION = 1
+_PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
+
+
+class ImageEncoder(BackboneEncoder):
+    """Maps (B, 3, size, size) pixels from 0 to 255 to (B, width) features.
+
+    With `mirror`, eval mode gives the mean of an image's features and its mirror image's.
+    """
+
+    kind = "image"
+    optional_blocks = ("inner",)
+    backbone: Backbone
+    preprocess: Preprocessing
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, backbone: Backbone, preprocess: Preprocessing, *, mirror: bool = False
+    ) -> None:
+        super().__init__()
+        self.backbone, self.preprocess, self.mirror = backbone, preprocess, mirror
+        self.blocks = block_widths(backbone, preprocess.size)
+        for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
+            self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
+        self.to(memory_format=torch.channels_last)
+
+    @classmethod
+    def of_copy(cls, backbone: Backbone, preprocess: Preprocessing) -> Self:
+        """An encoder that leaves `backbone` as it is."""
+        backbone = copy.deepcopy(backbone)
+        backbone.resize(preprocess.size)
+        return cls(backbone, preprocess)
+
+    def batch_size(self, machine: Machine) -> int:
+        pixels = _PIXELS_PER_BATCH[machine.device.type]
+        if machine.precision == "int8":
+            pixels //= 2  # Rounding makes more temporary tensors, which should stay in the cache.
+        return min(512, max(1, pixels // self.preprocess.size**2))
+
+    def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray]:
+        assert samples.images is not None
+        settings: tuple = (_FEATURES_VERSION, self.preprocess)
+        if grey_range := self.preprocess.grey_range:
+            settings += (grey_range,)
+        return self._cache_name(settings, machine), samples.images.content
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        self.backbone.save(folder / "backbone")
+        return {
+            "preprocessing": asdict(self.preprocess),
+            "mirror": self.mirror,
+            "inner_features": "inner" in self.blocks,
+            "as_first_released": self.backbone.as_first_released,
+        }
+
+    @classmethod
+    def open(cls, folder: Path, description: dict[str, Any]) -> Self:
+        if not (weights := folder / "backbone").is_dir():
+            raise FileNotFoundError(f"{weights} is missing")
+        backbone = open_backbone(weights, as_first_released=description["as_first_released"])
+        if description["inner_features"]:
+            backbone.add_inner_features()
+        preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
+        return cls(backbone, preprocess, mirror=description["mirror"])
+
+    def portable(self) -> Portable:
+        size = self.preprocess.size
+        return Portable(
+            "images",
+            nn.Sequential(_ChannelsFirst(), self),
+            lambda count: torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
+            {"preprocessing": asdict(self.preprocess)},
+        )
+
+    def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:
+        images = (inputs - self.mean) / self.std
+        if self.mirror and not self.training:
+            return (backbone(images) + backbone(images.flip(3))) / 2
+        return backbone(images)
+
+
+class _ChannelsFirst(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 3, 1, 2).float()

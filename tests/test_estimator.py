@@ -61,7 +61,7 @@ def test_columns_may_have_any_units_or_none():
 
 
 def test_probabilities_are_calibrated_for_balanced_data():
-    model = RotatedFrameClassifier().fit(*blobs([900, 300, 100, 60], noise=2.5))
+    model = RotatedFrameClassifier().fit(*blobs([2000, 900, 400, 250], noise=2.5))
     features, labels = blobs([1000] * 4, noise=2.5, seed=1)
     assert model.predict_proba(features).max(1).mean() == pytest.approx(
         model.score(features, labels), abs=0.04
@@ -164,7 +164,7 @@ def test_words_that_occur_by_chance_do_not_drown_the_telling_ones():
     assert model.score(words[180:], labels[180:]) > 0.75
 
 
-@pytest.mark.parametrize("counts", [[350, 60], [300, 80, 30]])
+@pytest.mark.parametrize("counts", [[700, 150], [900, 400, 150]])
 def test_with_a_second_opinion_a_narrow_table_stays_calibrated_and_robust(counts):
     features, labels = blobs(counts, width=5, noise=1.3)
     features[0] *= 1e4

@@ -72,7 +72,7 @@ class Folds:
         """Classifiers of conditioned features, with the seconds that each took."""
         self._spreads: dict[tuple[int, tuple[str, ...]], Spread] = {}
         self._sets: dict[_Conditioning, TrainingSet] = {}
-        self._held_out: dict[_Conditioning, Tensor] = {}
+        self._latest_held_out: dict[int, tuple[_Conditioning, Tensor]] = {}
 
     @cached_property
     def held_out_weights(self) -> np.ndarray:
@@ -104,12 +104,11 @@ class Folds:
 
     def held_out_features(self, fold: int, setting: Setting) -> Tensor:
         """The fold's held-out features, conditioned as its training set is."""
-        if (key := self._conditioning(fold, setting)) not in self._held_out:
-            if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
-                self._held_out = {k: v for k, v in self._held_out.items() if k.fold != fold}
-            rows = self.held_out_rows(fold)
-            self._held_out[key] = self.training_set(fold, setting).conditioner(self.features[rows])
-        return self._held_out[key]
+        key, latest = self._conditioning(fold, setting), self._latest_held_out
+        if fold not in latest or latest[fold][0] != key:
+            rows = torch.from_numpy(self.held_out_rows(fold))
+            latest[fold] = key, self.training_set(fold, setting).conditioned(rows)
+        return latest[fold][1]
 
     def for_raw_features(self, classifier: Classifier, setting: Setting) -> Classifier:
         """A classifier that was fitted to `EVERYTHING`, for all the columns as they were given."""

@@ -24,6 +24,7 @@ SHRINKAGES = (0.3, 0.05, 0.8)
 """The first is also what a fitter gets if it has no setting called "shrinkage"."""
 
 _MOST_SAMPLES = 100_000
+_ROWS_AT_ONCE = 2048
 
 
 class TrainingSet:
@@ -45,22 +46,33 @@ class TrainingSet:
     @cached_property
     def samples(self) -> tuple[Tensor, Tensor]:
         """Conditioned features and labels for gradient steps: a random 100,000 of a larger set."""
-        parts = [self.conditioner(self._features[part]) for part in self._drawn.split(8192)]
-        return torch.cat(parts), self._labels[self._drawn]
+        return self.draw(_MOST_SAMPLES)
 
-    @cached_property
-    def chances(self) -> Tensor | None:
-        """How often to draw each of `samples`, if they have weights. Classes keep their shares."""
+    def draw(self, most: int) -> tuple[Tensor, Tensor]:
+        """The first of `samples`, which are not kept: for a fitter that takes few steps."""
+        rows = self._shuffled[:most]
+        return self.conditioned(rows), self._labels[rows]
+
+    def chances(self, most: int = _MOST_SAMPLES) -> Tensor | None:
+        """How often to use each drawn row, if rows have weights. Classes keep their shares."""
         if self._spread.weights is None:
             return None
-        weights, labels = self._spread.weights[self._drawn], self._labels[self._drawn]
+        rows = self._shuffled[:most]
+        weights, labels = self._spread.weights[rows], self._labels[rows]
         return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
 
+    def conditioned(self, rows: Tensor) -> Tensor:
+        """Any rows of the features, whether or not the `Spread` saw them."""
+        result = torch.empty(len(rows), len(self.conditioner.bias))
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            result[part] = self.conditioner(self._features[rows[part]])
+        return result
+
     @cached_property
-    def _drawn(self) -> Tensor:
+    def _shuffled(self) -> Tensor:
         rows = self._spread.rows
-        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-        return rows[order[:_MOST_SAMPLES]]
+        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
 
 
 class FeatureFitter(ABC):
@@ -91,21 +103,20 @@ class RotatedFrameFitter(FeatureFitter):
         )
         vectors = left * values ** setting["stretch"]
         vectors /= vectors.square().sum(1).mean().sqrt()
-        if setting["steps"]:
+        if steps := int(setting["steps"]):
             rotation, prior = ThinRotation(right), log_prior(data.counts)
 
             def loss(batch: Batch, progress: float) -> Tensor:
                 logits = rotation.project(batch.inputs) @ vectors.T
                 return F.cross_entropy(logits + prior, batch.labels)
 
-            rate = 0.02 / right.shape[1] ** 0.5
             descend(
                 loss,
                 rotation.parameters(),
-                *data.samples,
-                steps=int(setting["steps"]),
-                rate=rate,
-                chances=data.chances,
+                *data.draw(steps * BATCH_SIZE),
+                steps=steps,
+                rate=0.02 / right.shape[1] ** 0.5,
+                chances=data.chances(steps * BATCH_SIZE),
             )
             right = rotation.matrix()
         return Classifier([(vectors @ right, torch.zeros(len(vectors)))])
@@ -132,6 +143,6 @@ class DescentFitter(FeatureFitter):
             steps=steps,
             rate=rate,
             decay=decay,
-            chances=data.chances,
+            chances=data.chances(),
         )
         return learner.classifier()

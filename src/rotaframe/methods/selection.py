@@ -1,7 +1,7 @@
 """Choosing a head's settings by cross-validation, and then fitting it to every sample."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -74,6 +74,20 @@ def select_and_fit(
     return Selected(classifier, kept.logits, best | fits.decision.named(kept.strength), tried)
 
 
+@torch.no_grad()
+def fit_as_chosen(method: Method, folds: Folds, seed: int, chosen: Mapping[str, Any]) -> Selected:
+    """As `select_and_fit`, without a search. A setting that `chosen` lacks takes its default."""
+    fits = _Fits(method, folds, Clock())
+    space = {**folds.space, **fits.fitter.space}
+    setting = {name: chosen.get(name, default) for name, default in defaults(space).items()}
+    strength = chosen.get("strength", fits.decision.strengths[0])
+    logits = torch.empty(0, folds.classes)
+    if folds.used:
+        logits = fits.cross_validate(setting, seed, [strength]).logits
+    classifier = folds.for_raw_features(fits.decide(EVERYTHING, setting, seed, strength), setting)
+    return Selected(classifier, logits, setting | fits.decision.named(strength), [])
+
+
 class _Fits:
     """One method's classifiers, by fold, setting and seed."""
 
@@ -85,8 +99,10 @@ class _Fits:
         )
         self._paid_for: set[Hashable] = set()
 
-    def cross_validate(self, setting: Setting, seed: int) -> _Validated:
-        """The held-out result under the decision rule's best strength."""
+    def cross_validate(
+        self, setting: Setting, seed: int, strengths: Sequence[float] = ()
+    ) -> _Validated:
+        """The held-out result under the best of these strengths, or of the decision rule's own."""
         folds = self.folds
         conditioned = {f: folds.held_out_features(f, setting) for f in folds.used}
 
@@ -96,7 +112,7 @@ class _Fits:
             )
             return _Validated(strength, folds.accuracy(logits), logits)
 
-        return max(map(under, self.decision.strengths), key=_accuracy)
+        return max(map(under, strengths or self.decision.strengths), key=_accuracy)
 
     def decide(self, fold: int, setting: Setting, seed: int, strength: float) -> Classifier:
         data = self.folds.training_set(fold, setting)

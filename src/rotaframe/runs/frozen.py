@@ -1,8 +1,9 @@
 """Training with the encoders frozen: features once, then a head chosen by cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -20,7 +21,7 @@ from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.fit import Fit, folds_of
 from rotaframe.methods.folds import FOLDS, Folds
 from rotaframe.methods.method import Method
-from rotaframe.methods.selection import select_and_fit
+from rotaframe.methods.selection import Selected, fit_as_chosen, select_and_fit
 
 
 class FrozenTraining:
@@ -57,14 +58,7 @@ class FrozenTraining:
         folds = self.folds(clock)
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
         selected = select_and_fit(method, folds, seed, clock, self.deadlines.search)
-        encoders, columns = _as_chosen(self.encoders, selected.chosen)
-        (weight, bias), *rest = selected.classifier.layers
-        classifier, held_out = Classifier([(weight[:, columns], bias), *rest]), None
-        if len(rows := folds.held_out):
-            scored = (selected.logits.numpy(), folds.features.numpy()[np.ix_(rows, columns)])
-            held_out = HeldOut("cross_validation", self.train.take(rows), *scored)
-        counts = self.train.counts
-        return Fit(encoders, classifier, counts, held_out, selected.tried, selected.chosen)
+        return _as_fit(selected, self.encoders, self.train, folds)
 
     def accuracy_on(self, val: Samples, method: Method, seed: int, clock: Clock) -> float:
         """Of a head that trains without `val` or any copy of it."""
@@ -75,6 +69,34 @@ class FrozenTraining:
         folds = folds_of(self.train.take(rows), features[rows], self.encoders, self.split_seed)
         classifier = select_and_fit(method, folds, seed, clock, self.deadlines.search).classifier
         return balanced_accuracy(classifier(self.features_of(val)), val.labels)
+
+
+def refit(
+    encoders: Sequence[Encoder],
+    samples: Samples,
+    features: Tensor,
+    method: Method,
+    chosen: Mapping[str, Any],
+    *,
+    seed: int = 0,
+    split_seed: int = 0,
+) -> Fit:
+    """A new head for a model's encoders, under the settings that its run chose.
+
+    `features` are the encoders' (N, d) for the labelled `samples`, whose classes may be new ones.
+    """
+    folds = folds_of(samples, features, encoders, split_seed)
+    return _as_fit(fit_as_chosen(method, folds, seed, chosen), encoders, samples, folds)
+
+
+def _as_fit(selected: Selected, encoders: Sequence[Encoder], train: Samples, folds: Folds) -> Fit:
+    encoders, columns = _as_chosen(encoders, selected.chosen)
+    (weight, bias), *rest = selected.classifier.layers
+    classifier, held_out = Classifier([(weight[:, columns], bias), *rest]), None
+    if len(rows := folds.held_out):
+        scored = (selected.logits.numpy(), folds.features.numpy()[np.ix_(rows, columns)])
+        held_out = HeldOut("cross_validation", train.take(rows), *scored)
+    return Fit(encoders, classifier, train.counts, held_out, selected.tried, selected.chosen)
 
 
 def _as_chosen(

@@ -5,6 +5,7 @@ import torch
 from hypothesis import settings
 from safetensors.torch import save_file
 from support import QUICK, write_images
+from texts import write_text_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -60,6 +61,12 @@ def tiny_dino(tmp_path_factory):
         image_std=[0.2, 0.3, 0.4],
     ).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A sentence-transformers model folder, laid out as the default backbone for texts is."""
+    return write_text_model(tmp_path_factory.mktemp("bert"))
 
 
 @pytest.fixture(scope="session")

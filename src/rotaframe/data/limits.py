@@ -5,6 +5,8 @@ from rotaframe.errors import InputError
 MAX_PIXELS = 250_000_000
 MAX_ROWS = 20_000_000
 MAX_CLASSES = 100_000
+MAX_NUMBER = 3.4028234663852886e38
+"""The largest size of a number in a table, which is single precision's."""
 MAX_WIDTH = 100_000
 """The most columns of a matrix of features."""
 MAX_SPARSE_CELLS = 500_000_000

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.numbers import Numbers, Vectors
+from rotaframe.data.limits import MAX_WIDTH
 from rotaframe.errors import InputError, some
 
 
+@lru_cache(MAX_WIDTH)
 def column_key(name: str) -> str:
     """A column's name, free of letter case and spacing."""
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
@@ -44,6 +47,12 @@ def match_columns(origin: str, columns: Mapping[str, Column], schema: Schema) ->
                 "but the model was trained on embeddings, which have none."
             )
     return dict(zip(schema, chosen, strict=True))
+
+
+def as_one_vector(schema: Schema) -> Schema | None:
+    """The schema of the matrix that can stand for these columns, if they are all numbers."""
+    are_numbers = set(schema.values()) == {Form("number")}
+    return {"vector": Form("vector", len(schema))} if are_numbers else None
 
 
 def as_matrix(columns: Iterable[Column]) -> np.ndarray:

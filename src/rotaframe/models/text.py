@@ -64,7 +64,7 @@ class TextBackbone(BaseBackbone):
         with without_reports():
             self.network.save_pretrained(folder)
         save_file(self.pooler.state_dict(), folder / "pooler.safetensors")
-        saved = asdict(self.tokenising) | {"pooling": asdict(self.pooler.pooling)}
+        saved: dict[str, Any] = asdict(self.tokenising) | {"pooling": asdict(self.pooler.pooling)}
         (folder / "tokenizer.json").write_text(saved.pop("tokenizer"), encoding="utf-8")
         write_json(folder / _OWN_FILE, saved)
 

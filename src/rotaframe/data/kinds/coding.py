@@ -45,11 +45,13 @@ class Coding:
 
         A gap in a number or a date is NaN, and a category that is not listed is `OTHER`.
         """
+        if (matrix := _as_given(samples)) is not None:
+            return matrix.astype(np.float64)
         return np.stack([self._coded(samples, n) for n in self.columns], axis=1, dtype=np.float64)
 
     def losses(self, samples: Samples) -> dict[str, int]:
         found = {}
-        for name in self.columns:
+        for name in self.columns if _as_given(samples) is None else ():
             values = self._coded(samples, name)
             if name in self.categories:
                 found[f"a new or rare value of {name!r}"] = int((values == OTHER).sum())
@@ -63,3 +65,9 @@ class Coding:
             return values
         index = {value: position for position, value in enumerate(self.categories[name])}
         return np.array([index.get(value, OTHER) for value in values])
+
+
+def _as_given(samples: Samples) -> np.ndarray | None:
+    """The matrix without gaps that may stand for a table of numbers alone."""
+    first = next(iter(samples.columns.values()))
+    return first.values if first.kind == "vector" else None

@@ -20,8 +20,6 @@ from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, look_up
 
-WORKBOOK_SUFFIXES = (".ods", ".xls", ".xlsm", ".xlsx")
-
 _SEPARATORS = [",", ";", "\t", "|"]
 _OPEN_QUOTE = re.compile(r'(?:^|\t) *"(?:[^"\n]|"")*+$', re.MULTILINE)
 _LINES_TO_SNIFF = 50

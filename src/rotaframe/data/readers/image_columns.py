@@ -11,7 +11,8 @@ from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers import guessing
-from rotaframe.data.readers.locating import ImageIndex, is_file, locate_images
+from rotaframe.data.readers.formats import is_file
+from rotaframe.data.readers.locating import ImageIndex, locate_images
 from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading

@@ -15,12 +15,12 @@ from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import SPLIT_NAMES, find_images, read_folders, visible_entries
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.lists import read_list
-from rotaframe.data.readers.locating import is_file
 from rotaframe.data.readers.sides import divide, side_in
-from rotaframe.data.readers.tables import TABLE_SUFFIXES, open_labelled, read_table
+from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some

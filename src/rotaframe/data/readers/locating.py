@@ -10,15 +10,11 @@ from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.readers.folders import is_visible
+from rotaframe.data.readers.formats import is_file
 from rotaframe.data.readers.sides import side_in
 from rotaframe.errors import InputError
 
 _NAMES_TO_TRY = 20
-
-
-def is_file(path: str | Path) -> bool:
-    """False, and no error, for a cell that is too long to be a path."""
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def locate_images(names: Sequence[str], root: Path, listed_in: str) -> Images:

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rotaframe.data.limits import MAX_NUMBER
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.errors import InputError
 
 _SPACES = " \u00a0\u202f"
 _CURRENCY = f"[{_SPACES}]?[$€£¥₹][{_SPACES}]?"
-_LARGEST = float(np.finfo(np.float32).max)
 _OTHER_USES = "If the column holds no numbers, name it in --category-columns or --ignore-columns."
 
 
@@ -46,7 +46,7 @@ def read_numbers(
 
     def faults(reading: list[np.ndarray]) -> list[tuple[Cells, np.ndarray]]:
         pairs = zip(columns, reading, strict=True)
-        return [(c, np.flatnonzero(~(np.abs(values) <= _LARGEST) & ~c.gaps)) for c, values in pairs]
+        return [(c, np.flatnonzero(~(np.abs(each) <= MAX_NUMBER) & ~c.gaps)) for c, each in pairs]
 
     def fault_count(reading: list[np.ndarray]) -> int:
         return sum(len(rows) for _, rows in faults(reading))
@@ -56,7 +56,7 @@ def read_numbers(
         if len(rows) and np.isnan(values[rows[0]]):
             raise InputError(f"{table.quote(cells, rows[0])}, where a number is needed. {advice}")
         if len(rows):
-            raise InputError(f"{table.quote(cells, rows[0])}; the limit is ±{_LARGEST:.2g}.")
+            raise InputError(f"{table.quote(cells, rows[0])}; the limit is ±{MAX_NUMBER:.2g}.")
     if others and not fault_count(others[0]):
         for cells, one, other in zip(columns, best, others[0], strict=True):
             for row in np.flatnonzero((one != other) & ~cells.gaps)[:1]:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from rotaframe.console import warn
 from rotaframe.data.limits import MAX_ROWS
 from rotaframe.data.readers.decoding import read_text
+from rotaframe.data.readers.formats import ARFF_SUFFIXES, JSON_SUFFIXES
 from rotaframe.data.readers.grids import lines_of, split_lines
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.table import Cells, Table
@@ -24,12 +25,6 @@ from rotaframe.errors import InputError, first_line, some
 
 _ATTRIBUTE = re.compile(r"""^\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""", re.I | re.M)
 _LONGEST_JSON_LINE = 2**24
-
-
-def is_frame(source: Any) -> bool:
-    """Whether this is a table of pandas, Polars or Arrow, none of which is imported to tell."""
-    is_known = hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
-    return is_known and hasattr(source, "columns")
 
 
 def from_frame(origin: str, frame: Any, folder: Path | None = None) -> Table:
@@ -152,6 +147,6 @@ def _read_arff(path: Path, reading: Reading) -> Table | None:
 
 RECORD_READERS: dict[str, Callable[[Path, Reading], Table | None]] = {
     ".parquet": _read_parquet,
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), _read_json),
-    **dict.fromkeys((".arff", ".dat"), _read_arff),
+    **dict.fromkeys(JSON_SUFFIXES, _read_json),
+    **dict.fromkeys(ARFF_SUFFIXES, _read_arff),
 }

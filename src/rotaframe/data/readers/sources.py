@@ -1,6 +1,5 @@
 """From whatever a user calls their labelled data to samples."""
 
-import os
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,12 +18,13 @@ from rotaframe.data.readers.folders import (
     folders_with_files,
     read_folders,
 )
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_frame, is_path
 from rotaframe.data.readers.label_files import find_tables, read_image_folder, side_of
 from rotaframe.data.readers.labels import NoLabels
 from rotaframe.data.readers.lists import read_list
-from rotaframe.data.readers.records import from_frame, is_frame
+from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Cells, Table
-from rotaframe.data.readers.tables import TABLE_SUFFIXES, open_labelled, read_table
+from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
@@ -34,10 +34,6 @@ _STRAY_IMAGES = 3
 
 Source = Any
 """A path, a data frame, an (inputs, labels) pair, or a torch `Dataset`."""
-
-
-def is_path(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def read_source(source: Source, reading: Reading, schema: Schema | None = None) -> Splits:

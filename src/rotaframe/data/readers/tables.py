@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers import sides
 from rotaframe.data.readers.decoding import format_of
-from rotaframe.data.readers.grids import WORKBOOK_SUFFIXES, read_delimited, read_sheets
+from rotaframe.data.readers.formats import WORKBOOK_SUFFIXES
+from rotaframe.data.readers.grids import read_delimited, read_sheets
 from rotaframe.data.readers.headers import find_header, name_columns
 from rotaframe.data.readers.image_columns import PATH_NAMES
 from rotaframe.data.readers.inputs import choose_inputs, read_as
@@ -19,8 +22,6 @@ from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, some
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", *WORKBOOK_SUFFIXES, *RECORD_READERS)
 
 
 def open_table(path: Path, reading: Reading, keys: Collection[str], least_cells: int = 2) -> Table:
@@ -68,6 +69,7 @@ def read_table(
     table = table.without(*ignored)
     if labels is None:
         table, labels = split_off_labels(table, reading)
+    lines = table.lines
     table, labels = drop_unlabelled(table, labels, reading)
     inputs = {*(schema or ()), *map(column_key, reading.keep_columns + reading.category_columns)}
     spare = table.without(*(cells for cells in table.columns if cells.key in inputs))
@@ -93,7 +95,8 @@ def read_table(
         # A row without a group is related to no other.
         groups = [name or f"\n{row}" for row, name in enumerate(group.map(str))]
     whole = Samples.of(table.origin, columns, labels.map(str), groups=groups)
-    whole = replace(whole, left_out=left_out)
+    # A row has one name, whether it is trained on or predicted.
+    whole = replace(whole, left_out=left_out, positions=np.searchsorted(lines, table.lines))
     if split is None:
         return {"train": whole}
     if not reading.split_column:

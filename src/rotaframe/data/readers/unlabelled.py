@@ -1,4 +1,7 @@
-"""From whatever a user gives to be predicted to a model's columns."""
+"""From whatever a user gives to be predicted to a model's columns.
+
+Images, texts and arrays are read without Arrow, which is imported only on meeting a table.
+"""
 
 import os
 from collections.abc import Iterator
@@ -15,15 +18,12 @@ from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
 from rotaframe.data.kinds.strings import Texts
+from rotaframe.data.matching import as_one_vector
 from rotaframe.data.readers import arrays
 from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_files, read_texts
-from rotaframe.data.readers.lists import read_list
-from rotaframe.data.readers.locating import is_file
-from rotaframe.data.readers.records import from_frame, from_records, is_frame
-from rotaframe.data.readers.sources import is_path
-from rotaframe.data.readers.tables import TABLE_SUFFIXES, read_table_inputs
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.spelling import plain_text
@@ -41,12 +41,15 @@ _Piece = Samples | Picture | _Text
 def read_unlabelled(
     sources: Any, reading: Reading, schema: Schema, at_once: int
 ) -> Iterator[Samples]:
-    """What there is to predict, as a model's columns, without listing it all first."""
-    pieces = _pieces(sources, reading, schema)
+    """What there is to predict, as a model's columns, without listing it all first.
+
+    For a model of numbers alone, a matrix stays one column of vectors, in the schema's order.
+    """
+    pieces, by_place = _pieces(sources, reading, schema), as_one_vector(schema)
     for are_whole, alike in groupby(pieces, lambda piece: isinstance(piece, Samples)):
         for samples in alike if are_whole else _gathered(alike, at_once):
             assert isinstance(samples, Samples)
-            yield samples.with_columns(schema)
+            yield samples if samples.schema == by_place else samples.with_columns(schema)
 
 
 def _gathered(pieces: Iterator[Any], count: int) -> Iterator[Samples]:
@@ -61,12 +64,12 @@ def _gathered(pieces: Iterator[Any], count: int) -> Iterator[Samples]:
 
 def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
     by_place = [form.kind for form in schema.values()] == ["vector"]
-    if is_frame(sources) and not arrays.is_plain_matrix(sources, whatever_its_names=by_place):
-        table = from_frame("input", sources)
-        yield Samples.unlabelled("input", read_table_inputs(table, reading, schema))
-    elif isinstance(sources, list) and set(map(type, sources)) == {dict}:
-        table = from_records("input", sources)
-        yield Samples.unlabelled("input", read_table_inputs(table, reading, schema))
+    are_records = isinstance(sources, list) and set(map(type, sources)) == {dict}
+    if are_records or (
+        is_frame(sources) and not arrays.is_plain_matrix(sources, whatever_its_names=by_place)
+    ):
+        numbers = arrays.named_numbers(sources, schema)
+        yield _table(sources, reading, schema) if numbers is None else _in_memory("input", numbers)
     elif is_path(sources) or isinstance(sources, dict) or _is_one_image(sources):
         yield from _pieces([sources], reading, schema)
     elif hasattr(sources, "__array__") and np.asarray(sources).dtype.kind in "biuf":
@@ -118,11 +121,23 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
     elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         yield Samples.unlabelled(str(path), arrays.read_npz_inputs(path))
     elif format_of(path) in TABLE_SUFFIXES:
-        listed = read_list(path, reading)
-        columns = listed["train"].columns if listed else read_table_inputs(path, reading, schema)
-        yield Samples.unlabelled(str(path), columns)
+        yield _table(path, reading, schema)
     else:
         yield piece(str(path))
+
+
+def _table(source: Any, reading: Reading, schema: Schema) -> Samples:
+    """From a path, a list of records or a data frame."""
+    from rotaframe.data.readers.lists import read_list
+    from rotaframe.data.readers.records import from_frame, from_records
+    from rotaframe.data.readers.tables import read_table_inputs
+
+    if not isinstance(source, Path):
+        table = (from_frame if is_frame(source) else from_records)("input", source)
+        return Samples.unlabelled("input", read_table_inputs(table, reading, schema))
+    listed = read_list(source, reading)
+    columns = listed["train"].columns if listed else read_table_inputs(source, reading, schema)
+    return Samples.unlabelled(str(source), columns)
 
 
 def _takes_texts(schema: Schema) -> bool:

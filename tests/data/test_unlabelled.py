@@ -1,0 +1,69 @@
+"""Reading what is to be predicted, which has to be light and quick."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from rotaframe import InputError
+from rotaframe.data.kinds.coding import Coding
+from rotaframe.data.kinds.column import Form
+from rotaframe.data.readers.sources import read_source
+from rotaframe.data.readers.unlabelled import read_unlabelled
+from rotaframe.data.reading import Reading
+
+NUMBERS = dict.fromkeys(["depth", "flow rate"], Form("number"))
+CODING = Coding(tuple(NUMBERS), {}, (), ())
+
+LIGHT = """
+import sys
+import numpy as np
+from rotaframe.data.kinds import coding, preprocessing, scaling, tokens, words
+from rotaframe.data.kinds.column import Form
+from rotaframe.data.readers.unlabelled import read_unlabelled
+from rotaframe.data.reading import Reading
+
+for kind, inputs in [("image", sys.argv[1]), ("text", ["a b"]), ("number", [{"a": 1.5}])]:
+    assert len(list(read_unlabelled(inputs, Reading(), {"a": Form(kind)}, 8))) == 1
+print(*sys.modules)
+"""
+
+
+def coded(inputs):
+    return np.vstack([CODING(each) for each in read_unlabelled(inputs, Reading(), NUMBERS, 8)])
+
+
+def test_images_texts_and_numbers_need_no_heavy_library(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    result = subprocess.run(
+        [sys.executable, "-c", LIGHT, tmp_path], capture_output=True, check=True
+    )
+    heavy = {"pandas", "pyarrow", "scipy", "sklearn", "torch", "transformers"}
+    assert not heavy.intersection(result.stdout.decode().split())
+
+
+def test_numbers_are_the_same_as_a_matrix_a_frame_records_or_words():
+    frame = pd.DataFrame({"note": ["a", "b"], "Flow_Rate": [0.1, 2e9], "depth": [3, 4]})
+    expected = np.array([[3, 0.1], [4, 2e9]])
+    for inputs in (expected, list(expected), frame, frame.to_dict("records"), frame.astype(str)):
+        assert (coded(inputs) == expected).all()
+
+
+def test_a_gap_a_word_or_a_lacking_column_among_numbers_is_noticed():
+    assert np.isnan(coded([{"depth": 1, "flow rate": 2}, {"depth": 3}])[1, 1])
+    with pytest.raises(InputError, match="'deep', where a number is needed"):
+        coded([{"depth": "deep", "flow rate": 2}])
+    with pytest.raises(InputError, match="lacks columns that training used: flow rate"):
+        coded(pd.DataFrame({"depth": [1.0], "flow": [2.0]}))
+    with pytest.raises(InputError, match="width 3"):
+        coded(np.ones((2, 3)))
+
+
+@pytest.mark.filterwarnings("ignore:.*without a label")
+def test_a_row_has_one_name_in_training_and_in_prediction(tmp_path):
+    (path := tmp_path / "a.csv").write_text("depth,flow rate,label\n1,2,a\n3,4,\n5,7,b\n")
+    (predicted,) = read_unlabelled(path, Reading(), NUMBERS, 8)
+    assert list(read_source(path, Reading())["train"].names()) == list(predicted.names())[::2]

@@ -21,7 +21,7 @@ class Reading(Options):
     path_column: str | None = None
     """A table's column of image paths. Default: the one that holds image file names."""
     text_column: str | None = None
-    """A table's column of texts. Default: the one that holds prose."""
+    """A table's column of texts, or several with commas between. Default: the one of prose."""
     split_column: str | None = None
     """A table's column of train, val and test, or of True for validation. Default: detected."""
     group_column: str | None = None

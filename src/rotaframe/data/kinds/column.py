@@ -1,5 +1,6 @@
 """What every kind of input has in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -52,4 +53,5 @@ class Column(ABC):
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
+    width = math.prod(array.shape[1:])
+    return np.ascontiguousarray(array).reshape(len(array), width).view(np.uint8)

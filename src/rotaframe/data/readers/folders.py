@@ -1,6 +1,7 @@
 """Class folders: DATA/<class>/… or DATA/{train,val,test}/<class>/…"""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -23,16 +24,28 @@ SPLIT_NAMES = {
 }
 
 TEXT_SUFFIXES = {".txt"}
+OTHER_TEXT_SUFFIXES = {"", ".eml", ".md"}
+"""Files that are taken for texts only where there is nothing else to read."""
 
 _DEEPEST = 200
+_WRAPPERS = {"data", "dataset", "images", "imgs", "img", "jpg", "jpegimages", "photos", "texts"}
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
+
+
+def side_in(name: str) -> str | None:
+    """The one split that a name such as `trainLabels.csv` or `val2017` speaks of."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    sides = {SPLIT_NAMES.get(word.lower()) for word in words} - {None}
+    return sides.pop() if len(sides) == 1 else None
 
 
 def read_folders(
     root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, encoding: str | None = None
 ) -> Splits:
-    """Images, or with `TEXT_SUFFIXES` texts."""
-    folders = folders_with_files(root, suffixes)
+    """Images, or with other suffixes texts."""
+    root, folders = _unwrapped(root, suffixes)
+    if splits := _loosely_named_splits(folders, suffixes):
+        return {name: read_classes(folder, suffixes, encoding) for name, folder in splits.items()}
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     # "train" and "test" are also fine names for classes, but those hold images, not folders.
     splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if folders_with_files(f, suffixes)}
@@ -50,11 +63,12 @@ def read_classes(
 ) -> Samples:
     files: list[str] = []
     names: list[str] = []
-    for folder in folders_with_files(root, suffixes):
+    root, folders = _unwrapped(root, suffixes)
+    for folder in folders:
         found = list(find_files(folder, suffixes, frozenset([os.path.realpath(root)])))
         files += found
         names += [folder.name] * len(found)
-    kind = "texts" if suffixes == TEXT_SUFFIXES else "images"
+    kind = "images" if suffixes == IMAGE_SUFFIXES else "texts"
     loose = [entry.name for entry in visible_entries(root) if _is_wanted(entry, suffixes)]
     if not files:
         raise InputError(
@@ -114,6 +128,27 @@ def is_visible(entry: os.DirEntry[str]) -> bool:
     return entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS
 
 
+def _unwrapped(root: Path, suffixes: Collection[str]) -> tuple[Path, list[Path]]:
+    """The folder below any that only wrap it, such as `images/` or `train/train/`, and its own."""
+    while len(folders := folders_with_files(root, suffixes)) == 1:
+        (only,) = folders
+        names = {folder.name.lower() for folder in folders_with_files(only, suffixes)}
+        is_no_class = only.name.lower() in _WRAPPERS or only.name == root.absolute().name
+        if not ((is_no_class and names) or len(names.intersection(SPLIT_NAMES)) > 1):
+            break
+        root = only
+    return root, folders
+
+
+def _loosely_named_splits(folders: list[Path], suffixes: Collection[str]) -> dict[str, Path]:
+    """Folders such as `seg_train` and `seg_test`, which hold the same classes."""
+    splits = {side: folder for folder in folders if (side := side_in(folder.name))}
+    if not 1 < len(splits) == len(folders):
+        return {}
+    inner = [{child.name for child in _unwrapped(each, suffixes)[1]} for each in folders]
+    return splits if len(set.intersection(*inner)) > 1 else {}
+
+
 def _warn_if_not_classes(root: Path, folders: list[Path], suffixes: Collection[str]) -> None:
     taken = f"{root}: the classes are taken to be {some(folder.name for folder in folders)}."
     inner = [{child.name for child in folders_with_files(each, suffixes)} for each in folders[:3]]
@@ -121,7 +156,7 @@ def _warn_if_not_classes(root: Path, folders: list[Path], suffixes: Collection[s
         warn(
             f"{taken} If they are really {some(sorted(shared))}, name the folder that holds those."
         )
-    elif len(folders) > 1 and all(folder.name.lower() in SPLIT_NAMES for folder in folders):
+    elif len(folders) > 1 and all(side_in(folder.name) for folder in folders):
         warn(f"{taken} If those are splits, name the file of their labels in --label-file.")
 
 

@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rotaframe.data.readers.decoding import read_bytes, read_text
+from rotaframe.data.readers.decoding import format_of, read_bytes, read_text
+from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, look_up
@@ -66,6 +67,8 @@ def read_delimited(path: Path, reading: Reading) -> Grid:
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
     separator = separator or _sniff(path, text)
+    if separator == " ":
+        return split_lines(path, map(str.strip, lines_of(text)), separator)
     if separator == "\t" and _has_bare_quotes(text):
         return split_lines(path, lines_of(text), separator, quoting=csv.QUOTE_NONE)
     return split_lines(path, lines_of(text), separator)
@@ -131,12 +134,22 @@ def _sniff(path: Path, text: str) -> str:
     if len(on_top) == 1 and _splits_evenly(lines, on_top[0]):
         return on_top[0]
     present = [separator for separator in _SEPARATORS if separator in sample]
+    if not present and format_of(path) != ".csv" and _are_in_spaced_columns(lines):
+        return " "
     if len(present) < 2:
         return (present or _SEPARATORS)[0]
     dialect = clevercsv.Detector().detect(sample, delimiters=present, method="consistency")
     if dialect is None or not dialect.delimiter:
         raise InputError(f"Cannot tell what separates the columns of {path}. Give --separator.")
     return dialect.delimiter
+
+
+def _are_in_spaced_columns(lines: list[str]) -> bool:
+    """Sentences may be of one length too, but do not all have a number in the same place."""
+    rows = [line.split() for line in lines]
+    if len(set(map(len, rows))) != 1 or len(rows) < 3 or len(rows[0]) < 2:
+        return False
+    return any(all(map(is_number, column)) for column in zip(*rows[1:], strict=True))
 
 
 def _has_bare_quotes(text: str) -> bool:

@@ -58,7 +58,9 @@ def guess_form(cells: Cells) -> Form | LeftOut:
             return Form("date")
         if _are_mostly_numbers(cells.sample):
             return Form("number")
-        if _is_prose(cells):
+        if width := vector_width(cells):
+            return Form("vector", width)
+        if is_prose(cells):
             return Form("text")
     return category_form(cells)
 
@@ -85,12 +87,7 @@ def why_useless(cells: Cells, form: Form) -> str | None:
 def could_be_text(cells: Cells) -> bool:
     """Of a table's only input: titles and names could, but not codes such as `img_017`."""
     codes = [cell for cell in cells.sample if re.fullmatch(r"\S*[\d/\\_.]\S+", cell)]
-    are_words = _is_nearly_unique(cells) and 2 * len(codes) < len(cells.sample)
-    return are_words or names_text_files(cells)
-
-
-def names_text_files(cells: Cells) -> bool:
-    return bool(cells.sample) and all(re.fullmatch(r"\S+\.txt", cell) for cell in cells.sample)
+    return _is_nearly_unique(cells) and 2 * len(codes) < len(cells.sample)
 
 
 def _is_nearly_unique(cells: Cells) -> bool:
@@ -100,10 +97,9 @@ def _is_nearly_unique(cells: Cells) -> bool:
 
 def vector_width(cells: Cells) -> int | None:
     """The length of the lists of floats that the column holds, if they all have the same."""
-    inner = getattr(cells.values.type, "value_type", None)
-    if inner is None or not pa.types.is_floating(inner):
+    if cells.float_lists is None:
         return None
-    widths = pc.unique(pc.list_value_length(cells.values)).to_pylist()
+    widths = pc.unique(pc.list_value_length(cells.float_lists)).to_pylist()
     return widths[0] if len(widths) == 1 else None
 
 
@@ -117,7 +113,7 @@ def _are_mostly_numbers(sample: list[str]) -> bool:
     return share > 0.9 and len(set(measured)) > LEAST_ROWS_TO_JUDGE
 
 
-def _is_prose(cells: Cells) -> bool:
+def is_prose(cells: Cells) -> bool:
     if cells.key == "text":
         return True
     words = np.mean([len(_WORD.findall(cell[:200])) for cell in cells.sample])
@@ -133,5 +129,5 @@ def _counts_rows(cells: Cells) -> bool:
     """Whether the cells are each whole number of a range once, in any order."""
     if (numbers := cells.plain_numbers) is None or len(numbers) < LEAST_ROWS_TO_JUDGE:
         return False
-    is_a_range = numbers.max() - numbers.min() + 1 == len(numbers)
+    is_a_range = numbers[0] % 1 == 0 and numbers.max() - numbers.min() + 1 == len(numbers)
     return bool(is_a_range and (np.diff(np.sort(numbers)) == 1).all())

@@ -12,6 +12,7 @@ from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.grids import Grid
+from rotaframe.data.readers.guessing import LEAST_ROWS_TO_JUDGE
 from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import GAP_WORDS, Table
 from rotaframe.errors import InputError, some
@@ -56,10 +57,10 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
         position = next(
             n for n, count in enumerate(filled) if count > _LEAST_SHARE_OF_NAMES * max(filled)
         )
-        if _is_data(top[position]) or any(
-            re.fullmatch(UNNAMED.format(r"\d+"), key) for key in keys
-        ):
-            return _numbered(grid.table.keep(slice(position, None)))
+        rows = grid.table.keep(slice(position, None))
+        is_asked_for = any(re.fullmatch(UNNAMED.format(r"\d+"), key) for key in keys)
+        if is_asked_for or _is_data(top[position]) or _starts_as_it_goes_on(rows):
+            return _numbered(rows)
     width = grid.widths[position]
     table = grid.table.keep(slice(position + 1, None))
     for cells in table.columns[width:]:
@@ -82,8 +83,26 @@ def _is_one_of(cell: str, keys: Collection[str]) -> bool:
 def _is_data(row: tuple[str, ...]) -> bool:
     cells = [cell for cell in row if cell]
     numbers = list(filter(is_number, cells))
-    is_counting = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
-    return any(map(names_an_image, cells)) or (2 * len(numbers) >= len(cells) and not is_counting)
+    are_numbers = 2 * len(numbers) >= len(cells) and not _is_counting(cells)
+    return are_numbers or any(map(names_an_image, cells))
+
+
+def _is_counting(row: list[str]) -> bool:
+    """pandas names columns 0, 1, 2..., and so do classes in one-hot columns."""
+    numbers = list(filter(is_number, row))
+    return len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
+
+
+def _starts_as_it_goes_on(table: Table) -> bool:
+    """Whether the first row is a sample: most columns of few values hold its cell again."""
+    recurs = []
+    for cells in table.columns:
+        first, rest = cells.text(0), cells.keep(slice(1, None))
+        if rest.sample and all(map(is_number, rest.sample)) and not is_number(first):
+            return False
+        if 2 * len(rest.distinct) <= len(rest.values):
+            recurs.append(bool(first) and first in rest.distinct)
+    return 2 * sum(recurs) > len(recurs) and not _is_counting([c.text(0) for c in table.columns])
 
 
 def _numbered(table: Table) -> Table:
@@ -91,7 +110,10 @@ def _numbered(table: Table) -> Table:
     # In `a.jpg heron 0 0 15 15`, the class can only be the word.
     others = [cells for cells in columns if not all(map(names_an_image, cells.sample))]
     words = [cells for cells in others if not all(map(is_number, cells.sample))] or others
-    label = words[0].name if len(words) == 1 and len(others) < len(columns) else None
+    is_label = len(words) == 1 and len(others) < len(columns)
+    # Numbers that never repeat are those of the images.
+    is_index = is_label and len(words[0].distinct) == len(table) >= LEAST_ROWS_TO_JUDGE
+    label = words[0].name if is_label and not (is_index and words[0].text(0).isdecimal()) else None
     return replace(table, columns=columns, label=label)
 
 

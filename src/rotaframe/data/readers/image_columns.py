@@ -1,6 +1,5 @@
 """The column of a table that holds or names images."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,9 +11,10 @@ from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.formats import is_file
-from rotaframe.data.readers.locating import ImageIndex, locate_images
+from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_images, spread
 from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.readers.text_columns import names_text_files
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import plain_name
 from rotaframe.errors import InputError, some
@@ -23,9 +23,6 @@ PATH_NAMES = (
     *("path", "file", "filename", "file name", "filepath", "file path", "image", "image path"),
 )
 _WORDS_FOR_IMAGES = ("image", "img", "photo", "picture")
-_NAMES_TO_TRY = 20
-# A table may lie in a home folder, all of which cannot be searched on the off chance.
-_ENTRIES_TO_GLANCE_AT = 20_000
 
 
 def find_image_column(
@@ -44,7 +41,8 @@ def find_image_column(
 
 
 def _not_paths(reading: Reading) -> set[str]:
-    return set(map(column_key, (reading.text_column or "", *reading.category_columns))) - {""}
+    texts = (reading.text_column or "").split(",")
+    return set(map(column_key, (",".join(texts), *texts, *reading.category_columns))) - {""}
 
 
 def _with_suffixes(table: Table) -> Cells | None:
@@ -65,7 +63,7 @@ def _names_images(cells: Cells) -> bool:
     if cells.is_nested or cells.plain_numbers is not None:
         return False
     # A text may well end in the address of a picture.
-    return 2 * sum(map(names_an_image, _spread(cells))) > len(_spread(cells))
+    return 2 * sum(map(names_an_image, spread(cells))) > len(spread(cells))
 
 
 def _with_bare_names(
@@ -76,10 +74,10 @@ def _with_bare_names(
     candidates = [cells for cells in table.columns if _could_name_images(cells)]
     if not (candidates or are_expected) or (table.folder is None and not are_expected):
         return None
-    index = ImageIndex(root, None if are_expected else _ENTRIES_TO_GLANCE_AT)
+    index = FileIndex(root, None if are_expected else ENTRIES_TO_GLANCE_AT)
 
     def share_found(cells: Cells) -> float:
-        names = _spread(cells)
+        names = spread(cells)
         # Under a name such as `path`, a file without a suffix is taken for an image.
         are_bare_files = cells.key in PATH_NAMES and not any(Path(name).suffix for name in names)
         hits = [index.matches(name) or (are_bare_files and is_file(root / name)) for name in names]
@@ -93,7 +91,8 @@ def _with_bare_names(
             f"{table.origin}: each of {some(cells.key for cells in found)} could name the images "
             f"under {root}. Name one in --path-column."
         )
-    if not found and reading.root is not None and not reading.text_column:
+    is_root_idle = not (found or reading.text_column) and reading.root is not None
+    if is_root_idle and not any(names_text_files(table, c, reading) for c in table.columns):
         raise InputError(
             f"No column of {table.origin} names images under {root}. Name it in --path-column, "
             "or leave out --root if the table is not about images."
@@ -120,9 +119,11 @@ def _could_name_images(cells: Cells) -> bool:
         return False
     if guessing.is_named_as_identifier(cells) or cells.key in PATH_NAMES:
         return True
+    if cells.key == "column 1" and len(cells.distinct) == len(cells.values):
+        return True
     if cells.plain_numbers is not None and not _speaks_of_images(cells):
         return False
-    names = _spread(cells)
+    names = spread(cells)
     are_codes = len(set(names)) == len(names) > 1 and not any(" " in name for name in names)
     if _speaks_of_images(cells):
         return are_codes and all("." not in name or not name[0].isdigit() for name in names)
@@ -135,10 +136,6 @@ def _speaks_of_images(cells: Cells) -> bool:
         bool(words.intersection(_WORDS_FOR_IMAGES))
         and words <= {*_WORDS_FOR_IMAGES, "id", "name", "file", "path"}
     )
-
-
-def _spread(cells: Cells) -> Sequence[str]:
-    return [plain_name(name) for name in cells.sample[:: len(cells.sample) // _NAMES_TO_TRY + 1]]
 
 
 def _holds_files(cells: Cells) -> bool:

@@ -2,24 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.numbers import Dates, Numbers, Vectors
-from rotaframe.data.kinds.strings import Categories, Texts, Truths
+from rotaframe.data.kinds.strings import Categories, Truths
 from rotaframe.data.matching import column_key, find_columns
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.dates import read_dates
-from rotaframe.data.readers.folders import read_texts
 from rotaframe.data.readers.guessing import LeftOut
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES, restates_labels
-from rotaframe.data.readers.locating import Locator
 from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
+from rotaframe.data.readers.text_columns import chosen_texts, names_text_files, read_text_column
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns
 from rotaframe.data.spelling import as_truth, plain_name, plain_text
@@ -33,18 +31,20 @@ def choose_inputs(table: Table, reading: Reading, labels: Cells) -> tuple[Column
     columns: dict[str, Column] = {}
     if found := find_image_column(table, reading):
         table, columns["image"] = table.without(found[0]), found[1]
-    text = table.find("--text-column", reading.text_column)
+    texts = chosen_texts(table, reading)
     categories = {table.find("--category-columns", name) for name in reading.category_columns}
     kept = {table.find("--keep-columns", name) for name in reading.keep_columns}
 
     def judge(cells: Cells) -> Form | LeftOut:
-        if cells is text:
+        if cells in texts:
             return Form("text")
         if cells in categories:
             return guessing.category_form(cells)
         if found and cells not in kept:
             # Boxes, sources and second labels are seldom known for a new image.
             return LeftOut("beside images, only --keep-columns are used")
+        if cells not in kept and names_text_files(table, cells, reading):
+            return Form("text")
         form = guessing.guess_form(cells)
         if isinstance(form, LeftOut) or cells in kept:
             return form
@@ -55,7 +55,7 @@ def choose_inputs(table: Table, reading: Reading, labels: Cells) -> tuple[Column
         reason = guessing.why_useless(cells, form) if cells.key else "has no name"
         return LeftOut(reason) if reason else form
 
-    verdicts = _with_one_text(table, {cells: judge(cells) for cells in table.columns}, text)
+    verdicts = _with_chosen_texts(table, {cells: judge(cells) for cells in table.columns}, texts)
     forms = {cells: form for cells, form in verdicts.items() if isinstance(form, Form)}
     left_out = {
         cells.key or f"column {place}": verdict.reason
@@ -78,7 +78,7 @@ def read_as(table: Table, schema: Schema, reading: Reading) -> Columns:
     """The columns that a model takes. Nothing is guessed from the cells."""
     names = {name: form for name, form in schema.items() if form.kind != "image"}
     if [form.kind for form in schema.values()] == ["vector"] and not any(
-        cells.is_nested for cells in table.columns
+        cells.is_nested or cells.float_lists is not None for cells in table.columns
     ):
         return _numbers_by_place(table, reading)
     columns: dict[str, Column] = {}
@@ -89,10 +89,8 @@ def read_as(table: Table, schema: Schema, reading: Reading) -> Columns:
                 "Name it in --path-column, and their folder in --root."
             )
         columns[name] = found[1]
-    text = next((name for name, form in names.items() if form.kind == "text"), None)
-    if text is not None and (chosen := table.find("--text-column", reading.text_column or text)):
-        table = table.without(chosen, *(cells for cells in table.columns if cells.key == text))
-        table = replace(table, columns=[*table.columns, replace(chosen, name=text)])
+    if texts := [name for name, form in names.items() if form.kind == "text"]:
+        table = _with_texts_named(table, texts, reading)
     chosen_cells = [table.columns[n] for n in find_columns(table.origin, table.keys, names)]
     forms = dict(zip(chosen_cells, names.values(), strict=True))
     columns |= _read_columns(table, forms, reading, advice=_AS_IN_TRAINING)
@@ -113,17 +111,30 @@ def _numbers_by_place(table: Table, reading: Reading) -> Columns:
     return _read_columns(table, forms, reading)
 
 
-def _with_one_text(
-    table: Table, verdicts: dict[Cells, Form | LeftOut], chosen: Cells | None
+def _with_texts_named(table: Table, names: list[str], reading: Reading) -> Table:
+    """The columns that `--text-column` names take the names of the model's texts."""
+    chosen = chosen_texts(table, reading)
+    chosen = chosen or list(filter(None, (table.find("--text-column", name) for name in names)))
+    if len(chosen) != len(names):
+        raise InputError(f"--text-column must name a column for each of {some(names)}.")
+    if {cells.key for cells in chosen} == set(names):
+        return table
+    table = table.without(*chosen, *(cells for cells in table.columns if cells.key in names))
+    renamed = [replace(cells, name=name) for cells, name in zip(chosen, names, strict=True)]
+    return replace(table, columns=[*table.columns, *renamed])
+
+
+def _with_chosen_texts(
+    table: Table, verdicts: dict[Cells, Form | LeftOut], chosen: list[Cells]
 ) -> dict[Cells, Form | LeftOut]:
     texts = [cells for cells, verdict in verdicts.items() if verdict == Form("text")]
-    chosen = chosen or next((cells for cells in texts if cells.key == "text"), None)
-    if len(texts) > 1 and chosen is None:
+    chosen = chosen or [cells for cells in texts if cells.key == "text"]
+    if len(texts) > 1 and not chosen:
         raise InputError(
             f"{table.origin} has several columns of text: {some(cells.key for cells in texts)}. "
-            "Name one in --text-column, or those that are not inputs in --ignore-columns."
+            "Name one in --text-column, or several with commas between them."
         )
-    others = [cells for cells in texts if chosen not in (None, cells)]
+    others = [cells for cells in texts if chosen and cells not in chosen]
     return verdicts | dict.fromkeys(others, LeftOut("a second text; --text-column chooses"))
 
 
@@ -142,7 +153,7 @@ def _read_columns(
             case "date":
                 return Dates(next(date_values))
             case "text":
-                return _texts(table, cells, reading)
+                return read_text_column(table, cells, reading)
             case "vector":
                 return _vectors(table, cells, form.width)
         if form.is_truth:
@@ -150,13 +161,6 @@ def _read_columns(
         return Categories(cells.map(_category))
 
     return {cells.key: read(cells, form) for cells, form in forms.items()}
-
-
-def _texts(table: Table, cells: Cells, reading: Reading) -> Texts:
-    if not guessing.names_text_files(cells):
-        return Texts(cells.map(plain_text))
-    locate = Locator(reading.root or table.folder or Path())
-    return read_texts(cells.map(locate).tolist(), reading.encoding)
 
 
 def _category(text: str) -> str:
@@ -173,7 +177,7 @@ def _truths_as_numbers(cells: Cells) -> Cells:
 
 def _vectors(table: Table, cells: Cells, width: int) -> Vectors:
     if guessing.vector_width(cells) == width:
-        values = pc.list_flatten(cells.values).to_numpy().reshape(-1, width)
+        values = pc.list_flatten(cells.float_lists).to_numpy().reshape(-1, width)
         if np.isfinite(values).all():
             return Vectors(values.astype(np.promote_types(values.dtype, np.float32)))
     raise InputError(f"{table.origin}: each cell of {cells.key!r} must hold {width} finite floats.")

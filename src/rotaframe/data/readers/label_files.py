@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,26 @@ from rotaframe.console import hushed, say, warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.readers.decoding import format_of
-from rotaframe.data.readers.folders import SPLIT_NAMES, find_images, read_folders, visible_entries
+from rotaframe.data.readers.folders import (
+    SPLIT_NAMES,
+    find_images,
+    read_folders,
+    side_in,
+    visible_entries,
+)
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.lists import read_list
-from rotaframe.data.readers.sides import divide, side_in
+from rotaframe.data.readers.sides import divide
 from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
 _ABOUT_LABELS = re.compile(r"label|annot|meta|truth|^data$", re.IGNORECASE)
+_HOLDS_LABELS = re.compile(r"label|annot|truth", re.IGNORECASE)
+_SIDECARS = (".json", ".xml", ".txt", ".cls")
 _NOT_ABOUT_LABELS = re.compile(r"submission|readme|licen[cs]e", re.IGNORECASE)
 _IMAGE_NAME = re.compile(rf"\w({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b".encode(), re.I)
 _MOST_TABLES_IN_A_FOLDER = 30
@@ -77,6 +86,7 @@ def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Sp
         if faults and not _has_classes(by_folder):
             raise next(iter(faults.values()))
         splits = read_folders(root)
+        _warn_of_unread(root, splits, {*faults, *(file.path for file in files)})
     else:
         splits = _read_label_files(root, used, by_folder, schema)
     for path, fault in faults.items():
@@ -184,6 +194,38 @@ def _read_label_files(
     if others := [name for name in find_images(root) if os.path.normpath(name) not in labelled]:
         warn(f"{root}: left out {len(others):,} images that have no label: {some(others, 3)}.")
     return splits
+
+
+def _warn_of_unread(root: Path, splits: Splits, tried: set[Path]) -> None:
+    """Files that may hold labels in a form that is not read: by their name, or one an image."""
+    first = Path(next(next(iter(splits.values())).names()))
+    folders = [root, *(Path(entry) for entry in visible_entries(root) if entry.is_dir())]
+    found = [
+        first.with_suffix(suffix) for suffix in _SIDECARS if is_file(first.with_suffix(suffix))
+    ]
+    classes = {name for samples in splits.values() for name in samples.classes}
+    for folder in folders:
+        if folder.name in classes:
+            continue
+        is_named_so = folder != root and _HOLDS_LABELS.search(folder.name)
+        for file in (Path(entry) for entry in visible_entries(folder) if entry.is_file()):
+            is_about_labels = is_named_so or _HOLDS_LABELS.search(file.name)
+            if is_about_labels and file not in tried and not _lists_only(file, len(classes)):
+                found.append(file)
+    if found := [file for file in found if not names_an_image(file.name)]:
+        warn(
+            f"{root}: the classes are the folders {some(sorted(classes))}, though {some(found, 2)} "
+            "may hold labels in a form that is not read. Give a table of paths and labels in "
+            "--label-file, or give --label-file none."
+        )
+
+
+def _lists_only(file: Path, classes: int) -> bool:
+    """Whether it is a text with no more than a line for each class."""
+    if format_of(file) not in TABLE_SUFFIXES:
+        return False
+    with file.open("rb") as lines:
+        return 1 < sum(1 for _ in islice(lines, classes + 3)) < classes + 3
 
 
 def _read_any_class_folders(root: Path) -> Splits:

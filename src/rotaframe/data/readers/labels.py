@@ -35,7 +35,7 @@ def split_off_labels(table: Table, reading: Reading) -> tuple[Table, Cells]:
         marks = [table.find("--label-column", name) for name in chosen.split(",")]
         return _from_one_hot(table, list(filter(None, marks)))
     if cells := table.find("--label-column", chosen, LABEL_NAMES):
-        return table.without(cells), cells
+        return table.without(cells), _unlisted(table, cells)
     others = [cells for cells in table.columns if cells.key and not _describes_a_sample(cells)]
     named = [cells for cells in others if _LABEL_PREFIX.match(cells.name)]
     if len(named) > 1 and all(map(_is_binary, named)):
@@ -47,6 +47,9 @@ def split_off_labels(table: Table, reading: Reading) -> tuple[Table, Cells]:
     if has_subject and len(others) == 1 and _repeats_names(others[0]):
         say(f"{table.origin}: the labels are taken from the column {others[0].key!r}")
         return table.without(others[0]), others[0]
+    if _ends_in_classes(table):
+        say(f"{table.origin} has no header; the labels are taken from its last column")
+        return table.without(table.columns[-1]), table.columns[-1]
     raise NoLabels(
         f"{table.origin} has no column named {some(LABEL_NAMES, 8)}. Its columns seem to be "
         f"{some(table.keys, 20)}. Name yours in --label-column, or give --separator if the "
@@ -72,6 +75,7 @@ def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Tabl
     if were_made_floats and all(re.fullmatch(r"-?\d+", name) for name in plain):
         return table, Cells.of(labels.name, labels.map(plain_name))
     _warn_of_alike(table.origin, set(map(plain_text, labels.distinct)))
+    _warn_of_mixtures(table.origin, set(labels.distinct))
     return table, Cells.of(labels.name, labels.map(plain_text))
 
 
@@ -93,6 +97,40 @@ def _warn_of_alike(origin: str, names: set[str]) -> None:
         spellings[folded if len(name) > 1 and folded else plain_name(name)].append(name)
     if alike := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
         warn(f"{origin}: these are spelt differently, so they are separate classes: {some(alike)}.")
+
+
+def _warn_of_mixtures(origin: str, names: set[str]) -> None:
+    parts = {name: set(re.split(r" *[|;,] *| ", name)) for name in sorted(names)}
+    mixed = [name for name, each in parts.items() if len(each) > 1 and each <= names]
+    if len(mixed) > 1:
+        warn(
+            f"{origin}: labels such as {some(mixed, 3)} seem to list several classes. A sample "
+            "has one class, so each such list is a class of its own."
+        )
+
+
+def _unlisted(table: Table, cells: Cells) -> Cells:
+    """Labelling tools write even one label as a list."""
+    if not pa.types.is_list(cells.values.type):
+        return cells
+    lists = [each or [None] for each in cells.values.to_pylist()]
+    for line, labels in zip(table.lines, lists, strict=True):
+        if len(labels) > 1:
+            raise InputError(
+                f"{table.origin}, {table.line_word} {line} has the labels {some(labels)}, but a "
+                "sample has one class."
+            )
+    return Cells.of(cells.name, [label for (label,) in lists])
+
+
+def _ends_in_classes(table: Table) -> bool:
+    """Whether a table without a header is numbers, and then a word, as many of UCI's are."""
+    if len(table.columns) < 2 or table.keys[-1] != f"column {len(table.columns)}":
+        return False
+    *measured, last = table.columns
+    are_numbers = all(_is_subject(c) or all(map(is_number, c.sample)) for c in measured)
+    is_word = not (last.is_nested or any(map(is_number, last.sample)))
+    return are_numbers and is_word and _repeats_names(last)
 
 
 def _missing_spellings(origin: str, labels: Cells, reading: Reading) -> set[str]:
@@ -154,7 +192,12 @@ def _is_subject(cells: Cells) -> bool:
     is_word = not is_number(cells.sample[0])
     is_unique = len(cells.distinct) == len(cells.values) > 2
     is_named_so = cells.key in guessing.TEXT_NAMES or "image" in cells.key
-    return is_named_so or names_an_image(cells.sample[0]) or (is_word and is_unique)
+    return (
+        is_named_so
+        or names_an_image(cells.sample[0])
+        or (is_word and is_unique)
+        or guessing.is_prose(cells)
+    )
 
 
 def _repeats_names(cells: Cells) -> bool:

@@ -3,27 +3,41 @@
 import os
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PureWindowsPath
 
-from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile
-from rotaframe.data.readers.folders import is_visible
+from rotaframe.data.readers.folders import is_visible, side_in
 from rotaframe.data.readers.formats import is_file
-from rotaframe.data.readers.sides import side_in
+from rotaframe.data.readers.table import Cells
+from rotaframe.data.spelling import plain_name
 from rotaframe.errors import InputError
 
 _NAMES_TO_TRY = 20
+ENTRIES_TO_GLANCE_AT = 20_000
+"""A table may lie in a home folder, all of which cannot be searched on the off chance."""
+
+
+def spread(cells: Cells) -> list[str]:
+    """A few names from all over a column."""
+    return [plain_name(name) for name in cells.sample[:: len(cells.sample) // _NAMES_TO_TRY + 1]]
 
 
 def locate_images(names: Sequence[str], root: Path, listed_in: str) -> Images:
+    return Images.of(map(ImageFile, locate_files(names, root, listed_in, IMAGE_SUFFIXES)))
+
+
+def locate_files(
+    names: Sequence[str], root: Path, listed_in: str, suffixes: Collection[str]
+) -> list[str]:
     """Names are paths from `root`. If none is, they may lack their folder or their suffix."""
     locate = Locator(root)
     if any(is_file(locate(name)) for name in names[:: len(names) // _NAMES_TO_TRY + 1]):
-        return Images.of(ImageFile(locate(name)) for name in names)
-    index, side = ImageIndex(root), side_in(listed_in)
-    return Images.of(ImageFile(index.find(name, side) or locate(name)) for name in names)
+        return list(map(locate, names))
+    index, side = FileIndex(root, suffixes=suffixes), side_in(listed_in)
+    return [index.find(name, side) or locate(name) for name in names]
 
 
 class Locator:
@@ -69,11 +83,16 @@ class Locator:
         return self._listings[folder]
 
 
-class ImageIndex:
-    """The images at any depth below `root`, to be found without their folder or their suffix."""
+class FileIndex:
+    """The files at any depth below `root`, to be found without their folder or their suffix."""
 
-    def __init__(self, root: Path, most_entries: int | None = None) -> None:
-        self._root = root
+    def __init__(
+        self,
+        root: Path,
+        most_entries: int | None = None,
+        suffixes: Collection[str] = IMAGE_SUFFIXES,
+    ) -> None:
+        self._root, self._suffixes = root, suffixes
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self.is_partial = False
         folders, visited, seen = deque([str(root)]), set(), 0
@@ -84,21 +103,21 @@ class ImageIndex:
             try:
                 with os.scandir(folder) as listing:
                     entries = sorted(filter(is_visible, listing), key=lambda entry: entry.name)
-            except OSError:  # The images in it will be named as missing.
+            except OSError:  # The files in it will be named as missing.
                 continue
             for entry in entries:
                 if entry.is_dir():
                     folders.append(entry.path)
-                elif names_an_image(entry.name):
-                    self._by_stem[_stem(entry.name)].append(entry.path)
+                elif self._has_suffix(entry.name):
+                    self._by_stem[self._stem(entry.name)].append(entry.path)
             seen += len(entries)
             self.is_partial = most_entries is not None and seen > most_entries
 
     def matches(self, written: str) -> list[str]:
-        """The images whose paths end in what is written."""
+        """The files whose paths end in what is written."""
         ending = "/" + _folded(written).replace("\\", "/").removeprefix("./")
-        found = self._by_stem.get(_stem(ending.rpartition("/")[2]), [])
-        form = _folded if names_an_image(written) else _stem
+        found = self._by_stem.get(self._stem(ending.rpartition("/")[2]), [])
+        form = _folded if self._has_suffix(written) else self._stem
         return [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
 
     def find(self, written: str, side: str | None) -> str | None:
@@ -114,13 +133,15 @@ class ImageIndex:
         if len(found) > 1:
             raise InputError(
                 f"{written!r} could be {found[0]} or {found[1]}. "
-                "Give --root the folder that holds only the right images."
+                "Give --root the folder that holds only the right files."
             )
         return found[0] if found else None
 
+    def _has_suffix(self, name: str) -> bool:
+        return name[name.rfind(".") :].lower() in self._suffixes
 
-def _stem(name: str) -> str:
-    return _folded(name.rpartition(".")[0] if names_an_image(name) else name)
+    def _stem(self, name: str) -> str:
+        return _folded(name.rpartition(".")[0] if self._has_suffix(name) else name)
 
 
 def _folded(name: str) -> str:

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -13,15 +12,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rotaframe.console import warn
 from rotaframe.data.limits import MAX_ROWS
 from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.readers.formats import ARFF_SUFFIXES, JSON_SUFFIXES
 from rotaframe.data.readers.grids import lines_of, split_lines
+from rotaframe.data.readers.json_records import are_records, records_in
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
-from rotaframe.errors import InputError, first_line, some
+from rotaframe.errors import InputError, first_line
 
 _ATTRIBUTE = re.compile(r"""^\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""", re.I | re.M)
 _LONGEST_JSON_LINE = 2**24
@@ -49,13 +48,25 @@ def _read_parquet(path: Path, reading: Reading) -> Table:
         with parquet.ParquetFile(path) as file:
             if file.metadata.num_rows > MAX_ROWS:
                 raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
-            return from_frame(str(path), file.read(), path.parent)
-    except (pa.ArrowException, OSError) as error:
+            return from_frame(str(path), _with_class_names(file.read()), path.parent)
+    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
 
 
+def _with_class_names(frame: pa.Table) -> pa.Table:
+    """Hugging Face stores a class as its index in a list of names, and no class as −1."""
+    notes = json.loads((frame.schema.metadata or {}).get(b"huggingface", "{}"))
+    for name, feature in notes.get("info", {}).get("features", {}).items():
+        is_listed = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        if is_listed and feature.get("names") and name in frame.column_names:
+            indices = pc.if_else(pc.less(frame[name], 0), None, frame[name])
+            names = pc.take(pa.array(feature["names"]), indices)
+            frame = frame.set_column(frame.column_names.index(name), name, names)
+    return frame
+
+
 def _read_json(path: Path, reading: Reading) -> Table:
-    """JSON Lines, a list of records, or COCO's lists of images, annotations and categories."""
+    """JSON Lines, or one JSON value."""
     text = read_text(path, reading.encoding).strip()
     try:
         content, end = json.JSONDecoder().raw_decode(text)
@@ -63,15 +74,7 @@ def _read_json(path: Path, reading: Reading) -> Table:
             return _from_json_lines(path, text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
-    if isinstance(content, dict):
-        lists = [each for each in content.values() if _are_records(each)]
-        if _are_records(content.get("images")) and "categories" in content:
-            content = _coco_records(path, content)
-        else:
-            content = lists[0] if len(lists) == 1 else [content]
-    if not _are_records(content):
-        raise InputError(f"{path} holds neither a list of records nor COCO's annotations.")
-    return from_records(str(path), content, path.parent)
+    return from_records(str(path), records_in(path, content), path.parent)
 
 
 def _from_json_lines(path: Path, text: str) -> Table:
@@ -83,28 +86,9 @@ def _from_json_lines(path: Path, text: str) -> Table:
         return from_frame(str(path), frame, path.parent)
     except pa.ArrowException:  # Arrow refuses a column that mixes numbers and strings.
         records = [json.loads(line) for line in lines_of(text) if line.strip()]
-    if not _are_records(records):
+    if not are_records(records):
         raise ValueError("each line must be an object")
     return from_records(str(path), records, path.parent)
-
-
-def _are_records(content: object) -> bool:
-    return isinstance(content, list) and set(map(type, content)) == {dict}
-
-
-def _coco_records(path: Path, coco: dict[str, Any]) -> list[dict[str, Any]]:
-    try:
-        names = {str(category["id"]): category["name"] for category in coco["categories"]}
-        labels = defaultdict(set)
-        for annotation in coco.get("annotations", ()):
-            labels[str(annotation["image_id"])].add(names[str(annotation["category_id"])])
-        images = [(image, labels[str(image["id"])]) for image in coco["images"]]
-        mixed = [image["file_name"] for image, found in images if len(found) > 1]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not whole COCO JSON: {error} is not found.") from error
-    if mixed:
-        warn(f"{path}: {len(mixed):,} images have several classes, so no label: {some(mixed)}.")
-    return [image | {"label": min(found) if len(found) == 1 else None} for image, found in images]
 
 
 def _read_arff(path: Path, reading: Reading) -> Table | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.matching import column_key
-from rotaframe.data.readers.folders import SPLIT_NAMES
+from rotaframe.data.readers.folders import SPLIT_NAMES, side_in
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
@@ -19,13 +19,6 @@ _IN_COLUMNS = SPLIT_NAMES | {
     **dict.fromkeys(("holdout", "privatetest"), "test"),
 }
 _MARKS_A_SIDE = re.compile(rf"(is|in|for) ?({'|'.join(SPLIT_NAMES)})( ?(set|image|img|data))?")
-
-
-def side_in(name: str) -> str | None:
-    """The one split that a name such as `trainLabels.csv` or `val2017` speaks of."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    sides = {SPLIT_NAMES.get(word.lower()) for word in words} - {None}
-    return sides.pop() if len(sides) == 1 else None
 
 
 def find_split_column(table: Table, reading: Reading) -> Cells | None:

@@ -1,36 +1,41 @@
 """From whatever a user calls their labelled data to samples."""
 
+import re
+from collections import defaultdict
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rotaframe.console import warn
+from rotaframe.console import hushed, warn
 from rotaframe.data.kinds.column import Schema
-from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
+from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
 from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import (
+    OTHER_TEXT_SUFFIXES,
     TEXT_SUFFIXES,
     find_files,
     find_images,
     folders_with_files,
     read_folders,
 )
-from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_frame, is_path
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
 from rotaframe.data.readers.label_files import find_tables, read_image_folder, side_of
-from rotaframe.data.readers.labels import NoLabels
+from rotaframe.data.readers.labels import LABEL_NAMES, NoLabels
 from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_labelled, read_table
+from rotaframe.data.readers.text_columns import names_text_files
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
 # A folder of texts may also hold a logo or a chart.
 _STRAY_IMAGES = 3
+_SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?")
 
 Source = Any
 """A path, a data frame, an (inputs, labels) pair, or a torch `Dataset`."""
@@ -62,7 +67,10 @@ def read_held_out(
     source: Source, reading: Reading, prefer: str = "test", schema: Schema | None = None
 ) -> Samples:
     """One split of a source: the preferred one if it has it, otherwise its least trained-on."""
-    splits = read_source(source, reading, schema)
+    return _least_trained_on(read_source(source, reading, schema), prefer, schema)
+
+
+def _least_trained_on(splits: Splits, prefer: str, schema: Schema | None) -> Samples:
     samples = next(splits[name] for name in (prefer, "test", "val", "train") if name in splits)
     return samples if schema is None else samples.with_columns(schema)
 
@@ -100,7 +108,7 @@ def _read_path(path: Path, reading: Reading, schema: Schema | None) -> Splits:
         return _read_folder(path, reading, schema)
     if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         return arrays.read_npz(path)
-    if format_of(path) not in TABLE_SUFFIXES:
+    if path.suffix and format_of(path) not in TABLE_SUFFIXES:
         raise InputError(
             f"{path} is not a kind of data that can be read. Give a folder, or a file ending in "
             f"{', '.join((*TABLE_SUFFIXES, *arrays.ARRAY_SUFFIXES, *ARCHIVE_SUFFIXES))}."
@@ -117,22 +125,60 @@ def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Split
     if images and texts <= 10 * images:
         return read_image_folder(folder, reading, schema)
     tables = [table for table in find_tables(folder) if table.suffix.lower() != ".txt"]
+    if reading.label_file not in (None, "none"):
+        given = Path(reading.label_file or "").expanduser()
+        rooted = reading.model_copy(update={"root": reading.root or (folder if texts else None)})
+        return _read_path(folder / given if is_file(folder / given) else given, rooted, schema)
     if tables and len(folders_with_files(folder, TEXT_SUFFIXES)) < 2:
         return _read_tables(folder, tables, reading, schema)
     if tables and reading.label_file != "none":
+        if listings := [table for table in tables if _labels_text_files(table, reading)]:
+            warn(
+                f"{folder}: labels are taken from {some(listings)}, and not from the folders. "
+                "For those, give --label-file none."
+            )
+            return _read_tables(folder, listings, reading, schema)
         warn(
             f"{folder}: the folders are the classes, and {some(t.name for t in tables)} is not "
             "used. Name that file as the data, or give --label-file none."
         )
-    return read_folders(folder, TEXT_SUFFIXES if texts else IMAGE_SUFFIXES, reading.encoding)
+    if not (texts or folders_with_files(folder, OTHER_TEXT_SUFFIXES)):
+        raise InputError(
+            f"{folder} holds no images, texts or tables. Expected one folder for each class, or a "
+            "table of labels."
+        )
+    return read_folders(folder, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES, reading.encoding)
+
+
+def _labels_text_files(path: Path, reading: Reading) -> bool:
+    try:
+        with hushed():
+            table = open_labelled(path, reading)
+            labels = table.find("--label-column", reading.label_column, LABEL_NAMES)
+    except InputError:
+        return False
+    return labels is not None and any(
+        names_text_files(table, cells, reading) for cells in table.columns
+    )
 
 
 def _read_tables(
     folder: Path, tables: list[Path], reading: Reading, schema: Schema | None
 ) -> Splits:
-    """A folder of one table, or of one for each split."""
+    """A folder of one table, or of one for each split. A table may be in shards."""
+    shards = defaultdict(list)
+    for table in tables:
+        shards[table.with_name(_SHARD.sub("", table.name))].append(table)
+
+    def read(table: Path, schema: Schema | None) -> Splits:
+        if len(files := shards[table]) == 1:
+            return _read_path(files[0], reading, schema)
+        whole = Table.joined(str(table), [open_labelled(file, reading) for file in files])
+        return read_table(whole, reading, schema)
+
+    tables = list(shards)
     if len(tables) == 1 and side_of(tables[0], folder) in (None, "train"):
-        return _read_path(tables[0], reading, schema)
+        return read(tables[0], schema)
     sides = [side_of(table, folder) for table in tables]
     by_side = {side: table for side, table in zip(sides, tables, strict=True) if side}
     if not by_side or len(by_side) < len(list(filter(None, sides))):
@@ -142,11 +188,11 @@ def _read_tables(
         )
     if others := [table.name for table in tables if table not in by_side.values()]:
         warn(f"{folder}: left out tables that are not named after a split: {some(others)}.")
-    splits = _read_path(by_side.pop("train"), reading, schema) if "train" in by_side else {}
+    splits = read(by_side.pop("train"), schema) if "train" in by_side else {}
     schema = schema or next((samples.schema for samples in splits.values()), None)
     for side, table in by_side.items():
         try:
-            splits[side] = read_held_out(table, reading, side, schema)
+            splits[side] = _least_trained_on(read(table, schema), side, schema)
         except NoLabels:
             if not splits:
                 raise

@@ -1,6 +1,7 @@
 """A table as it was written, column by column, before anything is made of it."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ GAP_WORDS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null
 # These are gaps among numbers and dates, but fair names for a category.
 _GAPS_AMONG_NUMBERS = GAP_WORDS | {"none", "missing", "-", "--", "–", "—", ".", "#div/0!"}
 _SAMPLE_SIZE = 1000
+# Fewer numbers may be a telephone's, or an amount with its thousands apart.
+_LIST_OF_NUMBERS = re.compile(r"\[?\s*([-+.\de]+[,\s]+){7}", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,20 @@ class Cells:
             return None
 
     @cached_property
+    def float_lists(self) -> pa.ChunkedArray | None:
+        """The cells as lists of floats, if they are stored so or written so: `[0.1, 0.2, …]`."""
+        if self.is_nested:
+            inner = getattr(self.values.type, "value_type", None)
+            return self.values if inner is not None and pa.types.is_floating(inner) else None
+        if not _LIST_OF_NUMBERS.match(self.text(0)):
+            return None
+        spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(self.texts, r"[\[\],]", " "))
+        try:
+            return pc.utf8_split_whitespace(spaced).cast(pa.list_(pa.float64()))
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
     def gaps(self) -> np.ndarray:
         """(N,) whether a cell is missing, were this a column of numbers or dates."""
         if self.plain_numbers is not None:
@@ -144,6 +161,21 @@ class Table:
     def of(cls, origin: str, columns: list[Cells], folder: Path | None = None) -> Self:
         rows = np.arange(len(columns[0].values) if columns else 0)
         return cls(origin, columns, rows, folder, line_word="row")
+
+    @classmethod
+    def joined(cls, origin: str, parts: Sequence["Table"]) -> "Table":
+        """The rows of the shards of one table."""
+        first = parts[0]
+        forms = [[(cells.name, cells.values.type) for cells in part.columns] for part in parts]
+        for part in (part for part, form in zip(parts, forms, strict=True) if form != forms[0]):
+            raise InputError(f"{part.origin} has other columns than {first.origin}.")
+        columns = [
+            Cells(
+                alike[0].name, pa.chunked_array([c for each in alike for c in each.values.chunks])
+            )
+            for alike in zip(*(part.columns for part in parts), strict=True)
+        ]
+        return replace(cls.of(origin, columns, first.folder), separator=first.separator)
 
     def __len__(self) -> int:
         return len(self.lines)

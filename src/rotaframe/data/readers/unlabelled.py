@@ -22,7 +22,12 @@ from rotaframe.data.matching import as_one_vector
 from rotaframe.data.readers import arrays
 from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
-from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_files, read_texts
+from rotaframe.data.readers.folders import (
+    OTHER_TEXT_SUFFIXES,
+    TEXT_SUFFIXES,
+    find_files,
+    read_texts,
+)
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
@@ -111,6 +116,8 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
         yield from _pieces_at(unpack(path, reading), reading, schema)
     elif path.is_dir():
         try:
+            if takes_texts and not any(find_files(path, suffixes)):
+                suffixes = OTHER_TEXT_SUFFIXES
             if not any(find_files(path, suffixes)):
                 warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
             yield from map(piece, find_files(path, suffixes))

@@ -1,0 +1,52 @@
+"""The columns of a table that hold texts, or name files of them."""
+
+from pathlib import Path
+
+from rotaframe.console import warn
+from rotaframe.data.kinds.strings import Texts
+from rotaframe.data.matching import column_key
+from rotaframe.data.readers import guessing
+from rotaframe.data.readers.folders import TEXT_SUFFIXES, read_texts
+from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_files, spread
+from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.reading import Reading
+from rotaframe.data.spelling import plain_name, plain_text
+
+_FILE_NAMES = ("path", "file", "filename", "file name", "filepath", "file path", "doc", "document")
+
+
+def chosen_texts(table: Table, reading: Reading) -> list[Cells]:
+    """Those that `--text-column` names, with commas between them."""
+    chosen = reading.text_column or ""
+    names = [chosen] if column_key(chosen) in table.keys else chosen.split(",")
+    return list(filter(None, (table.find("--text-column", name) for name in names)))
+
+
+def names_text_files(table: Table, cells: Cells, reading: Reading) -> bool:
+    """By their suffix, or as ids: 7 for `letters/7.txt`."""
+    if cells.is_nested or not cells.sample:
+        return False
+    if all(name.lower().endswith(".txt") and " " not in name for name in cells.sample):
+        return True
+    if not _is_named_as_files(cells) or (root := reading.root or table.folder) is None:
+        return False
+    index = FileIndex(root, None if reading.root else ENTRIES_TO_GLANCE_AT, TEXT_SUFFIXES)
+    names = spread(cells)
+    return 2 * sum(bool(index.matches(name)) for name in names) > len(names)
+
+
+def read_text_column(table: Table, cells: Cells, reading: Reading) -> Texts:
+    if not names_text_files(table, cells, reading):
+        if _is_named_as_files(cells) and not any(" " in cell for cell in cells.sample):
+            warn(
+                f"{table.origin}: the cells of {cells.key!r} are themselves read as the texts. "
+                "If they name .txt files, give their folder in --root."
+            )
+        return Texts(cells.map(plain_text))
+    names, root = cells.map(plain_name).tolist(), reading.root or table.folder or Path()
+    files = locate_files(names, root, Path(table.origin).name, TEXT_SUFFIXES)
+    return read_texts(files, reading.encoding)
+
+
+def _is_named_as_files(cells: Cells) -> bool:
+    return cells.key in _FILE_NAMES or guessing.is_named_as_identifier(cells)

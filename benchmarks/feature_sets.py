@@ -1,7 +1,6 @@
-"""Labelled features of images, texts and tables, made without rotaframe and cached as files.
+"""Labelled features of images, texts and tables, cached as files.
 
-Run by itself, it fills the cache. Inputs are small and common classes are cut, so that all the sets
-take about a quarter of an hour on one core.
+Run by itself, it fills the cache. Common classes are cut, to keep the tuned peers affordable.
 """
 
 import argparse
@@ -11,15 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
+from rotaframe.encoders.extraction import extract_cached
+from rotaframe.runs.preparation import prepare
+from rotaframe.runs.stages import frozen_training
+
+DINOV2, RESNET18 = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DINOV2_SIZES = {"omniglot": 84, "cifar100-lt100": 154, "plankton": 112}
+
 MOST_IMAGES, MOST_TEST_IMAGES = 50, 20
-MOST_TEST_TEXTS, MOST_TOKENS = 100, 128
+MOST_TEST_TEXTS = 100
 MOST_TABLE_ROWS = 1500
 """Like the other caps on samples, this is for each class."""
 
@@ -38,7 +43,7 @@ def capped(samples, most):
 
 def class_folders(folder):
     paths = sorted(folder.glob("*/*"))
-    return pd.DataFrame({"path": paths, "label": [path.parent.name for path in paths]})
+    return pd.DataFrame({"path": map(str, paths), "label": [path.parent.name for path in paths]})
 
 
 def image_samples(data, name):
@@ -51,74 +56,30 @@ def image_samples(data, name):
     chosen = np.random.default_rng(0).permutation(len(characters))[:150]
     train, test = [], []
     for character, count in zip(chosen, np.geomspace(12, 2, 150).round().astype(int), strict=True):
-        drawings = [(path, str(character)) for path in sorted(characters[character].iterdir())]
+        drawings = [(str(path), character) for path in sorted(characters[character].iterdir())]
         train += drawings[:count]
         test += drawings[12:]
     return tuple(pd.DataFrame(rows, columns=["path", "label"]) for rows in (train, test))
 
 
-def pixels(paths, size):
-    squares = [
-        Image.open(path).convert("RGB").resize((size, size), Image.BICUBIC) for path in paths
-    ]
-    scaled = (np.stack(squares) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    return torch.from_numpy(scaled).float().permute(0, 3, 1, 2)
+def embedded(train, test, **options):
+    """The last block's features of two data frames, as a frozen run with these options has them."""
+    prepared = prepare(train, None, test, {"tune": "frozen", **options})
+    training = frozen_training(prepared, prepared.plan[0])
+    encoder = training.encoders[0]
+    for samples in (prepared.splits["train"], prepared.splits["test"]):
+        features, _ = extract_cached(encoder, samples, training.machine, None)
+        yield features[:, : encoder.blocks["last"]].numpy()
+        yield np.array(samples.classes)[samples.labels]
 
 
-def dinov2():
-    """A function from paths to DINOv2-small's class tokens at 84 px."""
-    from transformers import AutoModel
-
-    network = AutoModel.from_pretrained("facebook/dinov2-small").eval()
-    return lambda paths: network(pixels(paths, 84)).pooler_output
-
-
-def resnet18():
-    """A function from paths to ResNet-18's pooled features at 96 px."""
-    import timm
-
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    return lambda paths: network(pixels(paths, 96))
-
-
-def minilm():
-    """A function from texts to all-MiniLM-L6-v2's embeddings: the tokens' mean, at unit length."""
-    from transformers import AutoModel, AutoTokenizer
-
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer, network = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
-
-    def embed(texts):
-        tokens = tokenizer(
-            texts, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt"
-        )
-        states = network(**tokens).last_hidden_state * tokens["attention_mask"][..., None]
-        return torch.nn.functional.normalize(states.sum(1))
-
-    return embed
-
-
-@torch.inference_mode()
-def in_batches(embed, inputs):
-    inputs = list(inputs)
-    batches = (inputs[start : start + 32] for start in range(0, len(inputs), 32))
-    return np.concatenate([embed(batch).float().numpy() for batch in batches])
-
-
-def images(name, backbone, data):
-    embed, (train, test) = backbone(), image_samples(data, name)
-    return in_batches(embed, train.path), train.label, in_batches(embed, test.path), test.label
+def images(name, backbone, size, data, **options):
+    return embedded(*image_samples(data, name), backbone=backbone, image_size=size, **options)
 
 
 def texts(name, data):
-    embed = minilm()
     train, test = (pd.read_csv(data / "text" / name / f"{s}.csv") for s in ("train", "test"))
-    parts = []
-    for samples in (train, capped(test, MOST_TEST_TEXTS)):
-        # Texts of like length waste little on padding.
-        order = np.argsort(samples.text.str.len().to_numpy(), kind="stable")
-        parts += [in_batches(embed, samples.text.iloc[order])[order.argsort()], samples.label]
-    return parts
+    return embedded(train, capped(test, MOST_TEST_TEXTS), backbone=MINILM)
 
 
 def table(name, data):
@@ -147,11 +108,8 @@ SETS = {
         name: partial(texts, name)
         for name in ("banking77-lt", "banking77", "clinc150-imbalanced", "ohsumed23")
     },
-    **{
-        f"{name}.{backbone.__name__}": partial(images, name, backbone)
-        for backbone in (resnet18, dinov2)
-        for name in ("omniglot", "cifar100-lt100", "plankton")
-    },
+    **{f"{name}.resnet18": partial(images, name, RESNET18, 96) for name in DINOV2_SIZES},
+    **{f"{name}.dinov2": partial(images, name, DINOV2, px) for name, px in DINOV2_SIZES.items()},
 }
 
 

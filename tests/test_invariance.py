@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import blobs
 
-from rotaframe import RotatedFrameClassifier
+from rotaframe import RotaframeWarning, RotatedFrameClassifier
 from rotaframe.compute.clock import Clock
 from rotaframe.methods.folds import Folds
 from rotaframe.methods.registry import METHODS
@@ -64,6 +64,12 @@ def with_constants(rows, generator):
     return np.c_[np.tile([0, 0.1, -1e25, 1e-33], (len(rows), 20)), rows, rounding]
 
 
+def with_dead_columns(rows, generator):
+    """As all-MiniLM-L6-v2 has."""
+    dead = generator.normal([-4e-33, 2e-33, -2e-8], [1e-33, 1e-33, 4e-9], (len(rows), 3))
+    return np.c_[rows, dead]
+
+
 def with_repeats(rows, generator):
     repeats = rescaled(rows[:, generator.integers(3, size=200)] + 5, generator)
     return np.c_[repeats.astype(np.float32), rows]
@@ -74,7 +80,9 @@ def reordered(rows, generator):
 
 
 @WIDTHS
-@pytest.mark.parametrize("change", [rescaled, offset, with_constants, with_repeats, reordered])
+@pytest.mark.parametrize(
+    "change", [rescaled, offset, with_constants, with_dead_columns, with_repeats, reordered]
+)
 def test_the_columns_units_repeats_and_order_change_nothing(change, width):
     rows, labels = sample(width)
     changed = answers(change(rows, np.random.default_rng(width)), labels)
@@ -94,13 +102,38 @@ def test_the_order_of_rows_and_classes_changes_only_the_folds(width):
 @pytest.mark.parametrize("fit", [answers, raw_answers])
 def test_dead_columns_do_no_harm_even_when_they_come_to_life(fit):
     rows, labels = sample(24)
-    dead = np.random.default_rng(0).normal([-4e-33, 2e-33, -2e-8], [1e-33, 1e-33, 4e-9], (708, 3))
-    dead[TRAIN::2] = 0.05
-    assert accuracy(fit(np.c_[rows, dead], labels)) > accuracy(unchanged(24)) - 0.03
+    rows = with_dead_columns(rows, np.random.default_rng(0))
+    rows[TRAIN::2, -3:] = 0.05
+    assert accuracy(fit(rows, labels)) == pytest.approx(accuracy(unchanged(24)), abs=0.005)
+
+
+@pytest.mark.parametrize(("means", "deviations"), [([0, 4], [1, 1]), ([0, 0], [1, 20])])
+def test_a_tiny_column_counts_if_its_mean_or_spread_tells_the_classes_apart(means, deviations):
+    generator, labels = np.random.default_rng(0), np.arange(600) % 2
+    rows = generator.normal(size=(600, 6))
+    rows[:, 0] = generator.normal(np.take(means, labels), np.take(deviations, labels))
+    plain, tiny = (
+        RotatedFrameClassifier().fit(x[:400], labels[:400]).predict(x[400:])
+        for x in (rows, rows * [1e-20, 1, 1, 1, 1, 1])
+    )
+    assert (plain == labels[400:]).mean() > 0.65
+    assert (tiny == plain).mean() > 0.99
+
+
+def test_a_value_far_beyond_the_last_class_belongs_to_it_and_is_warned_of():
+    generator, labels = np.random.default_rng(0), np.arange(90) % 3
+    rows = generator.normal(size=(90, 3)) + np.outer(labels, [8, 0, 0])
+    model = RotatedFrameClassifier().fit(rows, labels)
+    sizes = np.array([30, 1e3, 1e5, 1e300])
+    with pytest.warns(RotaframeWarning, match="far out.* 6 of its 8 rows"):
+        found = model.predict(np.outer(np.r_[sizes, -sizes], [1, 0, 0]))
+    assert found.tolist() == [2] * 4 + [0] * 4
 
 
 @pytest.mark.parametrize("fit", [answers, raw_answers])
-@pytest.mark.parametrize(("where", "times"), [(np.s_[0], 1e4), (np.s_[TRAIN - 1, 2], 1e12)])
+@pytest.mark.parametrize(
+    ("where", "times"), [(np.s_[0], 1e4), (np.s_[TRAIN - 1, 2], 1e12), (np.s_[5], 1e37)]
+)
 def test_one_huge_row_or_cell_does_no_harm(fit, where, times):
     rows, labels = sample(24)
     rows = rows.copy()

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rotaframe.compute.defaults import default_torch_modes
+from rotaframe.data.kinds.scaling import FAR_VALUE
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
 from rotaframe.data.weighting import merge_copies
 from rotaframe.decide.logits import NEVER
@@ -188,8 +189,14 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         array = validate_data(self, X, reset=False, **_INPUT)
         step = 1 + _NUMBERS_AT_ONCE // max(*self._head.layers[0][0].shape, len(self.classes_))
-        for start in range(0, array.shape[0], step):
-            yield self._head(_dense(array[start : start + step])) + self._shift
+        scaling, far, total = self._head.scaling, 0, array.shape[0]
+        for start in range(0, total, step):
+            rows = _dense(array[start : start + step])
+            far += scaling.far_rows(rows) if scaling else 0
+            yield self._head(rows) + self._shift
+        if far:
+            message = f"X has {FAR_VALUE}, in {far:,} of its {total:,} rows. Check their units."
+            warnings.warn(message, RotaframeWarning, stacklevel=3)
 
 
 def _check_size(array: Any) -> None:

@@ -9,6 +9,7 @@ import torch
 from sklearn.preprocessing import normalize
 
 from rotaframe.compute.clock import Clock
+from rotaframe.data.dead_columns import scaling_without_dead_columns
 from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.weighting import Distinct
 from rotaframe.decide.calibration import fit_sharpness
@@ -46,7 +47,7 @@ def fit_head(
     data: Distinct, classes: Sequence[object], seed: int
 ) -> tuple[ArrayHead, dict[str, float], list[str]]:
     """The head, the settings that cross-validation chose, and any warnings about its results."""
-    scaling = Scaling.fit(data.array)
+    scaling = scaling_without_dead_columns(data.array, data.labels)
     scaled = scaling(data.array)
     kernel = KernelColumns.fit(scaled, seed, data.weights)
     folds = Folds(

@@ -1,55 +1,73 @@
 """Bringing columns of any scale and offset to where float32 can hold them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-_NUMBERS_AT_ONCE = 2**22
+_NUMBERS_AT_ONCE = 2**20
 _ROWS_FOR_MEDIANS = 1001
 _ROUNDING = 4 * np.finfo(np.float64).eps
+# In median distances from the centre. Beside a larger unit, usual values would underflow.
+_LARGEST_UNIT = 1e15
 # Both in units, so as multiples of the furthest that training saw.
 _FURTHEST = 2.0
-_MEANINGLESS = 1000.0
+_FAR = 10.0
+
+FAR_VALUE = "a value over ten times as far out as any in training, which is read as a nearer one"
+"""What the rows that `Scaling.far_rows` counts have."""
 
 Array = TypeVar("Array", bound=Any)
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """x ↦ (x − centre) / unit for each column, computed in float64.
+    """x ↦ (x − centre) / unit for each column, computed in float64 and clipped to [−2, 2].
 
-    The rows that it was fitted to land in [−1, 1]. No later value can swamp the other columns: it
-    is clipped to [−2, 2], and one beyond 1,000 becomes 0, as if it were missing. That is what
-    happens when a column that held only rounding errors comes to life.
+    So a later value keeps its side however far out it lies, and cannot swamp the other columns.
     """
 
     centre: np.ndarray
     """(d,) a median of each column."""
     unit: np.ndarray
-    """(d,) the furthest that a value lay from it. 0 for a constant column, which always gives 0."""
+    """(d,) the furthest that a value lay from it, short of a marker such as 3.4e38 for "no data".
+    0 for a constant column, which always gives 0."""
 
     @classmethod
     def fit(cls, array: np.ndarray) -> Self:
         """Measure an (N, d) array of finite numbers."""
-        most = min(_ROWS_FOR_MEDIANS, 1 + _NUMBERS_AT_ONCE // max(1, array.shape[1]))
+        most = min(_ROWS_FOR_MEDIANS, max(3, 4 * _NUMBERS_AT_ONCE // max(1, array.shape[1])))
         some = array[:: 1 + (len(array) - 1) // most].astype(np.float64)
-        centre = np.median(some, axis=0, overwrite_input=True)
-        unit = np.maximum(array.max(0) - centre, centre - array.min(0))
+        centre = np.median(some, axis=0)
+        with np.errstate(over="ignore"):
+            distances = np.sort(np.abs(some - centre), axis=0)
+            middles = len(some) - 1 - np.count_nonzero(distances, axis=0) // 2
+            usual = np.take_along_axis(distances, middles[None], 0)[0]
+            furthest = np.maximum(array.max(0) - centre, centre - array.min(0))
+            unit = np.where(usual > 0, np.minimum(furthest, _LARGEST_UNIT * usual), furthest)
         return cls(centre, np.where(unit > _ROUNDING * np.abs(centre), unit, 0.0))
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
         """An (N, d) array as float32. What is not a number stays so."""
         scaled = np.empty(array.shape, dtype=np.float32)
-        step = 1 + _NUMBERS_AT_ONCE // max(1, len(self.unit))
         with np.errstate(over="ignore"):
-            for start in range(0, len(array), step):
-                rows = slice(start, start + step)
+            for rows in self._batches(array):
                 scaled[rows] = scale(array[rows], self.centre, self.unit)
         return scaled
+
+    def far_rows(self, array: np.ndarray) -> int:
+        """How many rows have a value that loses much by being clipped, as in another unit."""
+        with np.errstate(over="ignore"):
+            limits = np.where(self.unit > 0, _FAR * self.unit, np.inf)
+            are_far = (abs(array[rows] - self.centre) > limits for rows in self._batches(array))
+            return sum(int(each.any(1).sum()) for each in are_far)
+
+    def _batches(self, array: np.ndarray) -> Iterator[slice]:
+        step = 1 + _NUMBERS_AT_ONCE // max(1, len(self.unit))
+        return (slice(start, start + step) for start in range(0, len(array), step))
 
 
 def scale(values: Array, centre: Array, unit: Array) -> Array:
     """`Scaling`'s formula, in terms that an exported model's tensors also have."""
-    ratios = (values - centre) / (unit + (unit == 0))
-    return ratios.clip(-_FURTHEST, _FURTHEST) * ((abs(ratios) <= _MEANINGLESS) & (unit > 0))
+    return ((values - centre) / (unit + (unit == 0))).clip(-_FURTHEST, _FURTHEST) * (unit > 0)

@@ -48,7 +48,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             fit = training.fit(Path(scratch, "checkpoint.safetensors"), clock)
         minutes = clock.elapsed / 60
-        model, held_out = calibrate(fit, splits["train"], prepared.method, stage)
+        model, held_out = calibrate(
+            fit,
+            splits["train"],
+            prepared.method,
+            is_frozen=stage.tune == "frozen",
+            precision=stage.precision,
+        )
         features_of = partial(model.features, machine=training.machine, cache=None)
         for name, each in assess(model, held_out, splits, features_of).items():
             scores = score(each.outcomes, model.classes.counts)

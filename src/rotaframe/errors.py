@@ -38,3 +38,9 @@ def some(names: Iterable[object], most: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     """The part of another library's error that fits in one of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # MPS and the CPU raise a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -25,6 +25,7 @@ def atomically(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or a folder, and move it to `path` once it is complete.
 
     A link is written through, and a file keeps its mode. A pipe or a device is yielded itself.
+    A folder that exists has its files replaced one by one, and keeps any others.
     """
     target = path.resolve()
     partial = target.with_name(f".{target.name}.rotaframe-partial")
@@ -46,9 +47,10 @@ def atomically(path: Path) -> Iterator[Path]:
                     os.fsync(written.fileno())
                 with suppress(PermissionError):  # Some file systems have no modes.
                     file.chmod(mode)
-        if partial.is_dir():
-            remove(target)
-        partial.replace(target)
+        if partial.is_dir() and target.is_dir():
+            _move_files(partial, target)
+        else:
+            partial.replace(target)
     except BrokenPipeError:
         raise
     except Exception as error:
@@ -60,6 +62,13 @@ def atomically(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             remove(partial)
+
+
+def _move_files(source: Path, target: Path) -> None:
+    for file in [each for each in source.rglob("*") if each.is_file()]:
+        place = target / file.relative_to(source)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(place)
 
 
 def remove(path: Path) -> None:

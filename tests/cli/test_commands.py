@@ -34,7 +34,16 @@ def test_train_evaluate_and_predict(shell, photos, tiny_dino, tmp_path, monkeypa
     status, _, err = shell("predict", "runs/birds", data / "test", "--top-k", 2, "--out", "p.csv")
     rows = list(csv.DictReader((tmp_path / "p.csv").read_text().splitlines()))
     assert (status, "bad.jpg" in err, len(rows)) == (0, True, 16)
-    assert list(rows[0]) == ["path", "label", "probability", "label_2", "probability_2", "error"]
+    assert list(rows[0]) == [
+        "path",
+        "label",
+        "probability",
+        "label_2",
+        "probability_2",
+        "error",
+        "status",
+        "novelty",
+    ]
     assert "ant" in shell("inspect", data)[1]
     assert shell("predict", "runs/birds", "nothing.png")[0] == 1
 

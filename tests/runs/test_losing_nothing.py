@@ -114,7 +114,7 @@ def test_out_never_replaces_data(command, here, shell):
 def test_earlier_predictions_are_replaced_unless_they_are_an_input(here, shell):
     for top_k in (3, 1):
         assert shell("predict", "run", "data.npz", "--top-k", top_k, "--out", "p.csv")[0] == 0
-    assert Path("p.csv").read_text().startswith("path,label,probability,error\n")
+    assert Path("p.csv").read_text().startswith("path,label,probability,error,status,novelty\n")
     assert "one of the inputs" in shell("predict", "run", "./p.csv", "--out", "p.csv")[2]
 
 

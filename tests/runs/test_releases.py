@@ -70,6 +70,6 @@ def test_features_are_cached_under_their_released_name_and_key(photos, tmp_path)
     for tensor in backbone.state_dict().values():
         digest.update(tensor.contiguous().numpy().tobytes())
     samples = keep_readable(read_folders(photos)["test"])
-    name, keys = encoder.cache_keys(samples, Machine.find("cpu"))
-    assert name == digest.hexdigest()[:24]
+    name, keys = encoder.cache_name(Machine.find("cpu")), encoder.cache_keys(samples)
+    assert name == f"features-{digest.hexdigest()[:24]}"
     assert bytes(keys[0]) == hashlib.sha256((photos / "test/ant/0.png").read_bytes()).digest()

@@ -38,7 +38,7 @@ def demo(*, seed: int = 0, quiet: bool = False) -> None:
             scores[title] = run.scores["test"]
     most, fewest = _TRAINING_COUNTS[0], _TRAINING_COUNTS[-1]
     print(f"\nResNet-20 from scratch on handwritten digits: {most} zeros, down to {fewest} nines.")
-    print_scores("Test accuracy (%)", scores)
+    print_scores("Test accuracy (%)", scores, run.classes)
     print("Next, your own images, one folder a class: rotaframe train FOLDER")
 
 

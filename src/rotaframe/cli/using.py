@@ -1,29 +1,24 @@
-"""Commands that look at data, or use a trained model."""
+"""Commands that look at data, or score or export a trained model."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import chain
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from cyclopts import Parameter
-
+from rotaframe.cli.answering import ReadingFlags
 from rotaframe.cli.output import percent, print_scores, print_table
-from rotaframe.console import printable, quietly, tally, warn
+from rotaframe.console import printable, quietly
 from rotaframe.data.reading import Reading
-from rotaframe.errors import InputError, some
-from rotaframe.runs.outputs import check_predictions_target
+from rotaframe.errors import some
 
-Flags = Annotated[Reading, Parameter(name="*")]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 _DEFAULTS = Reading()
 _FINDINGS_SHOWN = 20
 
 
 def inspect(
-    data: Path, /, *, json: bool = False, quiet: bool = False, reading: Flags = _DEFAULTS
+    data: Path, /, *, json: bool = False, quiet: bool = False, reading: ReadingFlags = _DEFAULTS
 ) -> None:
     """Show the class counts, how each column is read, and anything that looks wrong.
 
@@ -85,7 +80,7 @@ def evaluate(
     cache: Path | None = None,
     device: Device = "auto",
     quiet: bool = False,
-    reading: Flags = _DEFAULTS,
+    reading: ReadingFlags = _DEFAULTS,
 ) -> None:
     """Score a model on labelled data.
 
@@ -112,77 +107,24 @@ def evaluate(
     print(f"Balanced accuracy lies within {low} to {high} (95%). Calibration error: {error}.")
 
 
-def predict(
+def export(
     run: Path,
     /,
-    *paths: Path,
+    *,
     out: Path | None = None,
-    top_k: int = 1,
+    bundle: Path | None = None,
     prior: str | None = None,
-    device: Device = "auto",
     quiet: bool = False,
-    reading: Flags = _DEFAULTS,
 ) -> None:
-    """Classify images or embeddings, and print CSV.
+    """Write a model as one ONNX file, or as a folder that predicts without torch.
 
     Args:
         run: The run folder.
-        paths: Image files, folders of them, tables or .npz files.
-        out: Write the CSV to this file, which must be new or hold earlier predictions.
-        top_k: How many classes to give for each input.
-        prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
-            and focal.
-        device: Where the backbone runs.
-        quiet: Show no progress, only results and warnings.
-    """
-    from rotaframe import load
-    from rotaframe.files import write_csv, write_rows
-
-    if not paths:
-        raise InputError("Name the files or folders to predict, after the run folder.")
-    if out is not None:
-        check_predictions_target(out, [*paths, Path(prior or "")])
-    loaded = load(run, device=device)
-    predictions = loaded.stream(paths, prior=prior, top_k=top_k, **dict(reading))
-    ranks = min(top_k, len(loaded.classes))
-
-    def rows() -> Iterator[list[object]]:
-        any_read = False
-        for each in tally(predictions, "Inputs"):
-            any_read |= each.error is None
-            if each.error is not None:
-                warn(f"Cannot read {each.path}: {each.error}")
-            cells = [cell for label, share in each.top for cell in (label, round(share, 6))]
-            yield [each.path, *cells, *[None] * (2 * ranks - len(cells)), each.error]
-        if not any_read:
-            raise InputError("None of the inputs could be read.")
-
-    runners_up = [f"{name}_{n}" for n in range(2, ranks + 1) for name in ("label", "probability")]
-    header = ["path", "label", "probability", *runners_up, "error"]
-    with quietly(quiet):
-        if out is not None:
-            write_csv(out, header, rows())
-        elif sys.stdout.isatty():
-            write_rows(
-                sys.stdout,
-                header,
-                ([c if c is None else printable(c) for c in row] for row in rows()),
-            )
-        else:
-            write_rows(sys.stdout, header, rows())
-
-
-def export(
-    run: Path, /, *, out: Path | None = None, prior: str | None = None, quiet: bool = False
-) -> None:
-    """Write a model as one ONNX file, checked with onnxruntime.
-
-    Args:
-        run: The run folder.
-        out: The file to write. Default: RUN/model.onnx.
+        out: The ONNX file to write. Default: RUN/model.onnx.
+        bundle: Write this folder instead, with a predict.py that works as `predict` does.
         prior: uniform, train or a file of counts. Default: uniform, but train for ce and focal.
         quiet: Show no progress, only results and warnings.
     """
     from rotaframe import load
 
-    print(printable(load(run, device="cpu").export(out, prior=prior, quiet=quiet)))
+    print(printable(load(run, device="cpu").export(out, bundle=bundle, prior=prior, quiet=quiet)))

@@ -99,9 +99,3 @@ class Machine:
     def wait_for_everyone(self) -> None:
         if self.processes > 1:
             distributed.barrier()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # MPS and the CPU raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory")
-    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -29,7 +29,10 @@ class Cache:
         self._damaged = 0
         with self._giving_up_on_failure():
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._path, timeout=_SECONDS_TO_WAIT_FOR_OTHER_RUNS)
+            # A server may take each step of a stream of predictions in another thread.
+            self._database = sqlite3.connect(
+                self._path, timeout=_SECONDS_TO_WAIT_FOR_OTHER_RUNS, check_same_thread=False
+            )
             self._database.execute("CREATE TABLE IF NOT EXISTS kept (key BLOB PRIMARY KEY, value)")
 
     def get(self, key: bytes, is_sound: Callable[[bytes], bool]) -> bytes | None:

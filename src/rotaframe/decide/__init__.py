@@ -1,1 +1,1 @@
-"""From scores to answers: calibration and priors. Nothing here imports torch."""
+"""From scores to answers: calibration, priors, trust and counts. Nothing here imports torch."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy.special import softmax
+
+from rotaframe.decide.logits import softmax
 
 _MOST_ROUNDS = 100
 _TOLERANCE = 1e-4
@@ -19,7 +20,7 @@ def estimate_prior(logit_batches: Callable[[], Iterable[np.ndarray]], classes: i
     for _ in range(_MOST_ROUNDS):
         expected = np.full_like(prior, 0.5)
         for logits in logit_batches():
-            expected += softmax(logits + np.log(prior), axis=1).sum(0)
+            expected += softmax(logits + np.log(prior)).sum(0)
         previous, prior = prior, expected / expected.sum()
         if np.abs(prior - previous).sum() < _TOLERANCE:
             break

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from rotaframe.data.readers.counts import read_counts
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import composed, respelt
 from rotaframe.decide.logits import NEVER
@@ -37,6 +37,16 @@ class Classes:
     kept_prior: np.ndarray | None
     """The class counts whose prior is still in the logits; None if they are balanced."""
 
+    def describe(self) -> dict[str, Any]:
+        """As JSON, which `of` reads."""
+        kept_prior = None if self.kept_prior is None else self.kept_prior.tolist()
+        return {"classes": self.names, "counts": self.counts.tolist(), "kept_prior": kept_prior}
+
+    @classmethod
+    def of(cls, description: dict[str, Any]) -> Self:
+        kept_prior = None if (kept := description["kept_prior"]) is None else np.array(kept)
+        return cls(tuple(description["classes"]), np.array(description["counts"]), kept_prior)
+
     def shift(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:
         """What to add to the logits to predict under any prior but "estimate"."""
         if prior is None:
@@ -44,6 +54,8 @@ class Classes:
         if isinstance(prior, str | os.PathLike) and prior in ("uniform", "train"):
             wanted = _log_prior(self.counts) * (prior == "train")
         elif isinstance(prior, str | os.PathLike):
+            from rotaframe.data.readers.counts import read_counts  # A bundle may lack pyarrow.
+
             counts = read_counts(Path(prior), self.names, reading or Reading())
             wanted = self._log_shares(counts, str(prior))
         else:

@@ -61,7 +61,7 @@ class BackboneEncoder(Encoder):
         digest = hashlib.sha256(repr(settings).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
-        return digest.hexdigest()[:24]
+        return f"features-{digest.hexdigest()[:24]}"
 
     @cached_property
     def _int8_backbone(self) -> BaseBackbone:

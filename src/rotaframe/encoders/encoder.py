@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from rotaframe.compute.machine import Machine
 from rotaframe.data.samples import Samples
-from rotaframe.serve.predictor import Preprocess
+from rotaframe.serve.batches import Preprocess
 
 
 class Encoder(nn.Module, ABC):
@@ -60,12 +59,13 @@ class Encoder(nn.Module, ABC):
     def portable(self) -> "Portable":
         """What stands for it in an ONNX file."""
 
-    def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray] | None:
-        """A name for all that decides its features, and each sample's (N, k) bytes under that.
-
-        None if features are quicker to compute than to look up.
-        """
+    def cache_keys(self, samples: Samples) -> list[bytes] | None:
+        """Each sample's key. None if features are quicker to compute than to look up."""
         return None
+
+    def cache_name(self, machine: Machine) -> str:
+        """A name for all else that decides its features. Only one that has keys needs it."""
+        raise NotImplementedError
 
 
 class Portable(NamedTuple):
@@ -77,6 +77,8 @@ class Portable(NamedTuple):
     metadata: dict[str, Any]
     free_axes: tuple[str, ...] = ("batch",)
     """The names of the input's first axes, which may have any size."""
+    preprocess: Preprocess | None = None
+    """What makes the input, if that is not the encoder's own `preprocess`."""
 
 
 def optional_columns(encoders: Iterable[Encoder]) -> dict[str, slice]:

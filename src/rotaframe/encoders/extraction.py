@@ -19,7 +19,7 @@ from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.encoders.kernel import WithKernel
-from rotaframe.serve.predictor import Preprocess
+from rotaframe.serve.batches import Preprocess
 
 Load = Callable[[np.ndarray], np.ndarray | Tensor]
 """From rows to their preprocessed inputs."""
@@ -51,15 +51,10 @@ def extract_cached(
     if isinstance(encoder, WithKernel):  # What it adds depends on the training data.
         features, known = extract_cached(encoder.base, samples, machine, folder, out_of_time)
         return encoder.extend(features), known
-    if (cached := encoder.cache_keys(samples, machine)) is None:
+    if (keys := encoder.cache_keys(samples)) is None:
         return extract(encoder, samples, machine), np.ones(len(samples), dtype=bool)
-    name, keys = cached[0], list(map(bytes, cached[1]))
-    features = torch.empty(len(samples), encoder.width)
-    known = np.zeros(len(samples), dtype=bool)
-    with closing(Cache(folder, f"features-{name}")) as cache:
-        for row, key in enumerate(keys):
-            if (value := cache.get(key, partial(_are_features, encoder.width))) is not None:
-                features.numpy()[row], known[row] = np.frombuffer(value, np.float32), True
+    with closing(Cache(folder, encoder.cache_name(machine))) as cache:
+        features, known = look_up(cache, keys, encoder.width)
         # Machines may have different caches, but must share out the same work.
         known = np.logical_and.reduce(machine.gather(known))
         say(f"Features of {samples.origin}: {known.sum():,} of {len(keys):,} cached")
@@ -92,6 +87,15 @@ def extract_all(
             warn(f"The time limit allowed only {reached.sum():,} of {len(samples):,} samples.")
             samples, parts = samples.take(np.flatnonzero(reached)), [p[reached] for p in parts]
     return samples, parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def look_up(cache: Cache, keys: Sequence[bytes], width: int) -> tuple[Tensor, np.ndarray]:
+    """(N, width) features, and which of their rows the cache could fill."""
+    features, known = torch.empty(len(keys), width), np.zeros(len(keys), dtype=bool)
+    for row, key in enumerate(keys):
+        if (value := cache.get(key, partial(_are_features, width))) is not None:
+            features.numpy()[row], known[row] = np.frombuffer(value, np.float32), True
+    return features, known
 
 
 def _encode(

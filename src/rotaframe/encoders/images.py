@@ -5,13 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from rotaframe.compute.machine import Machine
-from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.kinds.preprocessing import ChannelsLast, Preprocessing
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.encoder import Portable
@@ -59,12 +58,17 @@ class ImageEncoder(BackboneEncoder):
             pixels //= 2  # Rounding makes more temporary tensors, which should stay in the cache.
         return min(512, max(1, pixels // self.preprocess.size**2))
 
-    def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray]:
+    def cache_keys(self, samples: Samples) -> list[bytes]:
         assert samples.images is not None
+        return list(map(bytes, samples.images.content))
+
+    def cache_name(self, machine: Machine) -> str:
         settings: tuple = (_FEATURES_VERSION, self.preprocess)
         if grey_range := self.preprocess.grey_range:
             settings += (grey_range,)
-        return self._cache_name(settings, machine), samples.images.content
+        if self.mirror:
+            settings += ("mirror",)
+        return self._cache_name(settings, machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.backbone.save(folder / "backbone")
@@ -92,6 +96,7 @@ class ImageEncoder(BackboneEncoder):
             nn.Sequential(_ChannelsFirst(), self),
             lambda count: torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
             {"preprocessing": asdict(self.preprocess)},
+            preprocess=ChannelsLast(self.preprocess),
         )
 
     def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:

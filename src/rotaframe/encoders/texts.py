@@ -63,9 +63,11 @@ class TextEncoder(BackboneEncoder):
                 features[rows] = super().infer(tokens, machine)
         return features
 
-    def cache_keys(self, samples: Samples, machine: Machine) -> tuple[str, np.ndarray]:
-        name = self._cache_name((_FEATURES_VERSION, asdict(self.preprocess)), machine)
-        return name, Texts(np.array(texts_of(samples), dtype=object)).content
+    def cache_keys(self, samples: Samples) -> list[bytes]:
+        return list(map(bytes, Texts(np.array(texts_of(samples), dtype=object)).content))
+
+    def cache_name(self, machine: Machine) -> str:
+        return self._cache_name((_FEATURES_VERSION, asdict(self.preprocess)), machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.backbone.save(folder / "text")

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.scaling import Scaling, scale
+from rotaframe.data.kinds.stacking import Stacking
 from rotaframe.data.limits import check_width
 from rotaframe.data.matching import as_matrix
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import Encoder, Portable
-from rotaframe.errors import InputError
 
 _NUMBERS_PER_BATCH = 2**22
 # Single precision has 24 bits. An offset of this many units leaves 10 of them for the differences.
@@ -60,7 +60,13 @@ class VectorEncoder(Encoder):
 
     def portable(self) -> Portable:
         if self.scaling is None:
-            return Portable("embeddings", nn.Identity(), lambda n: torch.randn(n, self.width), {})
+            return Portable(
+                "embeddings",
+                nn.Identity(),
+                lambda n: torch.randn(n, self.width),
+                {},
+                preprocess=Stacking(),
+            )
         centre, unit = map(torch.from_numpy, (self.scaling.centre, self.scaling.unit))
         dtype = dtype_for(centre, unit)
         return Portable(
@@ -68,6 +74,7 @@ class VectorEncoder(Encoder):
             _Scale(centre, unit),
             lambda count: (centre + unit * torch.randn(count, self.width)).to(dtype),
             {},
+            preprocess=Stacking(),
         )
 
 
@@ -91,14 +98,5 @@ class _Scale(nn.Module):
 
 
 def _scaled(scaling: Scaling | None, samples: Samples) -> np.ndarray:
-    numbers = as_matrix(samples.columns.values())
-    if (gaps := np.isnan(numbers)).any():
-        row, place = np.argwhere(gaps)[0]
-        has_names = len(samples.columns) == numbers.shape[1]
-        column = repr(list(samples.columns)[place]) if has_names else place + 1
-        raise InputError(
-            f"{samples.origin} has a gap in the column {column}, in row "
-            f"{samples.positions[row] + 1:,} of its data, and this model cannot take gaps. "
-            "Fill it in, or train again on a table that has gaps."
-        )
+    numbers = Stacking()(samples)
     return numbers.astype(np.float32) if scaling is None else scaling(numbers)

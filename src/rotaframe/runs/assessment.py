@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rotaframe.compute.precision import Precision
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.priors import Classes
+from rotaframe.decide.trust import Trust
 from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import measure_collapse
@@ -19,29 +21,29 @@ from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
 from rotaframe.nn.prior import bar_empty
 from rotaframe.runs.model import Model
-from rotaframe.runs.plan import Stage
 
 _SAMPLES_TO_MEASURE_COLLAPSE = 20_000
 
 
 def calibrate(
-    fit: Fit, train: Samples, method: Method, stage: Stage
+    fit: Fit, train: Samples, method: Method, *, is_frozen: bool, precision: Precision
 ) -> tuple[Model, HeldOut | None]:
     """The finished model, and the held-out scores as it would give them."""
     held_out, sharpness = fit.held_out, 1.0
     bar = bar_empty(torch.tensor(fit.trained_counts))
+    classes = Classes(
+        train.classes, train.counts, fit.trained_counts if method.keeps_prior else None
+    )
+    logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
     if held_out is not None:
         labels = held_out.samples.labels
         sharpness = fit_sharpness(held_out.logits, labels, balanced=not method.keeps_prior)
-        held_out = replace(held_out, logits=sharpness * held_out.logits + bar.numpy())
+        logits = sharpness * held_out.logits + bar.numpy()
+        held_out = replace(held_out, logits=logits)
+    classifier = fit.classifier.adjusted(times=sharpness, plus=bar)
+    trust = Trust.fit(logits + classes.shift("uniform"), labels)
     model = Model(
-        train.schema,
-        fit.encoders,
-        fit.classifier.adjusted(times=sharpness, plus=bar),
-        Classes(train.classes, train.counts, fit.trained_counts if method.keeps_prior else None),
-        method.name,
-        stage.tune == "frozen",
-        stage.precision,
+        train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
     )
     return model, held_out
 

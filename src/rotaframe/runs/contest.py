@@ -70,7 +70,10 @@ class Contest:
         seconds = clock.elapsed
         for failure in fit.failures:
             warn(f"{trial.method.name}, seed {trial.settings.seed}: {failure}")
-        model, held_out = calibrate(fit, splits["train"], trial.method, stage)
+        is_frozen, train = stage.tune == "frozen", splits["train"]
+        model, held_out = calibrate(
+            fit, train, trial.method, is_frozen=is_frozen, precision=stage.precision
+        )
         machine = trial.machine.working_in(stage.precision)
         features_of = partial(model.features, machine=machine, cache=trial.settings.cache)
         evidence, counts = assess(model, held_out, splits, features_of), model.classes.counts

@@ -25,16 +25,19 @@ _MOST_BYTES = 2**31 - 2**24
 
 
 class _Graph(nn.Module):
-    def __init__(self, networks: Iterable[nn.Module], classifier: Classifier) -> None:
+    def __init__(
+        self, networks: Iterable[nn.Module], classifier: Classifier, outputs: list[str]
+    ) -> None:
         super().__init__()
-        self.networks, self.classifier = nn.ModuleList(networks), classifier
+        self.networks, self.classifier, self.outputs = nn.ModuleList(networks), classifier, outputs
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         features = [network(each) for network, each in zip(self.networks, inputs, strict=True)]
-        return self.classifier(torch.cat(features, dim=1)).softmax(1)
+        logits = self.classifier(torch.cat(features, dim=1))
+        return (logits.softmax(1), logits)[: len(self.outputs)]
 
 
-def export_onnx(model: Model, path: Path, prior: Prior) -> None:
+def export_onnx(model: Model, path: Path, prior: Prior, *, with_logits: bool = False) -> None:
     """Write the file, and keep it only if onnxruntime gives the model's own probabilities.
 
     It has an input for each encoder, such as (batch, size, size, 3) RGB bytes. Normalisation, the
@@ -54,10 +57,9 @@ def export_onnx(model: Model, path: Path, prior: Prior) -> None:
         )
     parts = [encoder.portable() for encoder in model.encoders]
     classifier = model.classifier.adjusted(plus=torch.from_numpy(model.classes.shift(prior)))
-    graph, names = (
-        _Graph((p.network for p in parts), classifier).cpu().eval(),
-        [p.input_name for p in parts],
-    )
+    outputs = ["probabilities", "logits"] if with_logits else ["probabilities"]
+    graph = _Graph((part.network for part in parts), classifier, outputs).cpu().eval()
+    names = [part.input_name for part in parts]
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _MOST_BYTES:
         raise InputError("This model is over 2 GiB, which is the most that one ONNX file holds.")
     program = _trace(graph, parts)
@@ -76,9 +78,9 @@ def export_onnx(model: Model, path: Path, prior: Prior) -> None:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     difference = 0.0
     for inputs in (_examples(parts, 1), _examples(parts, 5)):
-        (exported,) = session.run(None, dict(zip(names, map(Tensor.numpy, inputs), strict=True)))
+        exported, *_ = session.run(None, dict(zip(names, map(Tensor.numpy, inputs), strict=True)))
         with torch.no_grad():
-            difference = np.maximum(difference, np.abs(exported - graph(inputs).numpy()).max())
+            difference = np.maximum(difference, np.abs(exported - graph(inputs)[0].numpy()).max())
     if not difference < _TOLERANCE:
         raise InputError(f"The export differs from the model by {difference:.2g}; it was not kept.")
     with atomically(path) as partial:
@@ -93,7 +95,7 @@ def _examples(parts: list[Portable], count: int) -> list[Tensor]:
         return [part.example(count) for part in parts]
 
 
-def _trace(graph: nn.Module, parts: list[Portable]) -> torch.onnx.ONNXProgram:
+def _trace(graph: _Graph, parts: list[Portable]) -> torch.onnx.ONNXProgram:
     # The exporter's warnings are about its own internals, and the result is checked anyway.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -102,7 +104,7 @@ def _trace(graph: nn.Module, parts: list[Portable]) -> torch.onnx.ONNXProgram:
                 graph,
                 (_examples(parts, 2),),
                 input_names=[part.input_name for part in parts],
-                output_names=["probabilities"],
+                output_names=graph.outputs,
                 dynamic_shapes=([dict(enumerate(part.free_axes)) for part in parts],),
                 dynamo=True,
                 verbose=False,

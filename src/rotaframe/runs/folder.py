@@ -1,7 +1,7 @@
 """The files of a run, and who may write them. Only what a run wrote is ever removed."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -11,11 +11,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rotaframe.console import warn
+from rotaframe.data.readers.sources import Source, is_path
 from rotaframe.errors import InputError
 from rotaframe.files import remove, write_csv, write_json
 from rotaframe.runs.model import model_files
-from rotaframe.runs.outputs import is_our_export
 from rotaframe.runs.records import RUN_FORMAT, read_run
+from rotaframe.serve.outputs import is_our_export
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,15 @@ class RunFolder:
         return self.path / "held_out.safetensors"
 
     @property
+    def suspects(self) -> Path:
+        return self.path / "suspects.csv"
+
+    @property
+    def added(self) -> Path:
+        """The samples that updates have added."""
+        return self.path / "added.parquet"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 
@@ -65,7 +75,7 @@ class RunFolder:
         """Where a run that is to overwrite this one stays until it is whole."""
         return RunFolder(self.path / ".rotaframe-replacement")
 
-    def check_vacant(self, *, overwrite: bool) -> None:
+    def check_vacant(self, *, overwrite: bool, inputs: Iterable[Source] = ()) -> None:
         if self.replacement.results.exists() and overwrite:
             return
         if not self.record.exists():
@@ -82,9 +92,20 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Use another --out{unfinished} or --overwrite."
             )
-        for path in (self.samples, self.held_out):
+        for path in self._since_format_4:
             if path.exists() and path not in ours:
                 raise InputError(f"{path} is not part of the run, and a new run would replace it.")
+        for path in (self.model, *self.model.rglob("*")):
+            if path.is_symlink() and path.is_dir():
+                raise InputError(
+                    f"{path} is a link, and --overwrite would change what it leads to."
+                )
+        replaced = {path.resolve() for path in ours if not path.is_symlink()}
+        for source in inputs:
+            if is_path(source) and Path(source).expanduser().resolve() in replaced:
+                raise InputError(
+                    f"--overwrite would replace the input {source}. Use another --out."
+                )
 
     @property
     def is_finished(self) -> bool:
@@ -94,10 +115,14 @@ class RunFolder:
         """What the run has written or may have, in an order that is safe to remove them in."""
         is_recent = self.read_record()["format"] >= 4
         files = [self.results, self.checkpoint, self.metrics, self.report]
-        files += [self.samples, self.held_out] if is_recent else []
+        files += self._since_format_4 if is_recent else []
         files += [self.export] if is_our_export(self.export) else []
         description, *weights = model_files(self.model)
         return [*files, *weights, description, self.record]
+
+    @property
+    def _since_format_4(self) -> list[Path]:
+        return [self.samples, self.held_out, self.suspects, self.added]
 
     def begin(self, record: dict[str, Any]) -> "RunFolder":
         """Write a new run's record, and return the folder for its work: this one, if it is free."""

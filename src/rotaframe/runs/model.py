@@ -20,6 +20,7 @@ from rotaframe.data.kinds.losses import losses_in
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import rows_at_once
 from rotaframe.decide.priors import Classes
+from rotaframe.decide.trust import Trust
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.encoders.extraction import extract, extract_all
 from rotaframe.encoders.images import ImageEncoder
@@ -39,6 +40,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     for each in (ImageEncoder, TextEncoder, WordEncoder, TableEncoder, VectorEncoder, WithKernel)
 }
 
+_TRUST = "trust.safetensors"
 _FILES_BEFORE_FORMAT_4 = (
     "classifier.safetensors",
     "backbone/config.json",
@@ -59,6 +61,8 @@ class Model:
     """Whether the encoders are as pretrained, so that other runs can use their cached features."""
     precision: Precision
     """What it was trained in, and so predicts in on a device that has it."""
+    trust: Trust | None = None
+    """None in formats 1 to 3, which kept no held-out scores."""
 
     def machine_for(self, device: str) -> Machine:
         machine = Machine.find(device)
@@ -81,17 +85,15 @@ class Model:
             yield self.classifier(batch).numpy()
 
     def save(self, folder: Path) -> None:
-        """Write the folder, which must be ours alone."""
-        kept_prior = self.classes.kept_prior
         with atomically(folder) as partial:
             partial.mkdir()
             save_file(self.classifier.state_dict(), partial / "classifier.safetensors")
+            if self.trust is not None:
+                self.trust.save(partial / _TRUST)
             description = {
                 "format": MODEL_FORMAT,
                 "method": self.method,
-                "classes": self.classes.names,
-                "counts": self.classes.counts.tolist(),
-                "kept_prior": None if kept_prior is None else kept_prior.tolist(),
+                **self.classes.describe(),
                 "columns": self.schema,
                 "encoders": [{"kind": each.kind, **each.save(partial)} for each in self.encoders],
                 "frozen": self.is_frozen,
@@ -110,12 +112,6 @@ class Model:
                 (tensors[f"weights.{i}"], tensors[f"biases.{i}"]) for i in range(len(tensors) // 2)
             ]
             description = _as_newest(description, width=layers[0][0].shape[-1])
-            kept_prior = description["kept_prior"]
-            classes = Classes(
-                tuple(description["classes"]),
-                np.array(description["counts"]),
-                None if kept_prior is None else np.array(kept_prior),
-            )
             # Building a network draws random weights, which should not move the caller's generator.
             with seeded(0):
                 encoders = [
@@ -125,10 +121,11 @@ class Model:
                 {name: Form(*form) for name, form in description["columns"].items()},
                 encoders,
                 Classifier(layers),
-                classes,
+                Classes.of(description),
                 description["method"],
                 description["frozen"],
                 description["precision"],
+                Trust.open(folder / _TRUST) if _TRUST in description.get("files", ()) else None,
             )
             model._check()
         except (
@@ -152,6 +149,8 @@ class Model:
         names, counts = self.classes.names, self.classes.counts
         if not len(set(names)) == len(counts) == len(self.classifier.biases[-1]):
             raise ValueError("its classes do not match its weights")
+        if self.trust is not None and len(self.trust.typical) != len(names):
+            raise ValueError("its classes do not match its held-out scores")
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from rotaframe.compute.defaults import default_torch_modes
-from rotaframe.console import quietly
+from rotaframe.compute.precision import Precision
+from rotaframe.console import quietly, warn
+from rotaframe.data.cache import default_cache_folder
 from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
@@ -15,12 +19,18 @@ from rotaframe.decide.priors import Prior, is_estimate
 from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.files import read_json
+from rotaframe.runs.bundling import write_bundle
 from rotaframe.runs.export import export_onnx
 from rotaframe.runs.folder import RunFolder
 from rotaframe.runs.model import Model
-from rotaframe.runs.outputs import check_export_target
 from rotaframe.runs.runtime import TorchRuntime
-from rotaframe.serve.predictor import Prediction, Predictor
+from rotaframe.serve.answers import Prediction
+from rotaframe.serve.counts import Counts, count
+from rotaframe.serve.outputs import check_export_target
+from rotaframe.serve.predictor import Predictor
+from rotaframe.serve.sorting import Sorter
+
+CacheChoice = str | os.PathLike[str] | bool | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +46,7 @@ class Run:
     """The scores under "cross_validation", "validation" and "test", as far as there were any."""
     _model: Model
     _device: str = "auto"
+    _predictors: dict[tuple, Predictor[TorchRuntime]] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, {self._model.method!r}, {len(self.classes)} classes)"
@@ -50,36 +61,105 @@ class Run:
         *,
         prior: Prior = None,
         top_k: int = 1,
+        sure: float | None = None,
+        coverage: float | None = None,
+        sort_into: str | os.PathLike[str] | None = None,
+        link: bool = False,
+        cache: CacheChoice = True,
+        precision: Literal["fp32"] | None = None,
         quiet: bool = False,
         **reading: Any,
     ) -> list[Prediction]:
         """Classify samples.
 
         Args:
-            inputs: Image files, folders or tables; PIL images; a data frame; or arrays of images or
-                embeddings. One of these, or any iterable of them.
+            inputs: Files, folders or tables; PIL images; texts; a data frame; or arrays of images
+                or embeddings. One of these, or any iterable of them.
             prior: How common the classes are among the inputs.
             top_k: How many of the likeliest classes to give, in each prediction's `top`.
+            sure: The share of the answers marked "sure" that should be right, with classes
+                weighted equally. By default 0.95.
+            coverage: Give `candidates`, which hold the true class this often.
+            sort_into: Copy each file into a folder of this one, by its answer.
+            link: Sort by links in place of copies.
+            cache: Where the features of image files and texts are kept. False keeps none.
+            precision: "fp32" predicts as an export does. By default, as in training.
             quiet: Print nothing. A `RotaframeWarning` is still given.
             reading: How to read a table, such as `separator=";"`.
 
         Returns:
             A prediction for each sample, in order. That of an unreadable file has only an `error`.
         """
+        asked: dict[str, Any] = {"prior": prior, "top_k": top_k, "sure": sure, "coverage": coverage}
         with quietly(quiet):
-            return list(self.stream(inputs, prior=prior, top_k=top_k, **reading))
+            predictions = self.stream(inputs, cache=cache, precision=precision, **asked, **reading)
+            if sort_into is not None:
+                sources = inputs if isinstance(inputs, list | tuple) else [inputs]
+                sorter = Sorter(Path(sort_into), self.classes, sources, link=link)
+                predictions = sorter.sorting(predictions)
+            return list(predictions)
 
     def stream(
-        self, inputs: Any, *, prior: Prior = None, top_k: int = 1, **reading: Any
+        self,
+        inputs: Any,
+        *,
+        prior: Prior = None,
+        top_k: int = 1,
+        sure: float | None = None,
+        coverage: float | None = None,
+        cache: CacheChoice = True,
+        precision: Literal["fp32"] | None = None,
+        **reading: Any,
     ) -> Iterator[Prediction]:
         """As `predict`, a batch at a time."""
-        if top_k < 1:
-            raise InputError(f"--top-k must be at least 1, not {top_k}.")
-        model = self._model
-        runtime = TorchRuntime(model, model.machine_for(self._device))
-        preprocessors = [encoder.preprocess for encoder in model.encoders]
-        predictor = Predictor(model.classes, model.schema, preprocessors, runtime)
-        return predictor.stream(inputs, Reading.parse(reading), prior, top_k)
+        return self._predictor(cache, precision).stream(
+            inputs, Reading.parse(reading), prior=prior, top_k=top_k, sure=sure, coverage=coverage
+        )
+
+    def count(
+        self,
+        inputs: Any,
+        *,
+        by: str | None = None,
+        cache: CacheChoice = True,
+        quiet: bool = False,
+        **reading: Any,
+    ) -> Counts:
+        """Estimate how many inputs each class has, correcting for the model's mistakes.
+
+        Args:
+            inputs: As for `predict`.
+            by: Also count each site: "folder" for the one that a file lies in, or a table's column.
+            cache: As for `predict`.
+            quiet: Print nothing. A `RotaframeWarning` is still given.
+            reading: How to read a table.
+
+        Returns:
+            "counts", with each class's "estimate" and the "low" and "high" of its 95% interval;
+            "unknown", which brings the estimates up to "samples"; and the number of "unreadable"
+            files. With `by`, "by" holds the first three for each site.
+        """
+        with quietly(quiet):
+            return count(self._predictor(cache), inputs, Reading.parse(reading), by)
+
+    def embed(
+        self, inputs: Any, *, cache: CacheChoice = True, quiet: bool = False, **reading: Any
+    ) -> dict[str, np.ndarray]:
+        """The (N, width) "features" that the head sees, and the (N,) "paths" of their samples.
+
+        An unreadable file is left out, with a warning. The arguments are as for `predict`.
+        """
+        predictor, paths, features = self._predictor(cache), [], []
+        with quietly(quiet):
+            for batch in predictor.runtime.embed(predictor.read(inputs, Reading.parse(reading))):
+                if batch.content is None:
+                    warn(f"Cannot read {batch.names[0]}: {batch.error}")
+                else:
+                    paths += batch.names
+                    features.append(batch.content.numpy())
+        if not features:
+            raise InputError("None of the inputs could be read.")
+        return {"features": np.concatenate(features), "paths": np.array(paths)}
 
     @default_torch_modes()
     def evaluate(
@@ -108,15 +188,44 @@ class Run:
         self,
         path: str | os.PathLike[str] | None = None,
         *,
+        bundle: str | os.PathLike[str] | None = None,
         prior: Prior = None,
         quiet: bool = False,
     ) -> Path:
-        """Write one ONNX file, by default the run's `model.onnx`, checked with onnxruntime."""
-        target = RunFolder(self.folder).export if path is None else Path(path)
-        check_export_target(target)
+        """Write the model for use without torch, checked with onnxruntime.
+
+        Args:
+            path: The ONNX file to write. By default, the run's `model.onnx`.
+            bundle: Write this folder instead, with a `predict.py` that works as `predict` does.
+            prior: The prior to build into an ONNX file.
+            quiet: Print nothing. A `RotaframeWarning` is still given.
+        """
         with quietly(quiet):
-            export_onnx(self._model, target, prior)
-        return target
+            if bundle is None:
+                target = RunFolder(self.folder).export if path is None else Path(path)
+                check_export_target(target)
+                export_onnx(self._model, target, prior)
+                return target
+            if path is not None or prior is not None:
+                raise InputError("--bundle takes no --out or --prior. Its predict.py takes both.")
+            write_bundle(self._model, target := Path(bundle).expanduser())
+            return target
+
+    def _predictor(
+        self, cache: CacheChoice, precision: Precision | None = None
+    ) -> Predictor[TorchRuntime]:
+        """Kept, so that a call for one sample does not pay for setting up."""
+        if precision not in (None, "fp32"):
+            raise InputError(f"--precision can only be fp32, not {precision}.")
+        model, machine = self._model, self._model.machine_for(self._device)
+        folder = Path(cache) if isinstance(cache, str | os.PathLike) else default_cache_folder()
+        key = machine.working_in(precision or machine.precision), None if cache is False else folder
+        if key not in self._predictors:
+            preprocessors = [encoder.preprocess for encoder in model.encoders]
+            self._predictors[key] = Predictor(
+                model.classes, model.trust, model.schema, preprocessors, TorchRuntime(model, *key)
+            )
+        return self._predictors[key]
 
 
 @default_torch_modes()

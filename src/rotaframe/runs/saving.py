@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, repeat, starmap
 from typing import Any
 
@@ -16,13 +17,14 @@ from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.failures import failures
-from rotaframe.evaluation.metrics import score
+from rotaframe.evaluation.metrics import Scores, score
 from rotaframe.evaluation.report import write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
 from rotaframe.runs.assessment import assess, calibrate
 from rotaframe.runs.columns import for_tuning
 from rotaframe.runs.folder import RunFolder
+from rotaframe.runs.model import Model
 from rotaframe.runs.plan import Stage
 from rotaframe.runs.preparation import Prepared
 from rotaframe.runs.run import Run
@@ -34,33 +36,57 @@ def save_run(
 ) -> Run:
     """Calibrate and score a fit, and write it to `folder`, which is or will replace `place`."""
     seconds, settings, splits = clock.elapsed, prepared.settings, prepared.splits
-    machine = prepared.machine.working_in(stage.precision)
-    model, held_out = calibrate(fit, splits["train"], prepared.method, stage)
+    machine, is_frozen = prepared.machine.working_in(stage.precision), stage.tune == "frozen"
+    model, held_out = calibrate(
+        fit, splits["train"], prepared.method, is_frozen=is_frozen, precision=stage.precision
+    )
     if machine.is_main:  # Before scoring, which can take long on a large test set.
         model.save(folder.model)
     features_of = partial(model.features, machine=machine, cache=settings.cache)
-    evidence, counts = assess(model, held_out, splits, features_of), model.classes.counts
-    scores = {
-        source: score(each.outcomes, counts) | {"data": each.samples.origin}
-        for source, each in evidence.items()
-    }
-    failed = [*fit.failures, *_failures(evidence, model.classes.names)]
+    result = Result(fit, model, held_out, splits, assess(model, held_out, splits, features_of))
     if machine.is_main:
-        folder.write_metrics(fit.history)
-        if folder.samples in folder.own_files():
-            _write_samples(folder, splits, held_out)
-        shown = _shown_settings(settings, stage) | fit.chosen
-        train = splits["train"] if stage.tune == "frozen" else for_tuning(splits["train"])
-        remarks = (failed, model.losses_in(train))
-        write_report(folder.report, place.path.name, shown, train, evidence, fit.history, *remarks)
-        results = {"scores": scores, "chosen": fit.chosen, "seconds": seconds, "warnings": failed}
-        write_json(folder.results, results)
+        result.write(folder, place.path.name, _shown_settings(settings, stage), seconds)
         remove(folder.checkpoint)
         place.adopt_replacement()
     machine.wait_for_everyone()
-    for message in failed:  # Last, so that a program that makes them errors loses no work.
+    for message in result.warnings:  # Last, so that a program that makes them errors loses no work.
         warn(message)
-    return Run(place.path, scores, model, settings.device)
+    return Run(place.path, result.scores, model, settings.device)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fit, with what `calibrate` and `assess` made of it."""
+
+    fit: Fit
+    model: Model
+    held_out: HeldOut | None
+    splits: Splits
+    evidence: dict[str, Evidence]
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        return {
+            source: score(each.outcomes, self.model.classes.counts) | {"data": each.samples.origin}
+            for source, each in self.evidence.items()
+        }
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*self.fit.failures, *_failures(self.evidence, self.model.classes.names)]
+
+    def write(self, folder: RunFolder, name: str, settings: dict[str, Any], seconds: float) -> None:
+        """Finish a folder that holds its record and its model. The report shows `settings`."""
+        fit, model = self.fit, self.model
+        folder.write_metrics(fit.history)
+        if folder.samples in folder.own_files():
+            _write_samples(folder, self.splits, self.held_out)
+        train = self.splits["train"] if model.is_frozen else for_tuning(self.splits["train"])
+        remarks = (self.warnings, model.losses_in(train))
+        shown = settings | fit.chosen
+        write_report(folder.report, name, shown, train, self.evidence, fit.history, *remarks)
+        results = {"scores": self.scores, "chosen": fit.chosen, "seconds": seconds}
+        write_json(folder.results, results | {"warnings": self.warnings})
 
 
 def _failures(evidence: dict[str, Evidence], classes: Sequence[str]) -> list[str]:

@@ -53,7 +53,7 @@ def train(
     clock = Clock()
     place = RunFolder(unused_path(name_of(data)) if out is None else Path(out).expanduser())
     if is_main_process():
-        place.check_vacant(overwrite=overwrite)
+        place.check_vacant(overwrite=overwrite, inputs=(data, val, test, options.get("label_file")))
     with quietly(quiet):
         prepared = prepare(data, val, test, options)
         training, machine = Training(prepared), prepared.machine

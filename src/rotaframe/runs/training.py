@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 
 from rotaframe.compute.clock import Clock
-from rotaframe.compute.machine import is_out_of_memory
 from rotaframe.console import say, warn
-from rotaframe.errors import Diverged, first_line
+from rotaframe.errors import Diverged, first_line, is_out_of_memory
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.fit import Fit
 from rotaframe.runs.plan import Stage

@@ -30,7 +30,7 @@ from rotaframe.methods.selection import select_and_fit
 from rotaframe.methods.whitening import Conditioner
 from rotaframe.nn.prior import bar_empty
 from rotaframe.nn.rotate import merge
-from rotaframe.serve.predictor import Preprocess
+from rotaframe.serve.batches import Preprocess
 from rotaframe.tuning import parameters
 from rotaframe.tuning.checkpoint import History, Position
 from rotaframe.tuning.finish import Candidate, best_candidate, lost_ground, mirroring_pays

@@ -46,3 +46,13 @@ class Preprocessing:
     def stack(self, images: list[Image.Image]) -> np.ndarray:
         """Fitted images as (B, 3, size, size) bytes, laid out channels-last."""
         return np.stack([np.asarray(image) for image in images]).transpose(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class ChannelsLast:
+    """The same pixels as (B, size, size, 3), which is how an export takes them."""
+
+    preprocessing: Preprocessing
+
+    def __call__(self, samples: Samples) -> np.ndarray:
+        return self.preprocessing(samples).transpose(0, 2, 3, 1)

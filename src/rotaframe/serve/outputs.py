@@ -2,12 +2,19 @@
 
 import mmap
 import re
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from rotaframe.errors import InputError
 
-_PREDICTIONS_HEADER = re.compile(rb"(\xef\xbb\xbf)?path,label,probability(,\w+_\d+)*,error\r?\n")
+EMBEDDINGS_MARK = b"rotaframe embed"
+"""The comment of an .npz file that `embed` wrote."""
+
+_PREDICTIONS_HEADER = re.compile(
+    rb"(\xef\xbb\xbf)?path,label,probability(,\w+_\d+)*,error(,status,novelty(,candidates)?)?\r?\n"
+)
+_ONE_WORD = re.compile(rb"\w{0,32}\s*")
 _LONGEST_HEADER = 2**22
 _SMALLEST_NETWORK = 64
 # The key of one of our metadata entries, as protobuf writes it.
@@ -15,12 +22,14 @@ _OUR_ONNX_KEY = b"\n\rpreprocessing"
 
 
 def check_predictions_target(path: Path, inputs: Iterable[Path]) -> None:
-    """An existing file must hold predictions, or be a CSV file without rows."""
+    """An existing file must hold predictions, or be a CSV file with one word in it."""
     if not _holds_something(path):
         return
     with path.open("rb") as file:
         header, has_rows = file.readline(_LONGEST_HEADER), bool(file.read(1))
-    is_bare = path.resolve().suffix.lower() == ".csv" and not has_rows and b"\r" not in header[:-2]
+    is_bare = (
+        path.resolve().suffix.lower() == ".csv" and not has_rows and _ONE_WORD.fullmatch(header)
+    )
     if any(each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"--out {path} is one of the inputs. Name a new CSV file.")
     if not (is_bare or _PREDICTIONS_HEADER.fullmatch(header)):
@@ -33,6 +42,22 @@ def check_export_target(path: Path) -> None:
         return
     if path.resolve().suffix.lower() != ".onnx" or path.stat().st_size > _SMALLEST_NETWORK:
         raise InputError(f"{path} holds something other than an export. Name a new file.")
+
+
+def check_embeddings_target(path: Path) -> None:
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"--out {path} must end in .npz.")
+    if _holds_something(path) and not _is_marked(path):
+        raise InputError(
+            f"--out {path} holds something other than features of ours. Name a new file."
+        )
+
+
+def _is_marked(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return archive.comment == EMBEDDINGS_MARK
 
 
 def is_our_export(path: Path) -> bool:

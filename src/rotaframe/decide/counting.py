@@ -1,0 +1,120 @@
+"""How many samples of each class there are among unlabelled ones.
+
+Counting top labels gives a rare class the mistakes made on every common one. Here each sample is
+shared out by its probabilities, under the class shares that the samples themselves suggest.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rotaframe.decide.logits import best_columns, softmax
+
+_CLASSES_KEPT = 20
+_IMAGINED_SAMPLES = 0.5
+_MOST_ROUNDS = 300
+_TOLERANCE = 1e-4
+_Z_95 = 1.96
+# Twice the share of known samples that are called unknown, since classes differ in that.
+_MOST_TAKEN_FOR_UNKNOWN = 0.1
+
+
+@dataclass(frozen=True)
+class Bias:
+    """What to add to each class's logit for its probabilities to sum to its true count."""
+
+    shift: np.ndarray
+    """(C,)"""
+    variance: np.ndarray
+    """(C,) of `shift`, for the luck of the held-out samples."""
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, labels: np.ndarray) -> Self:
+        """From (N, C) held-out logits without a prior, with classes weighted equally.
+
+        The shift is that of bias-corrected temperature scaling (Alexandari et al., 2020). With
+        information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², its variance is S / I². Both
+        include one imagined sample, so a class with little evidence keeps its logit.
+        """
+        classes = logits.shape[1]
+        sizes = np.bincount(labels, minlength=classes)
+        weights = 1 / sizes[labels]
+        imagined = 0.25 / sizes.clip(min=1)
+        shift = np.zeros(classes, np.float32)
+        for _ in range(_MOST_ROUNDS):
+            shares = softmax(logits + shift)
+            information = weights @ (shares * (1 - shares)) + imagined
+            excess = (weights @ shares - 1) * (sizes > 0) + imagined * shift
+            step = (excess / information / 2).clip(-1, 1).astype(np.float32)
+            shift -= step
+            if np.abs(step).max() < 1e-2:
+                break
+        shares[np.arange(len(labels)), labels] -= 1
+        noise = weights**2 @ shares**2 + imagined / sizes.clip(min=1)
+        return cls(shift, (noise / information**2).astype(np.float32))
+
+
+class Likeliest(NamedTuple):
+    """The few likeliest classes of N samples, which is all that counting needs."""
+
+    classes: np.ndarray
+    """(N, k)"""
+    likelihoods: np.ndarray
+    """(N, k) their probabilities without a prior."""
+
+    @classmethod
+    def of(cls, logits: np.ndarray) -> Self:
+        best = best_columns(logits, _CLASSES_KEPT)
+        return cls(best.astype(np.int32), softmax(np.take_along_axis(logits, best, 1)))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.classes[rows], self.likelihoods[rows])
+
+    def posteriors(self, prior: np.ndarray) -> np.ndarray:
+        joint = self.likelihoods * prior[self.classes]
+        return joint / joint.sum(1, keepdims=True)
+
+    def by_class(self, values: np.ndarray, classes: int) -> np.ndarray:
+        return np.bincount(self.classes.ravel(), values.ravel(), classes)
+
+
+class Estimate(NamedTuple):
+    counts: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    unknown: float
+
+
+def estimate_counts(
+    samples: Likeliest, is_unknown: np.ndarray, bias: Bias, expected: np.ndarray | None = None
+) -> Estimate:
+    """Counts with 95% intervals, by expectation-maximisation (Saerens et al., 2002).
+
+    Half a sample a class is imagined, shared out in the `expected` proportions if there are any.
+    With n = Σ p, V = Σ p (1 − p) and a imagined, a shift b of the class's logit moves n by A b,
+    where A = V / (1 − V / (n + a)). The variance of n is A for not knowing each sample's class,
+    and A² times that of the bias.
+
+    Some known samples are always called unknown, so those count for their likely classes, up to a
+    tenth of each.
+    """
+    classes = len(bias.shift)
+    known, unknown = samples.take(~is_unknown), samples.take(is_unknown)
+    imagined = _IMAGINED_SAMPLES * (
+        np.ones(classes) if expected is None else expected / expected.mean()
+    )
+    counts = np.full(classes, len(is_unknown) / classes)
+    for _ in range(_MOST_ROUNDS):
+        shares = known.posteriors(counts + imagined)
+        previous, counts = counts, known.by_class(shares, classes)
+        if np.abs(counts - previous).sum() < _TOLERANCE * len(is_unknown):
+            break
+    doubt = known.by_class(shares * (1 - shares), classes)
+    response = doubt / (1 - doubt / (counts + imagined))
+    offered = unknown.by_class(unknown.posteriors(counts + imagined), classes)
+    returned = np.minimum(offered, counts * _MOST_TAKEN_FOR_UNKNOWN / (1 - _MOST_TAKEN_FOR_UNKNOWN))
+    total = counts + returned
+    margin = _Z_95 * np.sqrt(response + response**2 * bias.variance + returned)
+    low, high = (total - margin).clip(min=0), (total + margin).clip(max=len(is_unknown))
+    return Estimate(total, np.floor(low), np.ceil(high), float(is_unknown.sum() - returned.sum()))

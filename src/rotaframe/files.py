@@ -116,10 +116,10 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[obje
     """Write CSV in which no text cell can be taken for a formula by a spreadsheet."""
     # The writer quotes only the line ends that it would write itself, so it is given both.
     writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")))
-    writer.writerows([_as_text(cell) for cell in row] for row in chain([header], rows))
+    writer.writerows([as_cell(cell) for cell in row] for row in chain([header], rows))
 
 
-def _as_text(cell: object) -> object:
+def as_cell(cell: object) -> object:
     if (
         isinstance(cell, str)
         and _STARTS_A_FORMULA.match(cell)
@@ -127,3 +127,8 @@ def _as_text(cell: object) -> object:
     ):
         return f"'{cell}"
     return cell
+
+
+def from_cell(cell: str) -> str:
+    """The text that `as_cell` made this of."""
+    return cell[1:] if as_cell(cell[1:]) == cell != "" else cell

@@ -67,7 +67,8 @@ class Trust:
 
     def statuses(self, logits: np.ndarray, sure_from: float) -> np.ndarray:
         """(B,) "sure", "check" or "unknown", given what `sure_from` returned."""
-        known = np.where(_odds(logits) >= sure_from, "sure", "check")
+        is_sure = (_odds(logits) >= sure_from) & self.is_measured[logits.argmax(1)]
+        known = np.where(is_sure, "sure", "check")
         return np.where(self.novelty(logits) > UNKNOWN_ABOVE, "unknown", known)
 
     def novelty(self, logits: np.ndarray) -> np.ndarray:
@@ -101,6 +102,11 @@ class Trust:
         covered = np.cumsum(self._weights[order])
         enough = covered >= coverage + self._weights.max(initial=0) - 1e-12
         return float(self.truth[order][enough].max(initial=-math.inf))
+
+    @cached_property
+    def is_measured(self) -> np.ndarray:
+        """(C,) whether a class had held-out samples. Nothing is promised of the others."""
+        return np.bincount(self.labels, minlength=len(self.typical)) > 0
 
     @property
     def finds_unknowns(self) -> bool:

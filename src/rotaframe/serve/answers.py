@@ -119,5 +119,5 @@ def _warn_of_weak_coverage(trust: Trust, coverage: float, candidates_from: float
             f"Some classes have too few held-out samples to promise {100 * coverage:g}% coverage, "
             "so every class is a candidate. Lower --coverage, or add examples of the rarest."
         )
-    elif unscored := len(trust.typical) - len(np.unique(trust.labels)):
+    elif unscored := np.count_nonzero(~trust.is_measured):
         warn(f"--coverage promises nothing for the {unscored:,} classes with no held-out sample.")

@@ -1,5 +1,6 @@
 """The report, as a browser sees it."""
 
+import csv
 import html
 import json
 import os
@@ -26,7 +27,7 @@ PROBE = """<script>addEventListener("load", () => {
   document.body.textContent = JSON.stringify({
     names, rising, falling, title: document.title,
     broken: [...document.images].filter(image => !image.naturalWidth).length,
-    thumbnails: document.querySelectorAll("#mistakes img").length,
+    thumbnails: document.querySelectorAll(".gallery img").length,
     overflow: document.documentElement.scrollWidth > innerWidth,
     height: document.documentElement.scrollHeight });
 });</script></body>"""
@@ -59,10 +60,14 @@ def test_two_classes_with_hostile_names_and_a_wrong_label(tiny_dino, tmp_path):
     images = np.stack([noisy_image(label, generator) for label in [0] * 30 + [1] * 12])
     run = train((images, [HOSTILE] * 31 + ["=1+1"] * 11), tmp_path / "run", backbone=tiny_dino)
     seen = seen_in_browser(run.folder / "report.html", tmp_path)
-    assert (seen["names"], seen["title"]) == ([HOSTILE, "=1+1"], "run · rotaframe")
+    assert (seen["names"], seen["title"]) == (["=1+1", HOSTILE], "run · rotaframe")
     assert (seen["broken"], seen["thumbnails"], seen["overflow"]) == (0, 1, False)
     suspects = (run.folder / "report.html").read_text(encoding="utf-8").split('id="suspects"')[1]
     assert "the arrays[30]" in suspects
+    _, (path, label, suggested, _) = csv.reader(
+        (run.folder / "suspects.csv").read_text().splitlines()
+    )
+    assert (path, label, suggested) == ("the arrays[30]", HOSTILE, "'=1+1")
 
 
 def test_a_thousand_classes_stay_compact_and_sort_by_number(tmp_path):

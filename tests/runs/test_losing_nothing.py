@@ -166,3 +166,28 @@ def test_metrics_that_are_open_in_a_spreadsheet_do_not_end_training(tmp_path, mo
     with pytest.warns(RotaframeWarning, match="open in another program"):
         train(blobs([5, 5]), tmp_path)
     assert load(tmp_path).scores
+
+
+def test_a_table_of_one_line_is_not_taken_for_empty(here, shell):
+    Path("classes.csv").write_text("ant,bee,cat")
+    assert shell("predict", "run", "data.npz", "--out", "classes.csv")[0] == 1
+
+
+@on_posix
+def test_overwrite_does_not_write_through_a_link(here):
+    Path("run/model").rename("deployed")
+    Path("run/model").symlink_to(here / "deployed")
+    with pytest.raises(InputError, match="is a link"):
+        train("data.npz", "run", overwrite=True)
+
+
+def test_overwrite_does_not_replace_its_own_input(here):
+    with pytest.raises(InputError, match="would replace the input"):
+        train("run/samples.csv", "run", overwrite=True)
+
+
+def test_resuming_keeps_a_users_file_beside_the_model(here):
+    Path("run/model/notes.txt").write_text("mine")
+    Path("run/results.json").unlink()
+    resume("run")
+    assert Path("run/model/notes.txt").read_text() == "mine"

@@ -65,9 +65,16 @@ class Trust:
             raise ValueError(f"{file.name} holds numbers that are not finite")
         return cls(bias=Bias(arrays.pop("shift"), arrays.pop("variance")), **arrays)
 
-    def statuses(self, logits: np.ndarray, sure_from: float) -> np.ndarray:
-        """(B,) "sure", "check" or "unknown", given what `sure_from` returned."""
-        is_sure = (_odds(logits) >= sure_from) & self.is_measured[logits.argmax(1)]
+    def statuses(
+        self, logits: np.ndarray, sure_from: float, answers: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(B,) "sure", "check" or "unknown", given what `sure_from` returned.
+
+        The promise is about the likeliest class, so it does not cover `answers` that a prior chose.
+        """
+        likeliest = logits.argmax(1)
+        is_sure = (_odds(logits) >= sure_from) & self.is_measured[likeliest]
+        is_sure &= answers is None or answers == likeliest
         known = np.where(is_sure, "sure", "check")
         return np.where(self.novelty(logits) > UNKNOWN_ABOVE, "unknown", known)
 
@@ -86,11 +93,6 @@ class Trust:
         """
         odds, right = self._right_from
         return float(odds[right >= level].min(initial=math.inf))
-
-    def share_sure(self, level: float) -> float:
-        """Of the held-out samples, with classes weighted equally."""
-        is_known = self._rank(self.strangeness) <= UNKNOWN_ABOVE
-        return float(self._weights @ (is_known & (self.odds >= self.sure_from(level))))
 
     def candidates_from(self, coverage: float) -> float:
         """The log-probability from which classes are candidates; −∞ if all of them must be.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rotaframe.data.samples import Samples
 from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import Collapse
@@ -22,3 +24,5 @@ class Evidence:
     without_prior: Outcomes
     with_prior: Outcomes
     collapse: Collapse
+    is_sure: np.ndarray
+    """(N,) whether `predict` would mark the answer as sure."""

@@ -66,6 +66,13 @@ def class_accuracies(correct: np.ndarray, labels: np.ndarray, classes: int) -> n
         return np.bincount(labels, correct, classes) / np.bincount(labels, minlength=classes)
 
 
+def wilson_interval(hits: int, samples: int) -> tuple[float, float]:
+    """For a rate, at 95%. It stays wide for a few samples that were all right."""
+    centre = hits + Z_95**2 / 2
+    margin = Z_95 * np.sqrt(hits * (samples - hits) / samples + Z_95**2 / 4)
+    return max(0, centre - margin) / (samples + Z_95**2), (centre + margin) / (samples + Z_95**2)
+
+
 def calibration_curve(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mean confidence, accuracy and share of each confidence bin, with classes weighted equally."""
     weights = balanced_weights(outcomes.labels)

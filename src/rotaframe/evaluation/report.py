@@ -1,9 +1,9 @@
 """`report.html`: one page that needs no network, whose every name is escaped."""
 
-import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,62 +11,65 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from rotaframe.data.class_sizes import shot_groups
-from rotaframe.data.kinds.decode import UnreadableImage
-from rotaframe.data.kinds.depth import OWN_RANGE
-from rotaframe.data.kinds.tokens import texts_of
+from rotaframe.data.class_sizes import MANY_ABOVE, balanced_weights, shot_groups
 from rotaframe.data.samples import Samples
+from rotaframe.decide.suspects import Suspects
 from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON, Evidence
-from rotaframe.evaluation.metrics import class_accuracies, score
+from rotaframe.evaluation.galleries import cards, data_address
+from rotaframe.evaluation.metrics import class_accuracies, score, wilson_interval
 from rotaframe.files import atomically
 
 _PAIRS_SHOWN = 12
-_MISTAKES_SHOWN = 16
-_MISTAKES_PER_CLASS = 3
-_THUMBNAIL_SIDE = 128
-_CHARACTERS_SHOWN = 280
-_SURE_ENOUGH_TO_DOUBT_A_LABEL = 0.9
+_NEEDY_CLASSES_SHOWN = 6
 
 
-def write_report(
-    path: Path,
-    name: str,
-    settings: dict[str, Any],
-    train: Samples,
-    evidence: dict[str, Evidence],
-    history: Sequence[dict[str, Any]],
-    warnings: Sequence[str] = (),
-    losses: Sequence[str] = (),
-) -> None:
-    """The last entry of `evidence` gives the headline; the first, the suspected labels.
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    settings: dict[str, Any]
+    train: Samples
+    evidence: dict[str, Evidence]
+    """The last gives the headline."""
+    suspects: Suspects
+    """Among the samples of the first `evidence`."""
+    history: Sequence[dict[str, Any]]
+    warnings: Sequence[str]
+    losses: Sequence[str]
+    """What of the samples did not reach the model."""
 
-    `losses` say what of the samples did not reach the model.
-    """
-    counts = train.counts
+
+def write_report(path: Path, contents: Contents) -> None:
+    evidence, train, history = contents.evidence, contents.train, contents.history
     (suspects_from, first), (headline_from, last) = (list(evidence.items())[i] for i in (0, -1))
+    counts, classes = train.counts, _class_rows(last, train.counts)
     templates = Environment(
         loader=PackageLoader("rotaframe.evaluation", ""), autoescape=True, undefined=StrictUndefined
     )
-    templates.filters["percent"] = lambda x: "–" if x is None or np.isnan(x) else f"{100 * x:.1f}%"
+    templates.filters["percent"] = _percent
+    templates.filters["commas"] = "{:,}".format
     page = templates.get_template("report.html.jinja").render(
-        name=name,
-        warnings=warnings,
-        settings=settings,
+        name=contents.name,
+        warnings=contents.warnings,
+        settings=contents.settings,
         counts=counts,
         class_names=train.classes,
         columns=_column_rows(train),
-        losses=losses,
+        losses=contents.losses,
         measured_on=MEASURED_ON[headline_from],
         suspects_from=MEASURED_ON[suspects_from],
         headline=score(last.outcomes, counts),
+        sure=_sure_answers(last),
         scores={MEASURED_ON[key]: score(each.outcomes, counts) for key, each in evidence.items()},
         with_prior=score(last.with_prior, counts),
         without_prior=score(last.without_prior, counts),
-        classes=_class_rows(last, counts),
+        classes=classes,
+        needy=_most_in_need(classes),
         pairs=_confused_pairs(last),
-        mistakes=_cards(last, np.argsort(last.outcomes.truth, kind="stable")),
-        suspects=_cards(first, _suspects(first)),
+        suspected=len(contents.suspects.rows),
+        screened=0 if suspects_from == "training" else len(first.samples),
+        suspects=cards(first.samples, zip(*contents.suspects, strict=True)),
+        mistakes=_worst_mistakes(last, besides=contents.suspects.rows if first is last else []),
         collapse=last.collapse,
         headline_is_fitted=headline_from in ("training", "cross_validation"),
         is_tuned=bool(history) and "epoch" in history[0],
@@ -81,6 +84,18 @@ def write_report(
         partial.write_text(page, encoding="utf-8", errors="replace")
 
 
+def _percent(fraction: float | None, decimals: int = 1) -> str:
+    return "–" if fraction is None or np.isnan(fraction) else f"{fraction:.{decimals}%}"
+
+
+def _sure_answers(evidence: Evidence) -> dict[str, float] | None:
+    """Their share, and how many are right, with classes weighted equally."""
+    weights = balanced_weights(evidence.samples.labels) * evidence.is_sure
+    if not (share := weights.sum()):
+        return None
+    return {"share": share, "right": weights @ evidence.outcomes.correct / share}
+
+
 def _column_rows(train: Samples) -> dict[str, str]:
     """How each column was read. One that is only named after its kind goes without saying."""
     read = {name: each.kind for name, each in train.columns.items()}
@@ -90,21 +105,37 @@ def _column_rows(train: Samples) -> dict[str, str]:
 
 
 def _class_rows(evidence: Evidence, counts: np.ndarray) -> list[dict[str, Any]]:
+    """The rarest first."""
     outcomes, size = evidence.outcomes, len(counts)
-    accuracy = class_accuracies(outcomes.correct, outcomes.labels, size)
     precision = class_accuracies(outcomes.correct, outcomes.predicted, size)
     with_prior = class_accuracies(evidence.with_prior.correct, outcomes.labels, size)
     groups, tested = shot_groups(counts), evidence.samples.counts
+    hits = np.bincount(outcomes.labels[outcomes.correct], minlength=size)
     return [
         {
             "name": evidence.samples.classes[index],
             "group": next(name for name, members in groups.items() if members[index]),
             "trained": counts[index],
             "tested": tested[index],
-            "rates": (accuracy[index], with_prior[index], precision[index]),
+            "hits": hits[index],
+            "interval": wilson_interval(hits[index], tested[index]) if tested[index] else None,
+            "with_prior": with_prior[index],
+            "precision": precision[index],
         }
-        for index in np.argsort(-counts, kind="stable")
+        for index in np.argsort(counts, kind="stable")
     ]
+
+
+def _most_in_need(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those whose error is large, and whose examples are few enough for more to lower it."""
+
+    def need(row: dict[str, Any]) -> float:
+        error = 1 - (row["hits"] + 0.5) / (row["tested"] + 1)
+        return error / np.sqrt(row["trained"] + 1)
+
+    imperfect = (row for row in classes if row["hits"] < row["tested"] or not row["tested"])
+    small = (row for row in imperfect if row["trained"] <= MANY_ABOVE)
+    return sorted(small, key=need, reverse=True)[:_NEEDY_CLASSES_SHOWN]
 
 
 def _confused_pairs(evidence: Evidence) -> list[dict[str, Any]]:
@@ -119,60 +150,14 @@ def _confused_pairs(evidence: Evidence) -> list[dict[str, Any]]:
     ]
 
 
-def _suspects(evidence: Evidence) -> np.ndarray:
-    confidence = evidence.outcomes.confidence
-    order = np.argsort(-confidence, kind="stable")
-    return order[confidence[order] >= _SURE_ENOUGH_TO_DOUBT_A_LABEL]
-
-
-def _cards(evidence: Evidence, order: np.ndarray) -> list[dict[str, Any]]:
-    """The first mistakes in `order`, with no class allowed to fill the gallery."""
-    samples, outcomes = evidence.samples, evidence.outcomes
-    allowed = max(_MISTAKES_PER_CLASS, _MISTAKES_SHOWN // len(samples.classes))
-    cards: list[dict[str, Any]] = []
-    shown = Counter[int]()
-    for row in order[~outcomes.correct[order]]:
-        label = outcomes.labels[row]
-        shown[label] += 1
-        if shown[label] <= allowed:
-            (name,) = (sample := samples.take(row[None])).names()
-            cards.append(
-                {
-                    "name": name,
-                    "file": Path(name).name,
-                    "image": _thumbnail(samples, row),
-                    "text": _excerpt(sample),
-                    "label": samples.classes[label],
-                    "predicted": samples.classes[outcomes.predicted[row]],
-                    "confidence": outcomes.confidence[row],
-                }
-            )
-        if len(cards) == _MISTAKES_SHOWN:
-            break
-    return cards
-
-
-def _excerpt(sample: Samples) -> str:
-    text = "".join(texts_of(sample))
-    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…"
-
-
-def _thumbnail(samples: Samples, row: int) -> str | None:
-    if samples.images is None:
-        return None
-    try:
-        image = samples.pictures[row].open(_THUMBNAIL_SIDE, OWN_RANGE)
-    except UnreadableImage:
-        return None
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.save(content := io.BytesIO(), "JPEG", quality=90)
-    return _data_address("image/jpeg", content)
+def _worst_mistakes(evidence: Evidence, besides: np.ndarray | list[int]) -> list[dict[str, Any]]:
+    outcomes = evidence.outcomes
+    order = np.argsort(outcomes.truth, kind="stable")
+    rows = order[~outcomes.correct[order] & ~np.isin(order, besides)]
+    disputed = zip(rows, outcomes.predicted[rows], outcomes.confidence[rows], strict=True)
+    return cards(evidence.samples, disputed)
 
 
 def _embed(figure: Figure) -> str:
     figure.savefig(content := io.BytesIO(), format="png", dpi=150, metadata={"Software": None})
-    return _data_address("image/png", content)
-
-
-def _data_address(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return data_address("image/png", content)

@@ -13,7 +13,7 @@ from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.priors import Classes
-from rotaframe.decide.trust import Trust
+from rotaframe.decide.trust import SURE, Trust
 from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import measure_collapse
@@ -82,6 +82,14 @@ def _evidence(
         torch.from_numpy(samples.labels[some]),
         model.classifier.weights[-1],
     )
+    own, is_sure = outcomes(None), np.concatenate([_is_sure(model, batch) for batch in logits()])
     if model.classes.kept_prior is None:
-        return Evidence(samples, own := outcomes(None), own, outcomes("train"), collapse)
-    return Evidence(samples, own := outcomes(None), outcomes("uniform"), own, collapse)
+        return Evidence(samples, own, own, outcomes("train"), collapse, is_sure)
+    return Evidence(samples, own, outcomes("uniform"), own, collapse, is_sure)
+
+
+def _is_sure(model: Model, logits: np.ndarray) -> np.ndarray:
+    if (trust := model.trust) is None:
+        return np.zeros(len(logits), bool)
+    balanced = logits + model.classes.shift("uniform")
+    return trust.statuses(balanced, trust.sure_from(SURE), logits.argmax(1)) == "sure"

@@ -15,10 +15,11 @@ from rotaframe.console import warn
 from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
+from rotaframe.decide.suspects import Suspects, suspected_labels
 from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.failures import failures
 from rotaframe.evaluation.metrics import Scores, score
-from rotaframe.evaluation.report import write_report
+from rotaframe.evaluation.report import Contents, write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
 from rotaframe.runs.assessment import assess, calibrate
@@ -79,12 +80,15 @@ class Result:
         """Finish a folder that holds its record and its model. The report shows `settings`."""
         fit, model = self.fit, self.model
         folder.write_metrics(fit.history)
+        suspects = Suspects(*np.empty((3, 0), np.int64))
+        if (held_out := self.held_out) is not None:
+            suspects = suspected_labels(held_out.logits, held_out.samples.labels, model.classes)
         if folder.samples in folder.own_files():
-            _write_samples(folder, self.splits, self.held_out)
+            _write_samples(folder, self.splits, held_out)
+            _write_suspects(folder, next(iter(self.evidence.values())).samples, suspects)
         train = self.splits["train"] if model.is_frozen else for_tuning(self.splits["train"])
-        remarks = (self.warnings, model.losses_in(train))
-        shown = settings | fit.chosen
-        write_report(folder.report, name, shown, train, self.evidence, fit.history, *remarks)
+        found = (self.evidence, suspects, fit.history, self.warnings, model.losses_in(train))
+        write_report(folder.report, Contents(name, settings | fit.chosen, train, *found))
         results = {"scores": self.scores, "chosen": fit.chosen, "seconds": seconds}
         write_json(folder.results, results | {"warnings": self.warnings})
 
@@ -122,13 +126,28 @@ def _write_samples(folder: RunFolder, splits: Splits, held_out: HeldOut | None) 
         save_file(tensors, file, {"measured_by": held_out.name})
 
 
+def _write_suspects(folder: RunFolder, samples: Samples, suspects: Suspects) -> None:
+    doubted, classes = samples.take(suspects.rows), samples.classes
+    rows = (
+        [name, classes[label], classes[suggested], round(float(probability), 4)]
+        for name, label, suggested, probability in zip(
+            _lasting_names(doubted), doubted.labels, *suspects[1:], strict=True
+        )
+    )
+    write_csv(folder.suspects, ["path", "label", "suggested", "probability"], rows)
+
+
+def _lasting_names(samples: Samples) -> Iterable[str]:
+    """Paths hold from any working folder."""
+    if samples.images is not None and len(samples) and isinstance(samples.pictures[0], ImageFile):
+        return map(os.path.abspath, samples.names())
+    return samples.names()
+
+
 def _lines(split: str, samples: Samples) -> Iterator[Sequence[object]]:
-    """Paths hold from any working folder. Groups are numbered, and include those of copies."""
-    names: Iterable[str] = samples.names()
-    if samples.images is not None and isinstance(samples.pictures[0], ImageFile):
-        names = map(os.path.abspath, names)
+    """Groups are numbered, and include those of copies."""
     labels = (samples.classes[label] for label in samples.labels.tolist())
     groups: Iterable[object] = repeat(None)
     if samples.groups is not None:
         groups = np.unique(samples.groups, return_inverse=True)[1].tolist()
-    return zip(names, repeat(split), labels, groups)
+    return zip(_lasting_names(samples), repeat(split), labels, groups)

@@ -92,9 +92,7 @@ class Answerer:
         if self.trust is None:
             return repeat(())
         balanced = own + self.classes.shift("uniform")
-        statuses = self.trust.statuses(balanced, self.sure_from)
-        # The promise is about the balanced answer, so it does not cover one that a prior overturns.
-        statuses[(statuses == "sure") & (labels != balanced.argmax(1))] = "check"
+        statuses = self.trust.statuses(balanced, self.sure_from, labels)
         columns = [statuses.tolist(), self.trust.novelty(balanced).tolist()]
         if self.candidates_from is not None:
             chosen = candidates(balanced, self.candidates_from) & (shifted > NEVER / 2)

@@ -92,10 +92,6 @@ def estimate_counts(
     """Counts with 95% intervals, by expectation-maximisation (Saerens et al., 2002).
 
     Half a sample a class is imagined, shared out in the `expected` proportions if there are any.
-    With n = Σ p, V = Σ p (1 − p) and a imagined, a shift b of the class's logit moves n by A b,
-    where A = V / (1 − V / (n + a)). The variance of n is A for not knowing each sample's class,
-    and A² times that of the bias.
-
     Some known samples are always called unknown, so those count for their likely classes, up to a
     tenth of each.
     """
@@ -110,11 +106,44 @@ def estimate_counts(
         previous, counts = counts, known.by_class(shares, classes)
         if np.abs(counts - previous).sum() < _TOLERANCE * len(is_unknown):
             break
-    doubt = known.by_class(shares * (1 - shares), classes)
-    response = doubt / (1 - doubt / (counts + imagined))
     offered = unknown.by_class(unknown.posteriors(counts + imagined), classes)
     returned = np.minimum(offered, counts * _MOST_TAKEN_FOR_UNKNOWN / (1 - _MOST_TAKEN_FOR_UNKNOWN))
     total = counts + returned
-    margin = _Z_95 * np.sqrt(response + response**2 * bias.variance + returned)
-    low, high = (total - margin).clip(min=0), (total + margin).clip(max=len(is_unknown))
+    below, above = (
+        _Z_95 * np.sqrt(variance + returned)
+        for variance in _variances(known._replace(likelihoods=shares), imagined, bias)
+    )
+    low, high = (total - below).clip(min=0), (total + above).clip(max=len(is_unknown))
     return Estimate(total, np.floor(low), np.ceil(high), float(is_unknown.sum() - returned.sum()))
+
+
+def _variances(
+    fitted: Likeliest, imagined: np.ndarray, bias: Bias
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each count, downwards and upwards, given the samples' probabilities p at the estimate.
+
+    With n = Σ p, V = Σ p (1 − p) and a imagined, a shift b of a class's logit moves n by A b, where
+    A = V / (1 − V / (n + a)). The variance is A for not knowing each sample's class, and A² times
+    that of the bias. But near n = 0 that vanishes, though a few samples could hide among a common
+    class. So upwards it is taken at the largest share that the likelihood allows.
+    """
+    classes, shares = len(imagined), fitted.likelihoods
+    counts = fitted.by_class(shares, classes)
+
+    def at(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With each class's share in turn multiplied: its count, V and log-likelihood gained."""
+        scale = 1 - shares + factor[fitted.classes] * shares
+        moved = factor[fitted.classes] * shares / scale
+        gain = fitted.by_class(np.log(scale), classes) + imagined * np.log(factor)
+        gain -= (factor - 1) * (counts + imagined)
+        return *(fitted.by_class(each, classes) for each in (moved, moved * (1 - moved))), gain
+
+    log_factor = np.zeros(classes)
+    for step in 2.0 ** np.arange(3, -9, -1):
+        log_factor += step * (at(np.exp(log_factor + step))[2] > -(_Z_95**2) / 2)
+    factor = np.exp(log_factor)
+    (_, doubt, _), (most, most_doubt, _) = at(np.ones(classes)), at(factor)
+    response = doubt / (1 - doubt / (counts + imagined))
+    most_response = most_doubt / (1 - most_doubt / (factor * (counts + imagined)))
+    upwards = ((most - counts) / _Z_95) ** 2 + most_doubt + most_response**2 * bias.variance
+    return response + response**2 * bias.variance, upwards

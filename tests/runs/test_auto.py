@@ -50,7 +50,7 @@ def test_auto_keeps_a_better_tuned_model_and_resumes_it(tiny_dino, tmp_path, mon
 
 
 def test_auto_stops_tuning_that_is_far_behind(tiny_dino, photos, tmp_path, capsys):
-    run = train(photos, tmp_path, backbone=tiny_dino, preset="best", lr=300, last_blocks=0)
+    run = train(photos, tmp_path, backbone=tiny_dino, tune="auto", lr=300, last_blocks=0)
     messages = capsys.readouterr().err
     assert ("too far behind" in messages, "Epoch 6 of" in messages) == (True, False)
     assert (chosen(run)["tune"], "tuned_validation" in chosen(run)) == ("frozen", False)

@@ -12,22 +12,22 @@ from rotaframe.models.backbone import Expects
 from rotaframe.models.catalog import open_backbone
 from rotaframe.runs.modes import settle_mode
 from rotaframe.runs.plan import Facts, ImageFacts, make_plan
-from rotaframe.runs.records import Begun, read_run
+from rotaframe.runs.records import Commitments, read_run
 from rotaframe.runs.settings import Settings
 
 PHOTOS = ImageFacts(500, 400, Expects(224, crop_fraction=0.875, size_step=14), True, True)
-LAPTOP = Facts(10_847, "cpu", frozenset(["fp32", "int8"]), PHOTOS)
+LAPTOP = Facts(10_847, "cpu", frozenset(["fp32", "int8"]), (PHOTOS,))
 
 
 def planned(facts=LAPTOP, **options):
     plan = make_plan(Settings(**{"tune": "frozen", "recipe": "finetune"} | options), facts)
-    return [(stage.tune, stage.preprocessing.size, stage.precision) for stage in plan]
+    return [(stage.tune, stage.preprocessings[0].size, stage.precision) for stage in plan]
 
 
 def test_the_input_shrinks_as_the_data_grows_but_not_on_a_gpu():
     sizes = [planned(replace(LAPTOP, samples=count))[0][1] for count in (100, 10_847, 10**6)]
     assert sizes == [224, 154, 112]
-    gpu = Facts(10**6, "cuda", frozenset(["fp32", "bf16"]), PHOTOS)
+    gpu = Facts(10**6, "cuda", frozenset(["fp32", "bf16"]), (PHOTOS,))
     assert planned(gpu) == [("frozen", 224, "bf16")]
 
 
@@ -48,7 +48,7 @@ def test_auto_shares_its_limit_between_two_stages():
     [({}, "int8"), ({"survives_int8": False}, "fp32"), ({"gains_from_rounding": False}, "fp32")],
 )
 def test_int8_needs_a_backbone_that_gains_from_it_and_survives_it(changes, expected):
-    assert planned(replace(LAPTOP, images=replace(PHOTOS, **changes)))[0][2] == expected
+    assert planned(replace(LAPTOP, images=(replace(PHOTOS, **changes),)))[0][2] == expected
 
 
 def test_presets_fill_only_what_was_left_open(tiny_dino):
@@ -69,8 +69,8 @@ def test_the_plan_is_printed_before_the_work_and_saved(tiny_dino, photos, tmp_pa
     train(photos, tmp_path, backbone=tiny_dino, tune="auto", epochs=1)
     before, _ = capsys.readouterr().err.split("Features of", 1)
     assert re.search(r"Plan: rbl on \w+.*\n  frozen: .* 32 px.*\n  rotate: .*1 epochs", before)
-    saved = Begun.of(read_run(tmp_path / "run.json")).plan
-    assert [(each.tune, each.preprocessing.size) for each in saved] == [
+    saved = Commitments.of(read_run(tmp_path / "run.json")).plan
+    assert [(each.tune, each.preprocessings[0].size) for each in saved] == [
         ("frozen", 32),
         ("rotate", 32),
     ]

@@ -9,7 +9,7 @@ from support import QUICK, assert_same_model, fail_on_call
 
 from rotaframe import compare, load, resume, train
 from rotaframe.compute import int8, precision
-from rotaframe.runs import preparation
+from rotaframe.runs import image_facts
 from rotaframe.tuning.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -60,7 +60,7 @@ def test_a_frozen_transformer_is_rounded_alike_from_training_to_prediction(
 
 @needs_int8
 def test_a_backbone_that_int8_would_spoil_stays_exact(wide_dino, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(preparation, "LEAST_COSINE_IN_INT8", 1.0)
+    monkeypatch.setattr(image_facts, "LEAST_COSINE_IN_INT8", 1.0)
     assert precision_of(train(photos, tmp_path, backbone=wide_dino)) == "fp32"
 
 

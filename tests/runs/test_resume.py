@@ -15,7 +15,7 @@ from support import QUICK, assert_same_model, fail_on_call, write_images
 from rotaframe import InputError, load, resume, train
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.methods.registry import METHODS
-from rotaframe.runs.records import Begun, read_run
+from rotaframe.runs.records import Commitments, read_run
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning import checkpoint, loop
 from rotaframe.tuning.objective import Objective
@@ -150,7 +150,7 @@ def test_a_run_in_format_1_still_loads_whole():
 def test_a_released_record_keeps_its_meaning(file, features):
     record = read_run(FORMAT_1.parent / file / "run.json")
     assert Settings.parse(record["settings"]).features == features
-    assert "int8" not in Begun.of(record).precisions
+    assert "int8" not in Commitments.of(record).precisions
 
 
 @pytest.mark.parametrize("name", ["format-2", "format-3"], ids=["mirror", "inner features"])

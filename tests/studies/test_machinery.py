@@ -20,7 +20,7 @@ from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.progress import Progress
 from rotaframe.studies.registry import STUDIES, Study
 from rotaframe.studies.reproduce import reproduce
-from rotaframe.tuning.loop import Loop
+from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.recipes import Recipe, constant
 
 
@@ -89,7 +89,7 @@ def test_a_trial_is_rerun_only_on_other_terms(lab):
 
 
 def test_an_interrupted_trial_carries_on_to_the_same_result(lab, tmp_path, monkeypatch):
-    flags, steps, step = trials.VARIANTS["OPT (CP)"], [], Loop._step
+    flags, steps, step = trials.VARIANTS["OPT (CP)"], [], Objective.forward
     weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
     (tmp_path / "other/trials").mkdir(parents=True)
     unbroken = trials.accuracies(Lab(tmp_path / "other"), weight, flags, [0])
@@ -100,7 +100,7 @@ def test_an_interrupted_trial_carries_on_to_the_same_result(lab, tmp_path, monke
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(Loop, "_step", counted)
+    monkeypatch.setattr(Objective, "forward", counted)
     with pytest.raises(KeyboardInterrupt):
         trials.accuracies(lab, weight, flags, [0])
     assert trials.accuracies(lab, weight, flags, [0]) == unbroken

@@ -44,6 +44,12 @@ class Clock:
         """Count work that was done earlier: before an interruption, or for another method."""
         self._started -= seconds
 
+    def share_until(self, deadline: float | None, share: float) -> float | None:
+        """When this share of the time that is left until `deadline` will have gone."""
+        if deadline is None:
+            return None
+        return deadline - (1 - share) * max(0.0, deadline - self.elapsed)
+
     def is_past(self, deadline: float | None) -> bool:
         """A deadline is in seconds from the start of the run. None never passes."""
         return deadline is not None and self.elapsed > deadline

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from rotaframe.compute import int8
 from rotaframe.compute.machine import Machine
+from rotaframe.compute.seeding import seeded
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.errors import Diverged
 from rotaframe.models.backbone import BaseBackbone
+from rotaframe.models.copies import for_trial
 
 _SAMPLES_TO_TRY_IN_INT8 = 4
 
@@ -26,6 +29,15 @@ class BackboneEncoder(Encoder):
     def __getstate__(self) -> dict[str, Any]:
         # Packed weights cannot be copied, and are quick to make again.
         return {name: value for name, value in vars(self).items() if name != "_int8_backbone"}
+
+    @cached_property
+    def cost(self) -> float:
+        portable = self.portable()
+        with seeded(0), FlopCounterMode(display=False) as counter:
+            # The counter follows modules by hooks that fail on weights which only seem to train.
+            network = for_trial(portable.network).requires_grad_(False).to("cpu")
+            network(portable.example(1))
+        return max(1, counter.get_total_flops())
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._through(self.backbone, inputs)

@@ -31,6 +31,11 @@ class Encoder(nn.Module, ABC):
     def width(self) -> int:
         return sum(self.blocks.values())
 
+    @property
+    def cost(self) -> float:
+        """Arithmetic operations for one sample. Beside a backbone's, the rest count for nothing."""
+        return 0.0
+
     @abstractmethod
     def batch_size(self, machine: Machine) -> int:
         """How many samples to encode at once when no gradient is needed."""

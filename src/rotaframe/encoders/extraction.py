@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.prefetch import prefetch
-from rotaframe.console import say, track, warn
+from rotaframe.console import say, track
 from rotaframe.data.cache import Cache
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
@@ -42,14 +43,15 @@ def extract_cached(
     machine: Machine,
     folder: Path | None,
     out_of_time: Callable[[], bool] = lambda: False,
+    turns: np.ndarray | None = None,
 ) -> tuple[Tensor, np.ndarray]:
     """As `extract`, through the cache in `folder`. Also returns which rows were reached in time.
 
     Classes take turns, so stopping early costs only the common ones, and every class gets at least
-    one sample.
+    one sample. (N,) `turns` are the samples' places in their classes, if those are already drawn.
     """
     if isinstance(encoder, WithKernel):  # What it adds depends on the training data.
-        features, known = extract_cached(encoder.base, samples, machine, folder, out_of_time)
+        features, known = extract_cached(encoder.base, samples, machine, folder, out_of_time, turns)
         return encoder.extend(features), known
     if (keys := encoder.cache_keys(samples)) is None:
         return extract(encoder, samples, machine), np.ones(len(samples), dtype=bool)
@@ -58,7 +60,7 @@ def extract_cached(
         # Machines may have different caches, but must share out the same work.
         known = np.logical_and.reduce(machine.gather(known))
         say(f"Features of {samples.origin}: {known.sum():,} of {len(keys):,} cached")
-        turns = rank_within_class(samples.labels, seed=0)
+        turns = rank_within_class(samples.labels, seed=0) if turns is None else turns
         order = np.argsort(turns, kind="stable")
         load = partial(_preprocess, encoder.preprocess, samples)
         with closing(_encode(encoder, order[~known[order]], len(samples), load, machine)) as rounds:
@@ -72,21 +74,37 @@ def extract_cached(
 
 
 def extract_all(
+    encoders: Sequence[Encoder], samples: Samples, machine: Machine, cache: Path | None
+) -> Tensor:
+    """Every encoder's cached features, side by side."""
+    return _side_by_side([extract_cached(each, samples, machine, cache)[0] for each in encoders])
+
+
+def extract_in_time(
     encoders: Sequence[Encoder],
     samples: Samples,
+    turns: np.ndarray,
     machine: Machine,
     cache: Path | None,
-    out_of_time: Callable[[], bool] = lambda: False,
-) -> tuple[Samples, Tensor]:
-    """The samples that were reached in time, and every encoder's cached features side by side."""
-    parts: list[Tensor] = []
-    for encoder in encoders:
-        features, reached = extract_cached(encoder, samples, machine, cache, out_of_time)
+    clock: Clock,
+    deadline: float | None,
+) -> tuple[np.ndarray, Tensor]:
+    """The rows that every encoder reached by the deadline, and their features side by side.
+
+    Each gets its share of the time that is left, and the next takes only the rows that it reached.
+    """
+    rows, parts = np.arange(len(samples)), []
+    for index, encoder in enumerate(encoders):
+        share = 1.0
+        if deadline is not None and (later := sum(each.cost for each in encoders[index + 1 :])):
+            share = encoder.cost / (encoder.cost + later)
+        out_of_time = partial(clock.is_past, clock.share_until(deadline, share))
+        features, reached = extract_cached(encoder, samples, machine, cache, out_of_time, turns)
         parts.append(features)
         if not reached.all():
-            warn(f"The time limit allowed only {reached.sum():,} of {len(samples):,} samples.")
             samples, parts = samples.take(np.flatnonzero(reached)), [p[reached] for p in parts]
-    return samples, parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+            rows, turns = rows[reached], turns[reached]
+    return rows, _side_by_side(parts)
 
 
 def look_up(cache: Cache, keys: Sequence[bytes], width: int) -> tuple[Tensor, np.ndarray]:
@@ -116,6 +134,10 @@ def _encode(
         for dealt in track(rounds, "Extracting features", len(rounds)):
             mine = next(encoded) if machine.process < len(dealt) else None
             yield np.concatenate(dealt), torch.cat(machine.gather(mine)[: len(dealt)])
+
+
+def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=1)
 
 
 def _preprocess(preprocess: Preprocess, samples: Samples, rows: np.ndarray) -> np.ndarray:

@@ -13,9 +13,11 @@ from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.preprocessing import ChannelsLast, Preprocessing
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.backbones import BackboneEncoder
-from rotaframe.encoders.encoder import Portable
+from rotaframe.encoders.encoder import Portable, read_tensors, write_tensors
 from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
 from rotaframe.models.catalog import open_backbone
+from rotaframe.models.class_names import NameVectors
+from rotaframe.models.copies import for_trial
 
 # Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
 _FEATURES_VERSION = 1
@@ -34,6 +36,10 @@ class ImageEncoder(BackboneEncoder):
     preprocess: Preprocessing
     mean: Tensor
     std: Tensor
+    title = "backbone"
+    """What messages and results call it."""
+    place = 0
+    class_names: NameVectors | None = None
 
     def __init__(
         self, backbone: Backbone, preprocess: Preprocessing, *, mirror: bool = False
@@ -46,11 +52,19 @@ class ImageEncoder(BackboneEncoder):
         self.to(memory_format=torch.channels_last)
 
     @classmethod
-    def of_copy(cls, backbone: Backbone, preprocess: Preprocessing) -> Self:
-        """An encoder that leaves `backbone` as it is."""
-        backbone = copy.deepcopy(backbone)
+    def of_copy(
+        cls, backbone: Backbone, preprocess: Preprocessing, *, frozen: bool = False
+    ) -> Self:
+        """An encoder that leaves `backbone` as it is. A `frozen` one shares its weights."""
+        backbone = for_trial(backbone) if frozen else copy.deepcopy(backbone)
         backbone.resize(preprocess.size)
         return cls(backbone, preprocess)
+
+    def in_place(self, place: int) -> Self:
+        """The same encoder, as a model's first of images (0), its second (1), and so on."""
+        moved = copy.copy(self)
+        moved.place = place
+        return moved
 
     def batch_size(self, machine: Machine) -> int:
         pixels = _PIXELS_PER_BATCH[machine.device.type]
@@ -71,31 +85,43 @@ class ImageEncoder(BackboneEncoder):
         return self._cache_name(settings, machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        self.backbone.save(folder / "backbone")
+        self.backbone.save(folder / _numbered("backbone", self.place))
+        if names := self.class_names:
+            file = folder / f"{_numbered('class_names', self.place)}.safetensors"
+            write_tensors(file, projection=names.projection, vectors=names.vectors)
         return {
+            "title": self.title,
+            "place": self.place,
             "preprocessing": asdict(self.preprocess),
             "mirror": self.mirror,
             "inner_features": "inner" in self.blocks,
             "as_first_released": self.backbone.as_first_released,
+            "named_classes": names and names.labels,
         }
 
     @classmethod
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
-        if not (weights := folder / "backbone").is_dir():
+        place = int(description.get("place", 0))
+        if not (weights := folder / _numbered("backbone", place)).is_dir():
             raise FileNotFoundError(f"{weights} is missing")
         backbone = open_backbone(weights, as_first_released=description["as_first_released"])
         if description["inner_features"]:
             backbone.add_inner_features()
         preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
-        return cls(backbone, preprocess, mirror=description["mirror"])
+        encoder = cls(backbone, preprocess, mirror=description["mirror"])
+        encoder.title, encoder.place = description.get("title", cls.title), place
+        if labels := description.get("named_classes"):
+            tensors = read_tensors(folder / f"{_numbered('class_names', place)}.safetensors")
+            encoder.class_names = NameVectors(labels=tuple(labels), **tensors)
+        return encoder
 
     def portable(self) -> Portable:
         size = self.preprocess.size
         return Portable(
-            "images",
+            _numbered("images", self.place),
             nn.Sequential(_ChannelsFirst(), self),
             lambda count: torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
-            {"preprocessing": asdict(self.preprocess)},
+            {_numbered("preprocessing", self.place): asdict(self.preprocess)},
             preprocess=ChannelsLast(self.preprocess),
         )
 
@@ -104,6 +130,10 @@ class ImageEncoder(BackboneEncoder):
         if self.mirror and not self.training:
             return (backbone(images) + backbone(images.flip(3))) / 2
         return backbone(images)
+
+
+def _numbered(name: str, place: int) -> str:
+    return f"{name}_{place + 1}" if place else name
 
 
 class _ChannelsFirst(nn.Module):

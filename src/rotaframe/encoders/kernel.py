@@ -63,6 +63,10 @@ class WithKernel(Encoder):
             torch.cat([rows, self._nystroem(rows)], dim=1, out=target)
         return extended
 
+    @property
+    def cost(self) -> float:
+        return self.base.cost
+
     def batch_size(self, machine: Machine) -> int:
         return min(self.base.batch_size(machine), _ROWS_AT_ONCE)
 

@@ -19,6 +19,7 @@ from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.encoder import Portable
 from rotaframe.models.backbone import BaseBackbone
 from rotaframe.models.catalog import open_text_backbone
+from rotaframe.models.copies import for_trial
 
 if TYPE_CHECKING:
     from rotaframe.models.text import TextBackbone
@@ -43,9 +44,9 @@ class TextEncoder(BackboneEncoder):
             self.blocks = {"last": backbone(torch.zeros(1, 1, dtype=torch.long)).shape[1]}
 
     @classmethod
-    def of_copy(cls, backbone: "TextBackbone", most_tokens: int) -> Self:
-        """An encoder that leaves `backbone` as it is."""
-        backbone = copy.deepcopy(backbone)
+    def of_copy(cls, backbone: "TextBackbone", most_tokens: int, *, frozen: bool = False) -> Self:
+        """An encoder that leaves `backbone` as it is. A `frozen` one shares its weights."""
+        backbone = for_trial(backbone) if frozen else copy.deepcopy(backbone)
         backbone.tokenising = replace(backbone.tokenising, most_tokens=most_tokens)
         return cls(backbone)
 

@@ -26,6 +26,15 @@ class Classifier(nn.Module):
     def layers(self) -> list[Affine]:
         return list(zip(self.weights, self.biases, strict=True))
 
+    @property
+    def width(self) -> int:
+        """Of the features that it takes."""
+        return self.weights[0].shape[-1]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that must be saved of it."""
+        return self.state_dict()
+
     def embed(self, features: Tensor) -> Tensor:
         """What the last layer sees."""
         for weight, bias in self.layers[:-1]:
@@ -34,6 +43,10 @@ class Classifier(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(self.embed(features), *self.layers[-1])
+
+    def ignores_the_rest(self, first: Tensor) -> Tensor:
+        """(N,) whether its logits follow from these features of the first encoder alone."""
+        return torch.zeros(len(first), dtype=torch.bool)
 
     def with_last(self, weight: Tensor, bias: Tensor) -> Self:
         return type(self)([*self.layers[:-1], (weight, bias)])

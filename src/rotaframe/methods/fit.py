@@ -29,7 +29,15 @@ class Fit:
     """What went wrong that the scores alone would not show."""
 
 
-def folds_of(samples: Samples, features: Tensor, encoders: Sequence[Encoder], seed: int) -> Folds:
+def folds_of(
+    samples: Samples,
+    features: Tensor,
+    encoders: Sequence[Encoder],
+    seed: int,
+    fold_of: np.ndarray | None = None,
+) -> Folds:
     """Folds that keep groups together, and may leave out the encoders' optional blocks."""
     split = (len(samples.classes), seed, samples.groups)
-    return Folds(features, samples.labels, *split, optional=optional_columns(encoders))
+    return Folds(
+        features, samples.labels, *split, optional=optional_columns(encoders), fold_of=fold_of
+    )

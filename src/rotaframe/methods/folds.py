@@ -36,7 +36,7 @@ class Folds:
     `groups` keep samples in one fold, and positive (N,) `weights` say how much each counts.
     `optional` names blocks of columns, such as a backbone's inner features, that help with some
     data and only add noise to other. Each is a setting of that name: 0 to leave it out, 1 to use
-    it. An empty block is ignored.
+    it. An empty block is ignored. (N,) `fold_of` deals the samples itself; −1 is never held out.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class Folds:
         *,
         optional: Mapping[str, slice] | None = None,
         weights: np.ndarray | None = None,
+        fold_of: np.ndarray | None = None,
     ) -> None:
         check_width(features.shape[1])
         self.features, self.labels, self.classes = features, labels, classes
@@ -57,7 +58,7 @@ class Folds:
         }
         self.space: Space = dict.fromkeys(self._optional, (0, 1))
         self.weights = weights
-        self._fold_of = assign_folds(labels, FOLDS, seed, groups)
+        self._fold_of = assign_folds(labels, FOLDS, seed, groups) if fold_of is None else fold_of
         rows = np.flatnonzero(self._fold_of >= 0)
         self.unscored = np.flatnonzero(np.bincount(labels[rows], minlength=classes) == 0)
         """The classes that have no sample to spare for any fold."""

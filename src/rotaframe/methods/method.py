@@ -85,13 +85,20 @@ class Method:
         return cls(name, "A loss given in Python", learner, keeps_prior=keeps_prior)
 
     def fingerprint(self, counts: Tensor) -> str:
-        """Its loss on fixed batches, which tells whether code of the same name has been changed."""
+        """Its loss and gradient on fixed batches, which tell whether its code has been changed."""
+        numbers = []
         with seeded(0), torch.enable_grad():
             learner = self.learner(Task(nn.Identity(), 4, counts))
             present = counts.nonzero()[:, 0]
             labels = present[torch.randint(len(present), (64,))]
-            losses = [learner(Batch(s * torch.randn(64, 4), labels), 0.5).item() for s in (1, 10)]
-        return " ".join([*(f"{loss:.5g}" for loss in losses), str(self.keeps_prior)])
+            for scale in (1, 10):
+                features = (scale * torch.randn(64, 4)).requires_grad_()
+                loss = learner(Batch(features, labels), 0.5)
+                (gradient,) = torch.autograd.grad(loss, features)
+                # Sums without cancellation, whose digits are the same on every machine.
+                lopsided = (gradient * torch.randn(64, 4)).relu().sum()
+                numbers += [f"{loss.item():.5g}", f"{lopsided.item():.4g}"]
+        return " ".join([*numbers, str(self.keeps_prior)])
 
 
 class _GivenLoss(nn.Module):

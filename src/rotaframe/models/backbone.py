@@ -77,6 +77,8 @@ class Backbone(BaseBackbone):
     has_inner_features = False
     as_first_released = False
     """As it was given to `open_backbone`."""
+    text_tower: tuple[str, str | None] | None = None
+    """The source and revision of a model that can also read the names of classes."""
 
     def add_inner_features(self) -> None:
         """Add a block of features from an earlier layer, if this kind of network can."""

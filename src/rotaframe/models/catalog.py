@@ -63,6 +63,15 @@ def open_text_backbone(name: str | Path) -> "TextBackbone":
         return TextBackbone.open(repository, revision or None).eval()
 
 
+def is_downloaded(name: str) -> bool:
+    """Whether a model folder or a repository's weights can be opened without a network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_absolute():
+        return Path(name).is_dir()
+    return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
+
+
 @contextmanager
 def _loading(name: str | Path) -> Iterator[None]:
     try:

@@ -3,7 +3,6 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, TypeVar
 
 from torch import nn
@@ -12,9 +11,13 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def for_trial(network: Network) -> Network:
-    """A copy in eval mode, to try an input on. Some networks, such as Swin, adapt to it forever."""
-    tensors = chain(network.parameters(), network.buffers())
-    return copy.deepcopy(network, {id(tensor): tensor for tensor in tensors}).eval()
+    """A copy in eval mode, to run but not to train. Some networks, such as Swin, adapt to an input
+    forever. Moving it to a device leaves `network` where it is.
+    """
+    shared = {
+        id(each): nn.Parameter(each.data, each.requires_grad) for each in network.parameters()
+    }
+    return copy.deepcopy(network, shared | {id(each): each for each in network.buffers()}).eval()
 
 
 def tapped(network: Network, layer: str, listen: Callable[[Any], None]) -> Network:

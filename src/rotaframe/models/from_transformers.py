@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.console import warn
 from rotaframe.errors import InputError, some
 from rotaframe.models.backbone import Backbone
+from rotaframe.models.class_names import READS_NAMES
 from rotaframe.models.copies import for_trial, tapped
 from rotaframe.models.processors import declared_input, measured_input
 from rotaframe.models.towers import load_tower, without_reports
@@ -41,6 +42,8 @@ class TransformersBackbone(Backbone):
         options: dict[str, Any] = {"trust_remote_code": False, "revision": revision}
         with without_reports():
             config = transformers.AutoConfig.from_pretrained(source, **options)
+            if config.model_type in READS_NAMES:
+                self.text_tower = (source, revision)
             config = getattr(config, "vision_config", config)
             if corrected and config.model_type == "vit_mae":
                 config.mask_ratio = 0.0  # It hides patches at random, even in eval mode.
@@ -50,6 +53,9 @@ class TransformersBackbone(Backbone):
                 raise InputError(f"{source} is a {config.model_type} model, which takes no images.")
             self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
         self._config = config
+        for module in self.network.modules():
+            if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+                module.register_forward_pre_hook(_tokens_first_in_memory)
         weights = [name for name, _ in self.network.named_parameters()]
         tokens = [name for name in weights if name.endswith(("cls_token", "class_embedding"))]
         # AIMv2's attention pool calls its query a class token, but it is not among the tokens.
@@ -153,6 +159,14 @@ class TransformersBackbone(Backbone):
         }
         blank = torch.zeros(1, 3, self.expects.size, self.expects.size)
         return bool(torch.func.functional_call(for_trial(self), spoilt, blank).isnan().any())
+
+
+def _tokens_first_in_memory(attention: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Otherwise an attention pool copies its weights for every token: a third of SigLIP's time."""
+    if len(inputs) != 3 or inputs[1] is not inputs[2]:
+        return inputs
+    tokens = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], tokens, tokens
 
 
 def _as_patches(images: Tensor, patch: int) -> dict[str, Tensor]:

@@ -22,13 +22,15 @@ from rotaframe.runs.contest import Contest
 from rotaframe.runs.folder import RunFolder, check_empty, locked
 from rotaframe.runs.modes import check_method
 from rotaframe.runs.preparation import Prepared, prepare
-from rotaframe.runs.records import RUN_FORMAT, Begun, read_comparison
+from rotaframe.runs.records import RUN_FORMAT, Commitments, read_comparison
 from rotaframe.runs.run import Run
 from rotaframe.runs.saving import save_run
 from rotaframe.runs.train import make_record, name_of
 from rotaframe.runs.training_data import fingerprint
 
-_FREE_TO_CHANGE = {"method", "seed", "device", "cache", "workers"}
+_FREE_TO_CHANGE = {"method", "seed", "device", "cache", "workers", "all_images"}
+# Leaving out images of the common classes would do part of the methods' work for them.
+_EVERY_IMAGE = {"all_images": True}
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,9 @@ def compare(
     folder = Path("runs", f"{name_of(data)}-compare") if out is None else Path(out).expanduser()
     earlier = _read_earlier(folder)
     left_open = {k: v for k, v in earlier.get("defaults", {}).items() if options.get(k) is None}
-    begun = replace(Begun.of(earlier), plan=()) if earlier else Begun()
+    commitments = replace(Commitments.of(earlier), plan=()) if earlier else Commitments()
     with quietly(quiet):
-        prepared = prepare(data, val, test, options | left_open, begun)
+        prepared = prepare(data, val, test, options | left_open | _EVERY_IMAGE, commitments)
         settings, machine = prepared.settings, prepared.machine
         if settings.tune == "auto":
             raise InputError(
@@ -120,9 +122,11 @@ def _claim(folder: Path, prepared: Prepared, earlier: dict[str, Any]) -> None:
     terms = prepared.settings.model_dump(
         mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
     )
-    is_first_release = bool(earlier) and Begun.of(earlier).is_first_release
+    is_first_release = bool(earlier) and Commitments.of(earlier).is_first_release
     splits = ("train", "val", "test")
     terms["data"] = fingerprint(prepared.splits, splits, as_first_released=is_first_release)
+    if prepared.descriptions:
+        terms["class_names"] = prepared.descriptions
     if not earlier:
         record = {"format": RUN_FORMAT, "terms": terms, "plan": list(map(asdict, prepared.plan))}
         write_json(folder / "comparison.json", record)

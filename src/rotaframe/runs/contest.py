@@ -12,7 +12,7 @@ import numpy as np
 
 from rotaframe.compute.clock import Clock
 from rotaframe.console import say, warn
-from rotaframe.errors import Diverged, InputError
+from rotaframe.errors import Diverged, InputError, some
 from rotaframe.evaluation.metrics import score
 from rotaframe.evaluation.ranking import Trial
 from rotaframe.files import read_json, write_json
@@ -21,6 +21,7 @@ from rotaframe.methods.method import Method
 from rotaframe.methods.registry import METHODS, own_fingerprint
 from rotaframe.runs.assessment import assess, calibrate
 from rotaframe.runs.preparation import Prepared
+from rotaframe.runs.records import RUN_FORMAT
 from rotaframe.runs.stages import frozen_training, tuner
 
 
@@ -31,7 +32,8 @@ class Contest:
             # The time limit is each trial's, and the features that they share are outside it.
             untimed = replace(stage.deadlines, features=None)
             self.frozen = frozen_training(prepared, replace(stage, deadlines=untimed))
-            self.frozen.folds(Clock())
+            self.frozen.parts(Clock())
+        self._is_current: dict[Path, bool] = {}
         has_val = "val" in prepared.splits or self.frozen is None
         self.ranked_on = "validation" if has_val else "cross_validation"
 
@@ -52,6 +54,15 @@ class Contest:
                 warn(f"{method.name} is left out of the ranking. {error}")
         if not finished:
             raise InputError("No method could be trained. Lower --lr.")
+        if len(set(self._is_current.values())) > 1:
+            earlier = some(
+                file.name for file, is_current in self._is_current.items() if not is_current
+            )
+            warn(
+                "Some trials were run by an earlier release of rotaframe, whose training differs, "
+                f"so the ranking may be unfair. To run them again, delete from {self.folder}: "
+                f"{earlier}, and any .safetensors files."
+            )
         return finished
 
     def _trial(self, method: Method, seed: int) -> Trial:
@@ -61,6 +72,7 @@ class Contest:
             kept = self._run(self.prepared.for_trial(method, seed))
             if machine.is_main:
                 write_json(path, kept)
+        self._is_current[path] = kept.pop("format", None) == RUN_FORMAT
         say(f"{method.name}, seed {seed}: {kept['validation']['balanced_accuracy']:.1%} balanced")
         return Trial(**kept | {name: np.array(kept[name]) for name in ("labels", "correct")})
 
@@ -81,6 +93,7 @@ class Contest:
             raise InputError("Nothing can be held out to rank the methods on. Give --val.")
         outcomes = evidence[self.ranked_on].outcomes
         return {
+            "format": RUN_FORMAT,
             "validation": score(outcomes, counts),
             "test": score(evidence["test"].outcomes, counts) if "test" in evidence else None,
             "seconds": seconds,

@@ -1,6 +1,7 @@
-"""Training with the encoders frozen: features once, then a head chosen by cross-validation."""
+"""Training with the encoders frozen: features once, then heads chosen by cross-validation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,20 @@ from torch import Tensor
 
 from rotaframe.compute.clock import Clock, Deadlines
 from rotaframe.compute.machine import Machine
-from rotaframe.console import say
+from rotaframe.console import say, warn
 from rotaframe.data.samples import Samples
-from rotaframe.decide.held_out import HeldOut
-from rotaframe.encoders.encoder import Encoder, optional_columns
-from rotaframe.encoders.extraction import extract_all
+from rotaframe.data.splits import rank_within_class
+from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.extraction import extract_all, extract_in_time
 from rotaframe.encoders.kernel import add_kernels
 from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.fit import Fit, folds_of
-from rotaframe.methods.folds import FOLDS, Folds
+from rotaframe.methods.fit import Fit
+from rotaframe.methods.folds import FOLDS
+from rotaframe.methods.joining import join
 from rotaframe.methods.method import Method
-from rotaframe.methods.selection import Selected, fit_as_chosen, select_and_fit
+from rotaframe.methods.selection import fit_as_chosen, select_and_fit
+from rotaframe.runs.parts import Part, parts_of
+from rotaframe.runs.rounds import extract_enough
 
 
 class FrozenTraining:
@@ -35,40 +38,72 @@ class FrozenTraining:
         cache: Path | None,
         split_seed: int,
         deadlines: Deadlines,
+        *,
+        may_stop_early: bool = False,
     ) -> None:
         self.encoders, self.train, self.machine = encoders, train, machine
         self.cache, self.split_seed, self.deadlines = cache, split_seed, deadlines
-        self._folds: Folds | None = None
+        self.may_stop_early, self._given = may_stop_early, len(train)
+        self._parts: list[Part] = []
 
-    def folds(self, clock: Clock) -> Folds:
-        """Extracts the features at first. `train` then holds only the samples reached in time."""
-        if self._folds is None:
-            out_of_time = partial(clock.is_past, self.deadlines.features)
-            self.train, features = extract_all(
-                self.encoders, self.train, self.machine, self.cache, out_of_time
-            )
+    def parts(self, clock: Clock) -> list[Part]:
+        """Extracts the features at first. `train` then holds only the samples that have them."""
+        if not self._parts:
+            extract = partial(self._extract, clock)
+            if self.may_stop_early:
+                rows, features = extract_enough(
+                    extract, self.encoders, self.train, self.machine, self.split_seed
+                )
+            else:
+                rows, features = extract(self.train, rank_within_class(self.train.labels, seed=0))
+            if len(rows) < self._given:
+                self.train = self.train.take(rows)
+                if self._is_cut_short:
+                    warn(f"The time limit allowed only {len(rows):,} of {self._given:,} samples.")
+                else:
+                    say(f"Using {len(rows):,} of the {self._given:,} images")
             self.encoders, features = add_kernels(self.encoders, features, self.split_seed)
-            self._folds = folds_of(self.train, features, self.encoders, self.split_seed)
-        return self._folds
+            self._parts = parts_of(self.encoders, self.train, features, self.split_seed)
+        return self._parts
 
     def features_of(self, samples: Samples) -> Tensor:
-        return extract_all(self.encoders, samples, self.machine, self.cache)[1]
+        return extract_all(self.encoders, samples, self.machine, self.cache)
 
     def fit(self, method: Method, seed: int, clock: Clock) -> Fit:
-        folds = self.folds(clock)
+        parts = self.parts(clock)
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
-        selected = select_and_fit(method, folds, seed, clock, self.deadlines.search)
-        return _as_fit(selected, self.encoders, self.train, folds)
+        fits = []
+        for index, part in enumerate(parts):
+            deadline = clock.share_until(self.deadlines.search, 1 / (len(parts) - index))
+            fits.append(part.fit(select_and_fit(method, part.folds, seed, clock, deadline)))
+        self._settings = [fit.chosen for fit in fits]
+        fit = join(fits, balanced=not method.keeps_prior)
+        if len(self.train) == self._given:
+            return fit
+        used = {"samples_used": len(self.train), "most_per_class": int(self.train.counts.max())}
+        return replace(fit, chosen=fit.chosen | used)
 
-    def accuracy_on(self, val: Samples, method: Method, seed: int, clock: Clock) -> float:
-        """Of a head that trains without `val` or any copy of it."""
-        features = self.folds(clock).features
-        # By content, because the time limit may have left some samples without features.
+    def accuracy_on(self, val: Samples, method: Method, seed: int) -> float:
+        """Of heads with the settings of the last `fit`, trained without `val` or any copy of it."""
+        # By content, because some samples may have been left without features.
         seen = set(map(bytes, val.content))
         rows = np.flatnonzero([bytes(content) not in seen for content in self.train.content])
-        folds = folds_of(self.train.take(rows), features[rows], self.encoders, self.split_seed)
-        classifier = select_and_fit(method, folds, seed, clock, self.deadlines.search).classifier
-        return balanced_accuracy(classifier(self.features_of(val)), val.labels)
+        rest, fits = self.train.take(rows), []
+        for whole, chosen in zip(self._parts, self._settings, strict=True):
+            (part,) = parts_of(whole.encoders, rest, whole.folds.features[rows], self.split_seed)
+            fits.append(part.fit(fit_as_chosen(method, part.folds, seed, chosen)))
+        fit = join(fits, balanced=not method.keeps_prior)
+        features = extract_all(fit.encoders, val, self.machine, self.cache)
+        return balanced_accuracy(fit.classifier(features), val.labels)
+
+    def _extract(
+        self, clock: Clock, samples: Samples, turns: np.ndarray
+    ) -> tuple[np.ndarray, Tensor]:
+        rows, features = extract_in_time(
+            self.encoders, samples, turns, self.machine, self.cache, clock, self.deadlines.features
+        )
+        self._is_cut_short = len(rows) < len(samples)
+        return rows, features
 
 
 def refit(
@@ -80,34 +115,16 @@ def refit(
     *,
     seed: int = 0,
     split_seed: int = 0,
+    fold_of: np.ndarray | None = None,
 ) -> Fit:
-    """A new head for a model's encoders, under the settings that its run chose.
+    """New heads for a model's encoders, under the settings that its run chose.
 
     `features` are the encoders' (N, d) for the labelled `samples`, whose classes may be new ones.
+    `fold_of` is as for `Folds`. Joined backbones are weighed again, but none is dropped.
     """
-    folds = folds_of(samples, features, encoders, split_seed)
-    return _as_fit(fit_as_chosen(method, folds, seed, chosen), encoders, samples, folds)
-
-
-def _as_fit(selected: Selected, encoders: Sequence[Encoder], train: Samples, folds: Folds) -> Fit:
-    encoders, columns = _as_chosen(encoders, selected.chosen)
-    (weight, bias), *rest = selected.classifier.layers
-    classifier, held_out = Classifier([(weight[:, columns], bias), *rest]), None
-    if len(rows := folds.held_out):
-        scored = (selected.logits.numpy(), folds.features.numpy()[np.ix_(rows, columns)])
-        held_out = HeldOut("cross_validation", train.take(rows), *scored)
-    return Fit(encoders, classifier, train.counts, held_out, selected.tried, selected.chosen)
-
-
-def _as_chosen(
-    encoders: Sequence[Encoder], chosen: dict[str, float]
-) -> tuple[list[Encoder], np.ndarray]:
-    """The encoders, less the work that the head does not use, and the columns that they give."""
-    unused = [name for name in optional_columns(encoders) if not chosen[name]]
-    lighter = [encoder.without(unused) for encoder in encoders]
-    is_kept = [
-        np.full(width, light is not None and name in light.blocks)
-        for encoder, light in zip(encoders, lighter, strict=True)
-        for name, width in encoder.blocks.items()
+    parts = parts_of(encoders, samples, features, split_seed, fold_of)
+    fits = [
+        part.fit(fit_as_chosen(method, part.folds, seed, settings))
+        for part, settings in zip(parts, chosen.get("backbones", [chosen]), strict=True)
     ]
-    return list(filter(None, lighter)), np.flatnonzero(np.concatenate(is_kept))
+    return join(fits, balanced=not method.keeps_prior, keep_encoders=True)

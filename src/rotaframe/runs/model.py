@@ -32,6 +32,7 @@ from rotaframe.encoders.words import WordEncoder
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically, read_json, write_json
 from rotaframe.methods.classifier import Classifier
+from rotaframe.methods.joined import open_classifier
 
 MODEL_FORMAT = 4
 
@@ -73,7 +74,7 @@ class Model:
         for line in self.losses_in(samples):
             say(line)
         if self.is_frozen:
-            return extract_all(self.encoders, samples, machine, cache)[1]
+            return extract_all(self.encoders, samples, machine, cache)
         return torch.cat([extract(encoder, samples, machine) for encoder in self.encoders], dim=1)
 
     def losses_in(self, samples: Samples) -> list[str]:
@@ -87,7 +88,7 @@ class Model:
     def save(self, folder: Path) -> None:
         with atomically(folder) as partial:
             partial.mkdir()
-            save_file(self.classifier.state_dict(), partial / "classifier.safetensors")
+            save_file(self.classifier.tensors(), partial / "classifier.safetensors")
             if self.trust is not None:
                 self.trust.save(partial / _TRUST)
             description = {
@@ -107,11 +108,8 @@ class Model:
     def open(cls, folder: Path) -> Self:
         description = read_json(folder / "model.json", newest_format=MODEL_FORMAT)
         try:
-            tensors = load_file(folder / "classifier.safetensors")
-            layers = [
-                (tensors[f"weights.{i}"], tensors[f"biases.{i}"]) for i in range(len(tensors) // 2)
-            ]
-            description = _as_newest(description, width=layers[0][0].shape[-1])
+            classifier = open_classifier(load_file(folder / "classifier.safetensors"))
+            description = _as_newest(description, classifier.width)
             # Building a network draws random weights, which should not move the caller's generator.
             with seeded(0):
                 encoders = [
@@ -120,7 +118,7 @@ class Model:
             model = cls(
                 {name: Form(*form) for name, form in description["columns"].items()},
                 encoders,
-                Classifier(layers),
+                classifier,
                 Classes.of(description),
                 description["method"],
                 description["frozen"],
@@ -144,7 +142,7 @@ class Model:
         parts = nn.ModuleList([*self.encoders, self.classifier])
         if not all(weight.isfinite().all() for weight in parts.parameters()):
             raise ValueError("some of its weights are not finite")
-        if sum(encoder.width for encoder in self.encoders) != self.classifier.weights[0].shape[-1]:
+        if sum(encoder.width for encoder in self.encoders) != self.classifier.width:
             raise ValueError("its features do not match its weights")
         names, counts = self.classes.names, self.classes.counts
         if not len(set(names)) == len(counts) == len(self.classifier.biases[-1]):

@@ -6,6 +6,7 @@ from rotaframe.console import warn
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
 from rotaframe.models.backbone import Backbone, BaseBackbone
+from rotaframe.runs.candidates import split_backbones
 from rotaframe.runs.overrides import OVERRIDES
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning.rotation_settings import RotationSettings
@@ -31,6 +32,12 @@ def settle_mode(settings: Settings, method: Method, backbone: BaseBackbone | Non
         tune = "full" if from_scratch else "frozen"
     elif tune == "auto" and method.needs_tuning:
         tune = "rotate"
+    elif tune == "auto" and settings.class_names:
+        tune = "frozen"
+    if tune in ("rotate", "full"):
+        _check_for_tuning(settings, tune)
+    if settings.class_names and not isinstance(backbone, Backbone):
+        raise InputError("--class-names is for images, and this data has none.")
     if tune not in ("rotate", "auto") and settings.rotation != RotationSettings():
         raise InputError("The --rotation options need --tune rotate.")
     if tune == "frozen":
@@ -56,6 +63,13 @@ def check_method(method: Method, *, frozen: bool) -> None:
             f"The method {method.name} cannot run on frozen features: {reason}. "
             "Use images or texts with --tune rotate or --tune full."
         )
+
+
+def _check_for_tuning(settings: Settings, tune: str) -> None:
+    if len(split_backbones(settings.backbone)) > 1:
+        raise InputError(f"--tune {tune} takes one backbone. Joined ones stay frozen.")
+    if settings.class_names:
+        raise InputError(f"--class-names needs a frozen backbone, not --tune {tune}.")
 
 
 def _check_for_text(settings: Settings) -> None:

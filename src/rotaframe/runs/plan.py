@@ -1,7 +1,8 @@
 """Every choice of input size, precision and share of time, made by one pure function."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rotaframe.compute.clock import Deadlines, seconds_in
@@ -9,6 +10,7 @@ from rotaframe.compute.precision import Precision
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Expects
+from rotaframe.runs.candidates import split_backbones
 from rotaframe.runs.overrides import choose_recipe
 from rotaframe.runs.settings import Settings
 
@@ -26,7 +28,7 @@ _USUAL_EPOCHS = 3
 _MOST_AUTO_EPOCHS = 6
 _COST_OF_TUNING = 9
 """Of `_USUAL_EPOCHS` forwards and backwards, in frozen passes."""
-_SPEED_WHEN_ROUNDED = 1.4
+SPEED_WHEN_ROUNDED = 1.4
 """The least that int8 or bf16 multiplies a small vision transformer's speed by."""
 
 # Even 32 px images gain from being enlarged towards the size that the weights were trained at.
@@ -48,7 +50,10 @@ class ImageFacts:
     survives_int8: bool = True
     grey_range: tuple[float, float] | None = None
     pixels_per_second: float = 5300 * 224**2 / 600
-    """On a CPU in single precision. This is DINOv2-small's speed on two cores."""
+    """On a CPU in single precision. A preset measures it. Any other run takes DINOv2-small's speed
+    on two cores, so that its model is the same on every machine."""
+    best_size: int | None = None
+    """For frozen features, if a preset's trials chose one."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,14 @@ class Facts:
     device: str
     precisions: frozenset[Precision]
     """Those that the device has in hardware."""
-    images: ImageFacts | None = None
+    images: tuple[ImageFacts, ...] = ()
+    """One for each backbone. Only the first is tuned."""
     has_second_stage: bool = False
     texts: TextFacts | None = None
     has_table: bool = False
     """Whether there are columns to encode, rather than to take as they are."""
+    needs_every_sample: bool = True
+    """False for a head that is built on class means, which are soon known well enough."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +89,13 @@ class Stage:
     tune: Literal["frozen", "rotate", "full"]
     deadlines: Deadlines
     precision: Precision = "fp32"
-    preprocessing: Preprocessing | None = None
+    preprocessings: tuple[Preprocessing, ...] = ()
+    """One for each backbone of images that it uses."""
     epochs: int | None = None
     tokens: int | None = None
     """The most that are kept of a text."""
+    may_stop_early: bool = False
+    """Whether common classes stop getting images when more no longer help."""
 
 
 Plan = tuple[Stage, ...]
@@ -98,20 +109,24 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
     def stage(tune: Any, shares: dict[str, float], seconds: float, epochs: int | None) -> Stage:
         """At an input size for which a frozen pass, or the usual epochs, take about `seconds`."""
         due = {part: share * limit for part, share in shares.items() if limit < math.inf}
-        if (backbone := facts.images or facts.texts) is None:
+        images = facts.images if (frozen := tune == "frozen") else facts.images[:1]
+        if not (backbones := images or (facts.texts and (facts.texts,))):
             return Stage(tune, Deadlines(**due))
-        precision = _precision(settings.precision, facts, backbone, frozen=tune == "frozen")
-        tokens = facts.texts.most_tokens if facts.texts else None
-        if (images := facts.images) is None:
-            return Stage(tune, Deadlines(**due), precision, None, epochs, tokens)
+        precision = _precision(settings.precision, facts, backbones, frozen=frozen)
         if math.isinf(seconds):
             seconds = _USUAL_SECONDS
-        elif precision == "int8" or (precision == "bf16" and images.gains_from_rounding):
-            seconds *= _SPEED_WHEN_ROUNDED
-        pixels = images.pixels_per_second * seconds / facts.samples
-        size = settings.image_size or _size(images, facts.device, pixels, frozen=tune == "frozen")
-        preprocessing = _preprocessing(images, size)
-        return Stage(tune, Deadlines(**due), precision, preprocessing, epochs, tokens)
+        elif images and is_faster(precision, images[0]):
+            seconds *= SPEED_WHEN_ROUNDED
+        preprocessings = []
+        for each in images:
+            pixels = each.pixels_per_second * seconds / facts.samples
+            size = settings.image_size or _size(each, facts.device, pixels, frozen=frozen)
+            preprocessings.append(preprocessing_for(each, size))
+        tokens = facts.texts.most_tokens if facts.texts else None
+        may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
+        return Stage(
+            tune, Deadlines(**due), precision, tuple(preprocessings), epochs, tokens, may_stop
+        )
 
     if settings.tune != "auto":
         seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf
@@ -123,10 +138,34 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
     for_frozen = max(usual, _SHARE_FOR_FROZEN_BEFORE_TUNING * limit)
     epochs = settings.epochs or _MOST_AUTO_EPOCHS
     for_an_epoch = (1 - _SHARE_FOR_FROZEN_BEFORE_TUNING) * limit / epochs
-    return (
-        stage("frozen", _FROZEN_DEADLINES, for_frozen, None),
-        stage("rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, _USUAL_EPOCHS * for_an_epoch, epochs),
+    tuned = stage(
+        "rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, _USUAL_EPOCHS * for_an_epoch, epochs
     )
+    if facts.images and facts.images[0].best_size:
+        tuned = _if_an_epoch_fits(tuned, facts)
+    return stage("frozen", _FROZEN_DEADLINES, for_frozen, None), tuned
+
+
+def full_size(images: ImageFacts, device: str) -> int:
+    """The largest input that is worth a frozen backbone's time."""
+    return _size(replace(images, best_size=None), device, math.inf, frozen=True)
+
+
+def is_faster(precision: Precision, images: ImageFacts) -> bool:
+    return precision == "int8" or (precision == "bf16" and images.gains_from_rounding)
+
+
+def _if_an_epoch_fits(tuned: Stage, facts: Facts) -> Stage:
+    """Given a measured speed, tuning starts only while there is time for a pass over the data."""
+    due, images = tuned.deadlines, facts.images[0]
+    if due.start is None or due.schedule is None:
+        return tuned
+    speed = images.pixels_per_second * (
+        SPEED_WHEN_ROUNDED if is_faster(tuned.precision, images) else 1
+    )
+    a_pass = facts.samples * tuned.preprocessings[0].size ** 2 / speed
+    latest = due.schedule - a_pass * _COST_OF_TUNING / _USUAL_EPOCHS
+    return replace(tuned, deadlines=replace(due, start=min(due.start, latest)))
 
 
 def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
@@ -136,6 +175,8 @@ def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
     lines = [f"Plan: {settings.method} on {facts.device}{limit}{choice}"]
     for stage in plan:
         work = "a head chosen by cross-validation"
+        if stage.may_stop_early:
+            work += ", on as many images as help"
         if stage.tune != "frozen":
             work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
         lines.append(f"  {stage.tune}: {_sources(stage, settings, facts)}; {work}")
@@ -145,11 +186,10 @@ def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
 def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
     """What a stage takes its features from. Tuning takes the first alone."""
     sources = []
-    if stage.preprocessing is not None:
-        size = stage.preprocessing.size
-        sources.append(f"{settings.backbone}, input size {size} px, in {stage.precision}")
-        if grey_range := stage.preprocessing.grey_range:
-            sources[0] += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
+    for name, each in zip(split_backbones(settings.backbone), stage.preprocessings, strict=False):
+        sources.append(f"{name}, input size {each.size} px, in {stage.precision}")
+    if stage.preprocessings and (grey_range := stage.preprocessings[0].grey_range):
+        sources[-1] += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
     if facts.texts is not None:
         sources.append(f"{facts.texts.backbone}, up to {stage.tokens} tokens, in {stage.precision}")
         sources.append("word and kernel features of the texts, if they help")
@@ -160,7 +200,7 @@ def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
 
 
 def _precision(
-    asked: str, facts: Facts, backbone: ImageFacts | TextFacts, *, frozen: bool
+    asked: str, facts: Facts, backbones: Sequence[ImageFacts | TextFacts], *, frozen: bool
 ) -> Precision:
     may_be_int8 = frozen and facts.device == "cpu"
     if asked == "int8" and may_be_int8:
@@ -171,11 +211,11 @@ def _precision(
         return "int8"
     if asked != "auto":
         return "bf16" if asked == "bf16" else "fp32"
-    if facts.device == "cpu" and not backbone.gains_from_rounding:
+    if facts.device == "cpu" and not any(each.gains_from_rounding for each in backbones):
         return "fp32"
     if "bf16" in facts.precisions:  # It is as fast as int8, and rounds less.
         return "bf16"
-    survives = all(each.survives_int8 for each in (facts.images, facts.texts) if each)
+    survives = all(each.survives_int8 for each in (*facts.images, facts.texts) if each)
     return "int8" if may_be_int8 and "int8" in facts.precisions and survives else "fp32"
 
 
@@ -184,6 +224,8 @@ def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> in
     native, step = images.expects.size, images.expects.size_step
     if step is None:
         return native
+    if frozen and images.best_size:
+        return images.best_size
     wanted: float = native
     if not images.pretrained:
         wanted = min(max(images.typical_side, 8), native)
@@ -193,7 +235,7 @@ def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> in
     return max(1, round(wanted / step)) * step
 
 
-def _preprocessing(images: ImageFacts, size: int) -> Preprocessing:
+def preprocessing_for(images: ImageFacts, size: int) -> Preprocessing:
     """The backbone's own, but for its centre crop, which is meant for photographs.
 
     Images smaller than its input are usually cropped to their subject already.

@@ -1,40 +1,50 @@
 """Reading, checking and planning all that a run needs, before it writes anything."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import nn
 
-from rotaframe.compute import int8
+from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.precision import Precision, native_precisions
 from rotaframe.console import say, warn
-from rotaframe.data.kinds.depth import choose_grey_range
 from rotaframe.data.kinds.losses import losses_in
+from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.splits import join_copies
-from rotaframe.encoders.images import ImageEncoder
 from rotaframe.encoders.texts import TextEncoder
-from rotaframe.errors import some
+from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import find_method
 from rotaframe.models.backbone import Backbone
-from rotaframe.models.catalog import DEFAULT_FOR_TEXT, open_backbone, open_text_backbone
+from rotaframe.models.catalog import DEFAULT_FOR_TEXT, open_text_backbone
+from rotaframe.runs.candidates import (
+    Candidate,
+    open_for_preset,
+    open_named,
+    split_backbones,
+    with_class_names,
+)
 from rotaframe.runs.columns import describe_columns, for_tuning, has_table, keep_kinds, kinds_in
+from rotaframe.runs.image_facts import (
+    LEAST_COSINE_IN_INT8,
+    after_scouting,
+    after_trying,
+    has_wide_layers,
+    image_facts,
+)
 from rotaframe.runs.modes import settle_mode
 from rotaframe.runs.overrides import choose_recipe
-from rotaframe.runs.plan import Facts, ImageFacts, Plan, Stage, TextFacts, describe, make_plan
-from rotaframe.runs.records import Begun
+from rotaframe.runs.plan import Facts, Plan, Stage, TextFacts, describe, make_plan
+from rotaframe.runs.records import Commitments
 from rotaframe.runs.settings import Settings
 from rotaframe.runs.training_data import read_splits, screen_splits
 
 if TYPE_CHECKING:
     from rotaframe.models.text import TextBackbone
-
-_LEAST_SHARE_IN_WIDE_LAYERS = 0.5
-LEAST_COSINE_IN_INT8 = 0.98
 
 
 @dataclass(frozen=True)
@@ -46,11 +56,18 @@ class Prepared:
     method: Method
     splits: Splits
     machine: Machine
-    backbone: Backbone | None
-    """For the images."""
+    candidates: Sequence[Candidate]
+    """The backbones for the images, in the order of `settings.backbone`."""
     text_backbone: "TextBackbone | None"
     facts: Facts
     plan: Plan
+    descriptions: dict[str, str]
+    """From --class-names."""
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """The one for the images that may be tuned."""
+        return self.candidates[0].backbone if self.candidates else None
 
     def for_trial(self, method: Method, seed: int) -> "Prepared":
         """The same work, by another method or from another seed."""
@@ -61,53 +78,103 @@ class Prepared:
 
 
 def prepare(
-    data: Source, val: Source, test: Source, options: dict[str, Any], begun: Begun | None = None
+    data: Source,
+    val: Source,
+    test: Source,
+    options: dict[str, Any],
+    commitments: Commitments | None = None,
+    clock: Clock | None = None,
 ) -> Prepared:
-    """Cheap checks come first, so that a mistake shows at once. `begun` is for resuming."""
-    begun = begun or Begun()
+    """Cheap checks come first, so that a mistake shows at once.
+
+    `commitments` are for resuming. Given the `clock` of a new run, a preset plans from measurement.
+    """
+    commitments = commitments or Commitments()
+    is_first_release = commitments.is_first_release
     method = find_method(options.get("method", "rbl"))
     settings = Settings.parse(options | {"method": method.name})
     choose_recipe(settings)
-    splits = read_splits(data, val, test, settings)
+    splits = read_splits(data, val, test, settings, settings.class_names)
     machine = Machine.find(settings.device, settings.workers)
-    if begun.is_first_release:  # It read images, or else numbers.
+    if is_first_release:  # It read images, or else numbers.
         kinds = ["image"] if splits["train"].images is not None else ["number", "vector"]
         splits = {name: keep_kinds(each, kinds, "as it began") for name, each in splits.items()}
-    backbone, text_backbone = None, None
+    candidates: list[Candidate] = []
+    text_backbone = None
     if splits["train"].images is not None:
-        backbone = open_backbone(settings.backbone, as_first_released=begun.is_first_release)
-        if settings.features == "both":
-            backbone.add_inner_features()
+        candidates = _open_candidates(settings, method, commitments, clock)
     elif "text" in kinds_in(splits["train"]):
         if "backbone" not in settings.model_fields_set:
             settings = settings.model_copy(update={"backbone": DEFAULT_FOR_TEXT})
+        if len(split_backbones(settings.backbone)) > 1:
+            raise InputError("Backbones can be joined for images, and these are texts.")
         text_backbone = open_text_backbone(settings.backbone)
-    settings = settle_mode(settings, method, backbone or text_backbone)
+    settings = settle_mode(
+        settings, method, candidates[0].backbone if candidates else text_backbone
+    )
     if settings.tune in ("rotate", "full"):
         splits = _for_tuning(splits)
-    if backbone is not None and "text" in kinds_in(splits["train"]):
+    if candidates and "text" in kinds_in(splits["train"]):
         text_backbone = open_text_backbone(DEFAULT_FOR_TEXT)
     splits = screen_splits(splits, settings.cache)
     train = splits["train"]
-    if not begun.is_first_release:
+    if not is_first_release:
         train = splits["train"] = replace(train, groups=join_copies(train.groups, train.content))
 
-    precisions = native_precisions(machine.device) & begun.precisions
-    images = None if backbone is None else _measure_images(train, backbone, begun)
-    facts = Facts(len(train), machine.device.type, precisions, images, bool(method.second_stage))
-    facts = replace(facts, has_table=not begun.is_first_release and has_table(train))
+    precisions = native_precisions(machine.device) & commitments.precisions
+    facts = Facts(
+        len(train),
+        machine.device.type,
+        precisions,
+        tuple(image_facts(train, each.backbone, is_first_release) for each in candidates),
+        bool(method.second_stage),
+        has_table=not is_first_release and has_table(train),
+        needs_every_sample=is_first_release or not method.closed_form,
+    )
     if text_backbone is not None:
         facts = _with_texts(settings, facts, train, text_backbone, machine)
-    if backbone is not None and not begun.plan:
-        facts = _after_trying(make_plan(settings, facts), settings, facts, train, backbone, machine)
-    plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in begun.plan)
+    if candidates and not commitments.plan:
+        facts = after_trying(settings, facts, train, candidates, machine)
+    plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in commitments.plan)
+    first = (plan or make_plan(settings, facts))[0]
+    descriptions = {}
+    if settings.class_names is not None:
+        descriptions = read_class_names(settings.class_names, train.classes, settings)
+    if first.tune == "frozen" and not is_first_release:
+        names = {label: label for label in train.classes} | descriptions
+        rounding = machine.working_in(first.precision)
+        candidates = with_class_names(candidates, names, rounding, needed=bool(descriptions))
+    if clock is not None and settings.preset and candidates and candidates[0].backbone.pretrained:
+        candidates, facts = after_scouting(settings, facts, train, candidates, machine, clock)
+        settings = settings.model_copy(update={"backbone": "+".join(c.name for c in candidates)})
     plan = plan or make_plan(settings, facts)
-    if len(plan) == 1 and (preprocessing := plan[0].preprocessing):
-        settings = settings.model_copy(update={"image_size": preprocessing.size})
+    if (
+        len(sizes := {each.size for stage in plan for each in stage.preprocessings})
+        == len(plan)
+        == 1
+    ):
+        settings = settings.model_copy(update={"image_size": sizes.pop()})
     cut_short = losses_in(train, [text_backbone.tokenising]) if text_backbone else []
     for line in (*describe(plan, settings, facts), *describe_columns(train), *cut_short):
         say(line)
-    return Prepared(settings, method, splits, machine, backbone, text_backbone, facts, plan)
+    return Prepared(
+        settings, method, splits, machine, candidates, text_backbone, facts, plan, descriptions
+    )
+
+
+def _open_candidates(
+    settings: Settings, method: Method, commitments: Commitments, clock: Clock | None
+) -> list[Candidate]:
+    is_free = "backbone" not in settings.model_fields_set
+    may_be_frozen = settings.tune in (None, "auto", "frozen") and not method.needs_tuning
+    if clock is not None and settings.preset and is_free and may_be_frozen:
+        candidates = open_for_preset(settings.preset, clock)
+    else:
+        candidates = open_named(settings.backbone, as_first_released=commitments.is_first_release)
+    if settings.features == "both":
+        for candidate in candidates:
+            candidate.backbone.add_inner_features()
+    return candidates
 
 
 def _for_tuning(splits: Splits) -> Splits:
@@ -117,61 +184,18 @@ def _for_tuning(splits: Splits) -> Splits:
     return kept
 
 
-def _measure_images(train: Samples, backbone: Backbone, begun: Begun) -> ImageFacts:
-    assert train.images is not None
-    sides, levels = np.asarray(train.images.sides), np.asarray(train.images.levels)
-    return ImageFacts(
-        typical_side=float(np.median(np.sqrt(sides.prod(1)))),
-        shorter_side=float(np.median(sides.min(1))),
-        expects=backbone.expects,
-        pretrained=backbone.pretrained,
-        gains_from_rounding=backbone.pretrained and _has_wide_layers(backbone),
-        grey_range=None if begun.is_first_release else choose_grey_range(levels),
-    )
-
-
 def _with_texts(
     settings: Settings, facts: Facts, train: Samples, backbone: "TextBackbone", machine: Machine
 ) -> Facts:
-    name = settings.backbone if facts.images is None else DEFAULT_FOR_TEXT
+    name = settings.backbone if not facts.images else DEFAULT_FOR_TEXT
     # The table of token embeddings may hold most of the weights, but takes no time.
     blocks = nn.ModuleList(map(backbone.network.get_submodule, backbone.blocks()))
-    texts = TextFacts(name, backbone.tokenising.most_tokens, _has_wide_layers(blocks or backbone))
+    texts = TextFacts(name, backbone.tokenising.most_tokens, has_wide_layers(blocks or backbone))
     draft = make_plan(settings, replace(facts, texts=texts))
     if draft[0].precision == "int8" and settings.precision == "auto":
         cosine = TextEncoder(backbone).int8_cosine(train, machine)
         texts = replace(texts, survives_int8=machine.agree(cosine > LEAST_COSINE_IN_INT8))
     return replace(facts, texts=texts)
-
-
-def _has_wide_layers(network: nn.Module) -> bool:
-    return int8.share_in_int8(network) > _LEAST_SHARE_IN_WIDE_LAYERS
-
-
-def _after_trying(
-    draft: Plan,
-    settings: Settings,
-    facts: Facts,
-    train: Samples,
-    backbone: Backbone,
-    machine: Machine,
-) -> Facts:
-    """Add what only running the backbone shows: sizes that it refuses, and the harm of int8."""
-    images = facts.images
-    assert images is not None
-    for stage in draft:
-        assert stage.preprocessing is not None
-        size = stage.preprocessing.size
-        if settings.image_size is None and backbone.size_near(size) != size:
-            fixed = replace(images, expects=replace(images.expects, size_step=None))
-            facts = replace(facts, images=fixed)
-            return _after_trying(
-                make_plan(settings, facts), settings, facts, train, backbone, machine
-            )
-        if stage.precision == "int8" and settings.precision == "auto":
-            cosine = ImageEncoder.of_copy(backbone, stage.preprocessing).int8_cosine(train, machine)
-            images = replace(images, survives_int8=machine.agree(cosine > LEAST_COSINE_IN_INT8))
-    return replace(facts, images=images)
 
 
 def _as_far_as_possible(stage: Stage, settings: Settings, native: frozenset[Precision]) -> Stage:

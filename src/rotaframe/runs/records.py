@@ -27,8 +27,8 @@ IN_MEMORY = "(given in Python)"
 
 
 @dataclass(frozen=True)
-class Begun:
-    """What binds work that has begun. The defaults bind nothing."""
+class Commitments:
+    """What a run or a comparison that has begun must keep to. The defaults bind nothing."""
 
     plan: Plan = ()
     precisions: frozenset[Precision] = frozenset(get_args(Precision))

@@ -34,6 +34,13 @@ class _Share(NamedTuple):
     """Of the `missing` rows."""
     keys: list[bytes] | None
 
+    def only(self, is_needed: np.ndarray) -> "_Share":
+        """With work left to do only on these (B,) rows."""
+        if self.inputs is None or (is_kept := is_needed[self.missing]).all():
+            return self
+        inputs = self.inputs[is_kept] if is_kept.any() else None
+        return self._replace(missing=self.missing[is_kept], inputs=inputs)
+
 
 class TorchRuntime:
     def __init__(self, model: Model, machine: Machine, cache: Path | None) -> None:
@@ -47,12 +54,13 @@ class TorchRuntime:
         self._cache_names: dict[int, str] = {}
 
     def score(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
-        for names, features, error in self.embed(sources):
+        for names, features, error in self.embed(sources, in_full=False):
             with torch.autocast("cpu", enabled=False):  # The caller's own would round the logits.
                 logits = None if features is None else self.classifier(features).numpy()
             yield Batch(names, logits, error)
 
-    def embed(self, sources: Iterable[Samples]) -> Iterator[Batch[Tensor]]:
+    def embed(self, sources: Iterable[Samples], *, in_full: bool = True) -> Iterator[Batch[Tensor]]:
+        """Unless `in_full`, columns that the classifier will ignore may hold anything."""
         for encoder in self.encoders:
             encoder.to(self.machine.device).eval()
         with ExitStack() as stack:
@@ -66,7 +74,8 @@ class TorchRuntime:
 
             batches = batches_of(sources, self.batch_size, partial(self._prepare, cache_of))
             first = list(islice(batches, 2))
-            done = self.machine.map(self._infer, chain(first, batches), are_many=len(first) > 1)
+            infer = partial(self._infer, in_full)
+            done = self.machine.map(infer, chain(first, batches), are_many=len(first) > 1)
             for names, shares, error in done:
                 for index, (features, missing, _, keys) in enumerate(shares or ()):
                     if keys and len(missing):
@@ -94,11 +103,15 @@ class TorchRuntime:
             )
         return shares
 
-    def _infer(self, batch: Batch[list[_Share]]) -> Batch[list[_Share]]:
-        for encoder, share in zip(self.bases, batch.content or (), strict=False):
-            if share.inputs is not None:
+    def _infer(self, in_full: bool, batch: Batch[list[_Share]]) -> Batch[list[_Share]]:
+        shares = batch.content or []
+        for index, encoder in enumerate(self.bases[: len(shares)]):
+            if (share := shares[index]).inputs is not None:
                 inputs = torch.from_numpy(share.inputs)
                 share.features[share.missing] = encoder.infer(inputs, self.machine)
+            if index == 0 and not in_full:
+                is_needed = ~self.classifier.ignores_the_rest(share.features).numpy()
+                shares[1:] = [later.only(is_needed) for later in shares[1:]]
         return batch
 
     def _joined(self, shares: list[_Share]) -> Tensor:

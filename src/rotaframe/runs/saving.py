@@ -101,8 +101,8 @@ def _failures(evidence: dict[str, Evidence], classes: Sequence[str]) -> list[str
 
 def _shown_settings(settings: Settings, stage: Stage) -> dict[str, Any]:
     shown: dict[str, Any] = {"method": settings.method}
-    if stage.preprocessing is not None:
-        shown |= {"backbone": settings.backbone, "image_size": stage.preprocessing.size}
+    if sizes := [str(each.size) for each in stage.preprocessings]:
+        shown |= {"backbone": settings.backbone, "image_size": "+".join(sizes)}
     return shown | settings.model_dump(mode="json", exclude_defaults=True)
 
 

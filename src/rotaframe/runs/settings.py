@@ -22,10 +22,17 @@ class Settings(Reading):
     as in focal:gamma=1."""
     backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
     """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
-    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp. For texts, a sentence-transformers or Hugging
-    Face encoder; their default is sentence-transformers/all-MiniLM-L6-v2."""
+    resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp. A+B joins frozen ones. For texts, a
+    sentence-transformers or Hugging Face encoder; their default is
+    sentence-transformers/all-MiniLM-L6-v2."""
     preset: Literal["fast", "best"] | None = None
-    """--tune auto within 10 minutes, or within an hour. From scratch: 30 epochs, or 150."""
+    """The best model within 10 minutes, or within an hour. For images it tries several backbones,
+    about 2 GB of downloads, unless --backbone is given. From scratch: 30 epochs, or 150."""
+    class_names: Path | None = None
+    """A table or JSON file of labels and descriptions, for a backbone that reads text, such as
+    SigLIP 2 or CLIP. It may add classes that have no images. Default: the labels themselves."""
+    all_images: bool = False
+    """On frozen features, go on adding images to the common classes when they no longer help."""
     tune: Literal["auto", "frozen", "rotate", "full"] | None = None
     """How much of the backbone learns; auto tries frozen, then rotate, and keeps the better.
     Default: frozen, or full from scratch."""

@@ -21,11 +21,12 @@ from rotaframe.tuning.tuner import Tuner
 
 def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
     settings, train = prepared.settings, prepared.splits["train"]
-    encoders: list[Encoder | None] = []
-    if prepared.backbone is not None and stage.preprocessing is not None:
-        encoders.append(ImageEncoder.of_copy(prepared.backbone, stage.preprocessing))
+    encoders: list[Encoder | None] = [
+        candidate.encoder(preprocessing)
+        for candidate, preprocessing in zip(prepared.candidates, stage.preprocessings, strict=True)
+    ]
     if prepared.text_backbone is not None and stage.tokens is not None:
-        encoders.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens))
+        encoders.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens, frozen=True))
         encoders.append(WordEncoder.fit(train, settings.split_seed))
     if prepared.facts.has_table:
         encoders.append(TableEncoder.fit(train))
@@ -33,7 +34,13 @@ def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
         raise InputError(f"No value occurs twice in {some(train.columns)}: nothing can be learnt.")
     machine = prepared.machine.working_in(stage.precision)
     return FrozenTraining(
-        useful, train, machine, settings.cache, settings.split_seed, stage.deadlines
+        useful,
+        train,
+        machine,
+        settings.cache,
+        settings.split_seed,
+        stage.deadlines,
+        may_stop_early=stage.may_stop_early,
     )
 
 
@@ -48,7 +55,6 @@ def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
         encoder = TextEncoder.of_copy(prepared.text_backbone, stage.tokens)
         recipe = replace(recipe, augment="none", last_augment=None, first_side=1.0)
     else:
-        assert stage.preprocessing is not None
         if not backbone.pretrained:
             with seeded(settings.seed):
                 backbone = open_backbone(settings.backbone)
@@ -56,7 +62,7 @@ def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
             recipe = replace(recipe, first_side=1.0)
         if backbone.as_first_released:
             recipe = replace(recipe, fixed_norms=False)
-        encoder = ImageEncoder.of_copy(backbone, stage.preprocessing)
+        encoder = ImageEncoder.of_copy(backbone, stage.preprocessings[0])
     return kind(
         encoder,
         prepared.method,

@@ -10,12 +10,15 @@ from rotaframe.compute.clock import Clock
 from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import is_main_process, quietly, say
 from rotaframe.data.readers.sources import Source, is_path
-from rotaframe.errors import InputError, first_line
+from rotaframe.errors import Diverged, InputError, first_line
+from rotaframe.files import remove
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import own_fingerprint
+from rotaframe.runs.candidates import split_backbones
+from rotaframe.runs.choices import describe_choices, with_speed
 from rotaframe.runs.folder import RunFolder, locked, unused_path
 from rotaframe.runs.preparation import Prepared, prepare
-from rotaframe.runs.records import IN_MEMORY, Begun
+from rotaframe.runs.records import IN_MEMORY, Commitments
 from rotaframe.runs.run import Run, load
 from rotaframe.runs.saving import save_run
 from rotaframe.runs.settings import Settings
@@ -55,7 +58,7 @@ def train(
     if is_main_process():
         place.check_vacant(overwrite=overwrite, inputs=(data, val, test, options.get("label_file")))
     with quietly(quiet):
-        prepared = prepare(data, val, test, options)
+        prepared = prepare(data, val, test, options, clock=clock)
         training, machine = Training(prepared), prepared.machine
         with locked(place.path) if machine.is_main else nullcontext():
             folder = place
@@ -95,6 +98,8 @@ def resume(
         if folder.results.exists():
             say(f"{place.path} is already finished")
             return load(run)
+        if folder != place:
+            say(f"Continuing the run that is to replace the one in {place.path}")
         given = {"data": data, "val": val, "test": test}
         prepared = _prepare_again(folder.record, record, given, method)
         with locked(place.path) if prepared.machine.is_main else nullcontext():
@@ -107,14 +112,17 @@ def make_record(prepared: Prepared, data: Source, val: Source, test: Source) -> 
     paths = {"root": _place(settings.root), "cache": _place(settings.cache)}
     if settings.label_file and Path(settings.label_file).expanduser().is_file():
         paths["label_file"] = _place(settings.label_file)
-    if backbone is not None and backbone.pretrained and Path(settings.backbone).is_dir():
-        paths["backbone"] = _place(settings.backbone)
+    if backbone is not None and backbone.pretrained:
+        names = split_backbones(settings.backbone)
+        paths["backbone"] = "+".join(str(_place(n)) if Path(n).is_dir() else n for n in names)
+    paths["class_names"] = _place(settings.class_names)
     return {
         "data": _place(data),
         "val": _place(val),
         "test": _place(test),
         "fingerprint": fingerprint(prepared.splits, ("train", "val")),
         "own_method": own_fingerprint(prepared.method, prepared.splits["train"].counts),
+        "descriptions": prepared.descriptions,
         "settings": settings.model_dump(mode="json") | paths,
         "plan": [asdict(stage) for stage in prepared.plan],
     }
@@ -137,7 +145,7 @@ def _prepare_again(
     path: Path, record: dict[str, Any], given: dict[str, Source], method: Method | None
 ) -> Prepared:
     try:
-        options, begun = dict(Settings.parse(record["settings"])), Begun.of(record)
+        options, commitments = dict(Settings.parse(record["settings"])), Commitments.of(record)
         sources = {name: record[name] if each is None else each for name, each in given.items()}
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error
@@ -147,12 +155,18 @@ def _prepare_again(
             f"This run's {lost[0]} came from Python. Pass it again: resume(run, {lost[0]}=...)."
         )
     prepared = prepare(
-        **sources, options=options | {"method": method or options["method"]}, begun=begun
+        **sources,
+        options=options | {"method": method or options["method"]},
+        commitments=commitments,
     )
     splits, found = prepared.splits, prepared.method
-    now = fingerprint(splits, ("train", "val"), as_first_released=begun.is_first_release)
+    now = fingerprint(splits, ("train", "val"), as_first_released=commitments.is_first_release)
     if now != record["fingerprint"]:
         raise InputError(f"The data has changed since {path} was written, so it cannot be resumed.")
+    if prepared.descriptions != record.get("descriptions", {}):
+        raise InputError(
+            f"--class-names has changed since {path} was written, so it cannot be resumed."
+        )
     own = own_fingerprint(found, splits["train"].counts)
     if (found.name, own) != (options["method"], record.get("own_method")):
         raise InputError(f"{path} began with another method, so it cannot be resumed with this.")
@@ -163,5 +177,17 @@ def _fit_and_save(
     prepared: Prepared, training: Training, place: RunFolder, folder: RunFolder, clock: Clock
 ) -> Run:
     on_epoch = folder.write_metrics if prepared.machine.is_main else lambda history: None
-    stage, fit = training.fit(folder.checkpoint, clock, on_epoch)
+    try:
+        stage, fit = training.fit(folder.checkpoint, clock, on_epoch)
+    except Diverged:
+        # It would only diverge again, and until then `resume` could not reach the earlier run.
+        if folder != place and prepared.machine.is_main:
+            remove(folder.path)
+        raise
+    if prepared.settings.preset:
+        fit = with_speed(
+            fit, prepared.splits["train"], prepared.machine.working_in(stage.precision)
+        )
+    for line in describe_choices(fit.chosen):
+        say(line)
     return save_run(prepared, stage, fit, place, folder, clock)

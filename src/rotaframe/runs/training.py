@@ -42,7 +42,7 @@ class Training:
         if tuner.val is None or tuner.machine.agree(clock.is_past(tuner.deadlines.start)):
             say("Too little time or data is left to try tuning")
         else:
-            to_beat = self.frozen.accuracy_on(tuner.val, self.method, self.seed, clock)
+            to_beat = self.frozen.accuracy_on(tuner.val, self.method, self.seed)
             scores["frozen_validation"] = to_beat
             say(f"Frozen features score {to_beat:.1%} on the validation samples. Trying to tune.")
             tuned = _try_to_tune(tuner, to_beat, checkpoint, clock, on_epoch)

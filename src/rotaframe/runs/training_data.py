@@ -10,6 +10,7 @@ from rotaframe.console import say, warn
 from rotaframe.data.kinds.column import as_bytes
 from rotaframe.data.matching import as_matrix
 from rotaframe.data.readers.cifar import make_long_tailed
+from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source, read_held_out, read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
@@ -18,8 +19,13 @@ from rotaframe.data.splits import validation_mask
 from rotaframe.errors import InputError, some
 
 
-def read_splits(data: Source, val: Source, test: Source, reading: Reading) -> Splits:
-    """Every split, with the training split's classes and columns. No image is opened yet."""
+def read_splits(
+    data: Source, val: Source, test: Source, reading: Reading, class_names: Path | None = None
+) -> Splits:
+    """Every split, with the training split's classes and columns. No image is opened yet.
+
+    Any other labels in the file `class_names` become classes without training samples.
+    """
     splits = read_source(data, reading)
     if "train" not in splits:
         raise InputError(f"{data} has {' and '.join(splits)} data, but no train split.")
@@ -35,6 +41,9 @@ def read_splits(data: Source, val: Source, test: Source, reading: Reading) -> Sp
     if reading.imbalance:
         train = make_long_tailed(train, reading.imbalance)
     _check_classes(train)
+    if class_names is not None:
+        described = read_class_names(class_names, train.classes, reading)
+        train = train.with_classes(list(dict.fromkeys([*train.classes, *described])))
     return {"train": train} | {
         name: split.with_columns(train.schema).with_classes(train.classes)
         for name, split in splits.items()

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.prefetch import prefetch
+from rotaframe.compute.seeding import seeded
 from rotaframe.console import say, track
 from rotaframe.errors import Diverged, InputError
 from rotaframe.methods.batch import Batch
@@ -119,11 +120,11 @@ class Loop:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = share * peak
         # Seeding every step means that a checkpoint needs no generator's state.
-        torch.manual_seed(seed + 1)
-        with self.machine.autocast():
-            loss = self._shared(batch.to(self.machine.device), progress)
-        loss.backward()
-        self.optimizer.step()
+        with seeded(seed + 1, self.machine.device):
+            with self.machine.autocast():
+                loss = self._shared(batch.to(self.machine.device), progress)
+            loss.backward()
+            self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
 

@@ -1,0 +1,51 @@
+"""Timing encoders on this machine, as busy as it now is."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from itertools import repeat
+
+import numpy as np
+import torch
+
+from rotaframe.compute.machine import Machine
+from rotaframe.data.samples import Samples
+from rotaframe.encoders.encoder import Encoder
+
+_SAMPLES_IN_A_CPU_BATCH = 6
+_MOST_BATCHES = 8
+
+
+def seconds_per_sample(
+    encoders: Sequence[Encoder], samples: Samples, machine: Machine
+) -> list[float]:
+    """For each encoder, decoding included, with every process at work. It takes a few batches.
+
+    Other programs come and go faster than that, so on a CPU each encoder is judged by its processor
+    time, and all are scaled alike to the time on the clock.
+    """
+    on_clock, on_processor = np.array([_timed(each, samples, machine) for each in encoders]).T
+    # Some systems count processor time in steps that a small network fits between.
+    if machine.device.type == "cpu" and on_processor.all():
+        on_clock = on_processor * on_clock.sum() / on_processor.sum()
+    return machine.agree((on_clock / machine.processes).tolist())
+
+
+def _timed(encoder: Encoder, samples: Samples, machine: Machine) -> np.ndarray:
+    size = min(len(samples), encoder.batch_size(machine))
+    if machine.device.type == "cpu":
+        size = min(size, _SAMPLES_IN_A_CPU_BATCH)
+    some = samples.take(np.linspace(0, len(samples) - 1, size, dtype=np.int64))
+    count = min(max(2, torch.get_num_threads()), _MOST_BATCHES)
+    inputs = map(torch.from_numpy, map(encoder.preprocess, repeat(some, 1 + count)))
+    infer = partial(encoder.to(machine.device).eval().infer, machine=machine)
+    with closing(machine.map(infer, inputs, are_many=True)) as batches:
+        next(batches)  # The first builds kernels and rounds weights.
+        started = _now()
+        list(batches)
+        return (_now() - started) / (count * size)
+
+
+def _now() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])

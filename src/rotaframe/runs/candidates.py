@@ -1,0 +1,125 @@
+"""The backbones that a run opens for its images: those that were named, or a preset's own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.console import say, warn
+from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.encoders.images import ImageEncoder
+from rotaframe.errors import InputError, first_line, some
+from rotaframe.models.backbone import Backbone
+from rotaframe.models.catalog import is_downloaded, open_backbone
+from rotaframe.models.class_names import NameVectors, has_a_word, read_names
+
+MOST_JOINED = 4
+
+
+class Download(NamedTuple):
+    name: str
+    megabytes: int
+    licence: str = "Apache-2.0"
+
+
+_FAST = (
+    Download("facebook/dinov2-small", 88),
+    Download("timm/vit_base_patch16_224.augreg_in21k", 410),
+    Download("google/siglip2-base-patch16-224", 1535),
+)
+PRESET_MODELS = {"fast": _FAST, "best": (*_FAST, Download("facebook/dinov2-base", 346))}
+"""Cheapest first. Models that learnt in different ways add most to one another: from images alone,
+from labels, and from captions."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    backbone: Backbone
+    class_names: NameVectors | None = None
+
+    def encoder(self, preprocessing: Preprocessing) -> ImageEncoder:
+        """A frozen one."""
+        encoder = ImageEncoder.of_copy(self.backbone, preprocessing, frozen=True)
+        # A saved model is passed around, and the path of a folder is the user's own affair.
+        encoder.title = Path(self.name).name if Path(self.name).is_absolute() else self.name
+        encoder.class_names = self.class_names
+        return encoder
+
+
+def split_backbones(given: str) -> list[str]:
+    """The names in A+B. A folder may have plus signs in its own path."""
+    pieces, names = given.split("+"), []
+    while pieces:
+        ends = range(len(pieces), 1, -1)
+        end = next((n for n in ends if Path("+".join(pieces[:n])).expanduser().is_dir()), 1)
+        names.append("+".join(pieces[:end]))
+        pieces = pieces[end:]
+    if len(names) == 1:
+        return names
+    names = [name.strip() for name in names]
+    if "" in names or len(set(names)) < len(names) or len(names) > MOST_JOINED:
+        raise InputError(
+            f"--backbone {given}: join two to {MOST_JOINED} different backbones, as in A+B."
+        )
+    return names
+
+
+def open_named(given: str, *, as_first_released: bool = False) -> list[Candidate]:
+    names = split_backbones(given)
+    opened = [Candidate(n, open_backbone(n, as_first_released=as_first_released)) for n in names]
+    if len(names) > 1 and (untrained := [c.name for c in opened if not c.backbone.pretrained]):
+        raise InputError(f"Only pretrained backbones can be joined, and {untrained[0]} is not.")
+    return opened
+
+
+def open_for_preset(preset: str, clock: Clock) -> list[Candidate]:
+    """As many of its models as can be had, after saying what must be downloaded.
+
+    Downloading is taken off the clock.
+    """
+    models, opened = PRESET_MODELS[preset], []
+    if missing := [model for model in models if not is_downloaded(model.name)]:
+        total = sum(model.megabytes for model in missing)
+        say(f"--preset {preset} will download {total:,} MB, once. --backbone would name your own.")
+        for model in missing:
+            say(f"  {model.name}: {model.megabytes:,} MB, {model.licence}")
+    for model in models:
+        started = clock.elapsed
+        try:
+            opened.append(Candidate(model.name, open_backbone(model.name)))
+        except InputError as error:
+            if model is models[-1] and not opened:
+                raise
+            warn(f"Going on without {model.name}. {error}")
+        if model in missing:
+            clock.add(started - clock.elapsed)
+    return opened
+
+
+def with_class_names(
+    candidates: list[Candidate], descriptions: Mapping[str, str], machine: Machine, *, needed: bool
+) -> list[Candidate]:
+    """Have those that can do so read each class's description. If `needed`, one must succeed."""
+    worded = {label: text for label, text in descriptions.items() if has_a_word(text)}
+
+    def reading(candidate: Candidate) -> Candidate:
+        if (tower := candidate.backbone.text_tower) is None or not worded:
+            return candidate
+        try:
+            with machine.autocast():
+                return replace(candidate, class_names=read_names(*tower, worded))
+        except Exception as error:  # The library and the hub client raise many kinds.
+            warn(f"{candidate.name} cannot read the names of the classes: {first_line(error)}")
+            return candidate
+
+    candidates = list(map(reading, candidates))
+    if needed and not any(candidate.class_names for candidate in candidates):
+        raise InputError(
+            "--class-names needs descriptions in words, and a model of images and text to read "
+            f"them. Join one to {some(candidate.name for candidate in candidates)}, as in "
+            "--backbone facebook/dinov2-small+google/siglip2-base-patch16-224."
+        )
+    return candidates

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from colours import one_eyed
 from hypothesis import settings
 from safetensors.torch import save_file
 from support import QUICK, write_images
@@ -67,6 +68,14 @@ def tiny_dino(tmp_path_factory):
 def tiny_bert(tmp_path_factory):
     """A sentence-transformers model folder, laid out as the default backbone for texts is."""
     return write_text_model(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def eyes(tmp_path_factory):
+    """Model folders named r, g and b, which each see one colour. g takes the largest images."""
+    torch.manual_seed(0)
+    root, kinds = tmp_path_factory.mktemp("eyes"), {"r": (0, 8), "g": (1, 16), "b": (2, 8)}
+    return {name: one_eyed(root / name, *kind) for name, kind in kinds.items()}
 
 
 @pytest.fixture(scope="session")

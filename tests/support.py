@@ -1,5 +1,7 @@
 """Small data and models that the tests make for themselves."""
 
+import json
+
 import numpy as np
 import torch
 from PIL import Image
@@ -63,6 +65,10 @@ def fail_on_call(patch, owner, name, number, error=KeyboardInterrupt):
         return original(*arguments, **options)
 
     patch.setattr(owner, name, failing)
+
+
+def chosen(run):
+    return json.loads((run.folder / "results.json").read_text())["chosen"]
 
 
 def assert_same_model(first, second):

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support import assert_same_model, fail_on_call
+from support import assert_same_model, chosen, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.methods.classifier import Classifier
@@ -17,10 +17,6 @@ from rotaframe.tuning.finish import Candidate, best_candidate, mirroring_pays
 from rotaframe.tuning.objective import Objective
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-def chosen(run):
-    return json.loads((run.folder / "results.json").read_text())["chosen"]
 
 
 def overlapping_colours(counts):

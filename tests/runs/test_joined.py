@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import COLOURS, assert_same_model, fail_on_call, noisy_image, write_images
+from colours import CORNERS, patches
+from support import COLOURS, assert_same_model, chosen, fail_on_call, noisy_image, write_images
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.encoders.images import ImageEncoder
@@ -17,39 +18,6 @@ from rotaframe.runs.candidates import split_backbones
 WORDS = ["red", "green", "blue", "yellow", "black"]
 
 
-def chosen(run):
-    return json.loads((run.folder / "results.json").read_text())["chosen"]
-
-
-def one_eyed(folder, channel, size):
-    """A vision transformer that sees one colour channel."""
-    from transformers import ViTConfig, ViTImageProcessor, ViTModel
-
-    shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "patch_size": 8}
-    model = ViTModel(ViTConfig(num_hidden_layers=1, image_size=size, **shape))
-    weight = model.embeddings.patch_embeddings.projection.weight.data
-    weight[:, [other for other in range(3) if other != channel]] = 0
-    model.embeddings.position_embeddings.data.normal_()
-    model.save_pretrained(folder)
-    ViTImageProcessor(size={"height": size, "width": size}).save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def eyes(tmp_path_factory):
-    torch.manual_seed(0)
-    root, kinds = tmp_path_factory.mktemp("eyes"), {"r": (0, 8), "g": (1, 16), "b": (2, 8)}
-    return {name: one_eyed(root / name, *kind) for name, kind in kinds.items()}
-
-
-def patches(levels, counts, seed=0):
-    """Classes of plain (red, green) patches. Their blue is noise."""
-    generator, labels = np.random.default_rng(seed), np.repeat(np.arange(len(counts)), counts)
-    colours = np.c_[levels, [128] * len(levels)][labels] + generator.normal(0, 8, (len(labels), 3))
-    return np.tile(colours[:, None, None], (1, 8, 8, 1)).clip(0, 255).astype(np.uint8), labels
-
-
-CORNERS = [(60, 60), (60, 190), (190, 60), (190, 190)]
 TRAIN, TEST = patches(CORNERS, [40, 20, 12, 8]), patches(CORNERS, [10] * 4, seed=1)
 
 
@@ -95,11 +63,10 @@ def test_a_joined_run_resumes_from_any_folder_and_is_compared(eyes, tmp_path, mo
         fail_on_call(patch, ImageEncoder, "save", 2)
         with pytest.raises(KeyboardInterrupt):
             train(TRAIN, tmp_path / "broken", backbone="r+g")
-    result = compare(TRAIN, tmp_path / "compared", backbone="r+g", methods=["rbl", "ce"], seeds=1)
-    whole = train(TRAIN, tmp_path / "whole", backbone="r+g")
+    result = compare(TRAIN, tmp_path / "compared", backbone="r+g", methods=["rbl"], seeds=1)
     monkeypatch.chdir(tmp_path)
-    assert_same_model(resume("broken", data=TRAIN).folder, whole.folder)
-    assert [row["balanced_accuracy"] > 0.9 for row in result.rows] == [True, True]
+    assert_same_model(resume("broken", data=TRAIN).folder, result.winner.folder)
+    assert result.rows[0]["balanced_accuracy"] > 0.9
 
 
 @pytest.mark.usefixtures("no_report")

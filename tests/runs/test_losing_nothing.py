@@ -166,3 +166,29 @@ def test_metrics_that_are_open_in_a_spreadsheet_do_not_end_training(tmp_path, mo
     with pytest.warns(RotaframeWarning, match="open in another program"):
         train(blobs([5, 5]), tmp_path)
     assert load(tmp_path).scores
+
+
+def test_a_replacement_says_what_it_is_and_makes_way_if_it_diverges(
+    photos, tmp_path, monkeypatch, capsys
+):
+    def interrupted(**options):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            fail_on_call(patch, Checkpoint, "write", 1)
+            train(photos, tmp_path, **QUICK | {"epochs": 1} | options)
+
+    interrupted(seed=1)
+    with pytest.raises(InputError, match="finite"):
+        train(photos, tmp_path, overwrite=True, **QUICK | {"lr": 1e30})
+    resume(tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == 1
+    assert "to replace" not in capsys.readouterr().err
+    interrupted(seed=2, overwrite=True)
+    resume(tmp_path)
+    assert "Continuing the run that is to replace" in capsys.readouterr().err
+
+
+def test_tuning_leaves_the_callers_gpu_generators_alone(photos, tmp_path, monkeypatch):
+    seeds = []
+    monkeypatch.setattr("torch.cuda.manual_seed_all", seeds.append)
+    train(photos, tmp_path, **QUICK | {"epochs": 1})
+    assert not seeds

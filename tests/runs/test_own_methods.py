@@ -59,6 +59,15 @@ def test_a_comparison_reruns_a_loss_that_was_edited(tmp_path):
     assert len(list(tmp_path.glob("out/trials/*.json"))) == 3
 
 
+def test_a_loss_is_told_from_one_with_the_same_values_and_other_gradients():
+    def detached(logits, labels, class_counts):
+        return balanced(logits.where(logits > 0, logits.detach()), labels, class_counts)
+
+    counts = torch.tensor([50, 9, 2])
+    prints = [Method.from_loss("mine", f).fingerprint(counts) for f in (balanced, balanced, detached)]
+    assert prints[0] == prints[1] != prints[2]
+
+
 @pytest.mark.parametrize(
     ("method", "message"),
     [

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rotaframe import compare, load, resume
+from rotaframe import RotaframeWarning, compare, load, resume
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.readers.folders import read_folders
@@ -52,7 +52,8 @@ def test_a_model_of_a_table_predicts_resumes_and_is_compared_on(release):
     Path("table/results.json").unlink()
     assert resume("table").classes == ("x", "y", "z")
     trial = Path("comparison/trials/rbl-0.json").read_bytes()
-    assert compare("table.csv", "comparison", methods=["rbl"], seeds=2).winner.scores
+    with pytest.warns(RotaframeWarning, match=r"earlier release.*: rbl-0\.json"):
+        assert compare("table.csv", "comparison", methods=["rbl"], seeds=2).winner.scores
     assert Path("comparison/trials/rbl-0.json").read_bytes() == trial
 
 

@@ -10,7 +10,9 @@ EXPECTED = {"007": "a grey heron", "8": "café owl", "new": "a kite, flying"}
 
 
 def read(tmp_path, name, content):
-    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    (path := tmp_path / name).write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
     return read_class_names(path, ["007", "8", "9"], Reading(separator="|"))
 
 

@@ -73,7 +73,9 @@ def test_a_joined_classifier_is_saved_and_adjusted_like_any_other():
     classifier, features = fitted(CENTRES).classifier, torch.from_numpy(TEST)
     times, plus = torch.rand(20), torch.randn(20)
     again = open_classifier(classifier.adjusted(times=times, plus=plus).tensors())
-    torch.testing.assert_close(again(features), times * classifier(features) + plus, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        again(features), times * classifier(features) + plus, atol=1e-4, rtol=0
+    )
 
 
 def test_codes_are_not_words():

@@ -1,6 +1,5 @@
 """`--tune auto`, and the choices that end tuning. Real data decides each of them."""
 
-import json
 import warnings
 
 import numpy as np

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from colours import CORNERS, patches
+from PIL import Image
 from support import COLOURS, assert_same_model, chosen, fail_on_call, noisy_image, write_images
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train

@@ -1,5 +1,6 @@
 """Only what a run wrote is ever removed or replaced, and only once its successor is whole."""
 
+import json
 import os
 import shutil
 import stat
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import blobs, fail_on_call
+from support import QUICK, blobs, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.runs.folder import RunFolder
@@ -172,9 +173,10 @@ def test_a_replacement_says_what_it_is_and_makes_way_if_it_diverges(
     photos, tmp_path, monkeypatch, capsys
 ):
     def interrupted(**options):
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patch:
             fail_on_call(patch, Checkpoint, "write", 1)
-            train(photos, tmp_path, **QUICK | {"epochs": 1} | options)
+            with pytest.raises(KeyboardInterrupt):
+                train(photos, tmp_path, **QUICK | {"epochs": 1} | options)
 
     interrupted(seed=1)
     with pytest.raises(InputError, match="finite"):

@@ -64,7 +64,9 @@ def test_a_loss_is_told_from_one_with_the_same_values_and_other_gradients():
         return balanced(logits.where(logits > 0, logits.detach()), labels, class_counts)
 
     counts = torch.tensor([50, 9, 2])
-    prints = [Method.from_loss("mine", f).fingerprint(counts) for f in (balanced, balanced, detached)]
+    prints = [
+        Method.from_loss("mine", f).fingerprint(counts) for f in (balanced, balanced, detached)
+    ]
     assert prints[0] == prints[1] != prints[2]
 
 

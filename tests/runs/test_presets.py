@@ -65,7 +65,7 @@ def test_a_team_grows_with_the_time():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "sizes"), [(1000, [224]), (100, [224, 160, 112]), (5, [112]), (0, [112])]
+    ("seconds", "sizes"), [(1000, [224]), (100, [224, 160]), (5, [112]), (0, [112])]
 )
 def test_smaller_inputs_are_tried_only_when_time_is_short(seconds, sizes):
     own = at_every_size(Option(0, 224, 1.0), lambda side: 16 * round(side / 16))
@@ -102,7 +102,7 @@ def test_images_are_added_for_as_long_as_they_help(noise, is_cut, monkeypatch):
         return np.arange(len(some)), torch.from_numpy(features[some.positions])
 
     rows, found = rounds.extract_enough(look_up, encoders, samples, prepared.machine, 0)
-    assert (len(rows) < len(labels)) == is_cut
+    assert (len(rows) < len(labels) / 2) == is_cut
     np.testing.assert_array_equal(found, features[rows])
     cap = {"most_per_class": np.bincount(labels[rows]).max()}
     np.testing.assert_array_equal(rounds.rows_used(samples, cap), rows)

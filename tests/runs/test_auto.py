@@ -1,12 +1,11 @@
 """`--tune auto`, and the choices that end tuning. Real data decides each of them."""
 
-import json
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from support import assert_same_model, fail_on_call
+from support import assert_same_model, chosen, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.methods.classifier import Classifier
@@ -17,10 +16,6 @@ from rotaframe.tuning.finish import Candidate, best_candidate, mirroring_pays
 from rotaframe.tuning.objective import Objective
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-def chosen(run):
-    return json.loads((run.folder / "results.json").read_text())["chosen"]
 
 
 def overlapping_colours(counts):
@@ -50,7 +45,7 @@ def test_auto_keeps_a_better_tuned_model_and_resumes_it(tiny_dino, tmp_path, mon
 
 
 def test_auto_stops_tuning_that_is_far_behind(tiny_dino, photos, tmp_path, capsys):
-    run = train(photos, tmp_path, backbone=tiny_dino, preset="best", lr=300, last_blocks=0)
+    run = train(photos, tmp_path, backbone=tiny_dino, tune="auto", lr=300, last_blocks=0)
     messages = capsys.readouterr().err
     assert ("too far behind" in messages, "Epoch 6 of" in messages) == (True, False)
     assert (chosen(run)["tune"], "tuned_validation" in chosen(run)) == ("frozen", False)

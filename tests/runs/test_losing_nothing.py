@@ -1,5 +1,6 @@
 """Only what a run wrote is ever removed or replaced, and only once its successor is whole."""
 
+import json
 import os
 import shutil
 import stat
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import blobs, fail_on_call
+from support import QUICK, blobs, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.runs.folder import RunFolder
@@ -191,3 +192,30 @@ def test_resuming_keeps_a_users_file_beside_the_model(here):
     Path("run/results.json").unlink()
     resume("run")
     assert Path("run/model/notes.txt").read_text() == "mine"
+
+
+def test_a_replacement_says_what_it_is_and_makes_way_if_it_diverges(
+    photos, tmp_path, monkeypatch, capsys
+):
+    def interrupted(**options):
+        with monkeypatch.context() as patch:
+            fail_on_call(patch, Checkpoint, "write", 1)
+            with pytest.raises(KeyboardInterrupt):
+                train(photos, tmp_path, **QUICK | {"epochs": 1} | options)
+
+    interrupted(seed=1)
+    with pytest.raises(InputError, match="finite"):
+        train(photos, tmp_path, overwrite=True, **QUICK | {"lr": 1e30})
+    resume(tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == 1
+    assert "to replace" not in capsys.readouterr().err
+    interrupted(seed=2, overwrite=True)
+    resume(tmp_path)
+    assert "Continuing the run that is to replace" in capsys.readouterr().err
+
+
+def test_tuning_leaves_the_callers_gpu_generators_alone(photos, tmp_path, monkeypatch):
+    seeds = []
+    monkeypatch.setattr("torch.cuda.manual_seed_all", seeds.append)
+    train(photos, tmp_path, **QUICK | {"epochs": 1})
+    assert not seeds

@@ -7,6 +7,7 @@ import numpy as np
 
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.decide.priors import Classes
+from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.metrics import Z_95
 
 
@@ -27,7 +28,7 @@ class Changes:
     classes: tuple[ClassChange, ...]
     """Those that gained or lost samples first, and then by how far their accuracy moved."""
     measured_on: str | None
-    """"test", "validation" or "cross_validation". Added samples are never among those scored."""
+    """Either "test", "validation" or "cross_validation". No added sample is ever scored."""
     before: float | None
     after: float | None
     """Balanced accuracies."""
@@ -41,11 +42,17 @@ class Changes:
         corrected: int,
         old: Classes,
         new: Classes,
-        measured_on: str | None,
-        labels: np.ndarray,
-        hits: tuple[np.ndarray | None, np.ndarray | None],
+        measured_on: str,
+        evidence: Evidence,
+        old_answers: np.ndarray | None,
     ) -> Self:
-        """`labels` index `new`. `hits` say whether the old model and the new got each one right."""
+        """`evidence` is the new model's. `old_answers` index `old`, and are −1 where it has none."""
+        labels, new_hits, old_hits = evidence.samples.labels, evidence.outcomes.correct, None
+        is_fair = np.full(len(labels), measured_on != "training")
+        if old_answers is not None:
+            is_fair &= old_answers >= 0
+            old_hits = (np.array(old.names)[old_answers] == np.array(new.names)[labels])[is_fair]
+        labels, hits = labels[is_fair], (old_hits, new_hits[is_fair])
 
         def accuracy(right: np.ndarray | None, rows: np.ndarray) -> float | None:
             if right is None or not len(labels[rows]):
@@ -64,7 +71,7 @@ class Changes:
             # As in McNemar's test, only the samples on which the two differ add to the variance.
             margin = Z_95 * float(np.linalg.norm(balanced_weights(labels)[hits[0] != hits[1]]))
         ordered = tuple(sorted(classes, key=_prominence, reverse=True))
-        return cls(added, corrected, ordered, measured_on, before, after, margin)
+        return cls(added, corrected, ordered, measured_on if len(labels) else None, before, after, margin)
 
 
 def _prominence(change: ClassChange) -> tuple[bool, bool, float]:

@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from rotaframe.compute.machine import Machine
 from rotaframe.console import hushed, warn
 from rotaframe.data.readers.sources import Source, is_path, read_held_out, read_source
 from rotaframe.data.samples import Samples, Splits
@@ -45,6 +46,10 @@ class Reopened:
     """Under its own classes."""
 
     @cached_property
+    def machine(self) -> Machine:
+        return self.model.machine_for(self.settings.device)
+
+    @cached_property
     def samples(self) -> Gathered:
         return Gathered.from_parts(list(self.pieces.values()))
 
@@ -62,10 +67,15 @@ class Reopened:
         return set() if self.test is None else set(identities(self.test))
 
 
-def reopen(folder: RunFolder, model: Model, given: dict[str, Source]) -> Reopened:
+def reopen(
+    folder: RunFolder, given: dict[str, Source], cache: Path | None, device: str
+) -> Reopened:
     """`given` has "data", "val" and "test", each None if it is where the run's record says."""
     record = folder.read_record()
-    settings = Settings.parse(record["settings"])
+    if not folder.results.exists() or folder.replacement.results.exists():
+        raise InputError(f"{folder.path} is unfinished. Run: rotaframe resume {folder.path}")
+    here = {"device": device} | ({"cache": Path(cache).expanduser().absolute()} if cache else {})
+    settings, model = Settings.parse(record["settings"] | here), Model.open(folder.model)
     sources = {name: _source(folder, record, name, source) for name, source in given.items()}
     places = {name: _place(source) for name, source in sources.items() if source is not None}
     with hushed():  # Training has said all that there is to say about this data.

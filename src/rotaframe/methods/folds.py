@@ -56,7 +56,7 @@ class Folds:
             name: block for name, block in (optional or {}).items() if len(features[0, block])
         }
         self.space: Space = dict.fromkeys(self._optional, (0, 1))
-        self._weights = weights
+        self.weights = weights
         self._fold_of = assign_folds(labels, FOLDS, seed, groups)
         rows = np.flatnonzero(self._fold_of >= 0)
         self.unscored = np.flatnonzero(np.bincount(labels[rows], minlength=classes) == 0)
@@ -72,14 +72,14 @@ class Folds:
         """Classifiers of conditioned features, with the seconds that each took."""
         self._spreads: dict[tuple[int, tuple[str, ...]], Spread] = {}
         self._sets: dict[_Conditioning, TrainingSet] = {}
-        self._held_out: dict[_Conditioning, Tensor] = {}
+        self._latest_held_out: dict[int, tuple[_Conditioning, Tensor]] = {}
 
     @cached_property
     def held_out_weights(self) -> np.ndarray:
         """The weights of the samples in `held_out`, with a mean of one in each class."""
-        if self._weights is None:
+        if self.weights is None:
             return np.ones(len(self.held_out))
-        weights, labels = self._weights[self.held_out], self.labels[self.held_out]
+        weights, labels = self.weights[self.held_out], self.labels[self.held_out]
         return weights * np.bincount(labels)[labels] / np.bincount(labels, weights)[labels]
 
     def accuracy(self, logits: Tensor) -> float:
@@ -87,6 +87,12 @@ class Folds:
         labels = self.labels[self.held_out]
         correct = logits.numpy().argmax(1) == labels
         return float(balanced_weights(labels) * self.held_out_weights @ correct)
+
+    def training_rows(self, fold: int) -> np.ndarray:
+        return np.flatnonzero(self._fold_of != fold)
+
+    def held_out_rows(self, fold: int) -> np.ndarray:
+        return self.held_out[self._fold_of[self.held_out] == fold]
 
     def training_set(self, fold: int, setting: Setting) -> TrainingSet:
         if (key := self._conditioning(fold, setting)) not in self._sets:
@@ -98,12 +104,11 @@ class Folds:
 
     def held_out_features(self, fold: int, setting: Setting) -> Tensor:
         """The fold's held-out features, conditioned as its training set is."""
-        if (key := self._conditioning(fold, setting)) not in self._held_out:
-            if self.features.numel() > _MOST_NUMBERS_TO_KEEP_CONDITIONED:
-                self._held_out = {k: v for k, v in self._held_out.items() if k.fold != fold}
-            rows = self.held_out[self._fold_of[self.held_out] == fold]
-            self._held_out[key] = self.training_set(fold, setting).conditioner(self.features[rows])
-        return self._held_out[key]
+        key, latest = self._conditioning(fold, setting), self._latest_held_out
+        if fold not in latest or latest[fold][0] != key:
+            rows = torch.from_numpy(self.held_out_rows(fold))
+            latest[fold] = key, self.training_set(fold, setting).conditioned(rows)
+        return latest[fold][1]
 
     def for_raw_features(self, classifier: Classifier, setting: Setting) -> Classifier:
         """A classifier that was fitted to `EVERYTHING`, for all the columns as they were given."""
@@ -122,8 +127,8 @@ class Folds:
                 self.features,
                 torch.tensor(self.labels),
                 self.classes,
-                rows=torch.from_numpy(np.flatnonzero(self._fold_of != fold)),
+                rows=torch.from_numpy(self.training_rows(fold)),
                 columns=columns,
-                weights=None if self._weights is None else torch.tensor(self._weights),
+                weights=None if self.weights is None else torch.tensor(self.weights),
             )
         return self._spreads[fold, left_out]

@@ -1,0 +1,159 @@
+"""What the page may ask of the server."""
+
+import io
+from collections.abc import Iterable
+from hmac import compare_digest
+from pathlib import Path
+from typing import Annotated, Any
+
+from flask import Flask, Response, abort, request, send_from_directory
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from werkzeug.exceptions import HTTPException
+
+from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.spelling import plain_text
+from rotaframe.errors import InputError
+from rotaframe.files import write_rows
+from rotaframe.review.cards import SIDES, card, rendered
+from rotaframe.review.queues import Query
+from rotaframe.review.session import Session
+
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_LONGEST_NAME = 1000
+
+
+class _Decision(BaseModel):
+    labels: dict[int, Annotated[str, StringConstraints(max_length=_LONGEST_NAME)] | None]
+    """By sample. None skips it."""
+
+
+class _Cards(BaseModel):
+    ids: list[int]
+    whole: bool = False
+
+
+class _Undo(BaseModel):
+    action: Annotated[int, Field(gt=0, lt=2**63)]
+
+
+def make_app(session: Session, token: str) -> Flask:
+    """Everything lies under /TOKEN/. A cookie would be sent to every other local server too."""
+    app, catalogue, home = Flask(__name__, static_folder=None), session.catalogue, f"/{token}/"
+    app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**24)
+
+    def listed(rows: Iterable[int]) -> list[int]:
+        rows = list(rows)
+        if not all(0 <= row < len(catalogue.samples) and catalogue.is_listed[row] for row in rows):
+            abort(404, "There is no such sample.")
+        return rows
+
+    def cards(rows: Iterable[int], *, whole: bool = False) -> list[dict[str, Any]]:
+        return [card(int(row), catalogue, session.survey, whole=whole) for row in rows]
+
+    @app.before_request
+    def guard() -> None:
+        own_origin = f"http://{request.host}"
+        if request.headers.get("Origin", own_origin) != own_origin:
+            abort(403, "Other sites may not use this page.")
+        if not compare_digest(request.path.split("/")[1].encode(), token.encode()):
+            abort(403, "Open the link that `rotaframe review` printed. It is new each time.")
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    @app.errorhandler(HTTPException)
+    @app.errorhandler(InputError)
+    @app.errorhandler(ValidationError)
+    def explain(error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            return Response(error.description, error.code, mimetype="text/plain")
+        status = 400 if isinstance(error, ValidationError) else 409
+        return Response(str(error).encode(errors="replace"), status, mimetype="text/plain")
+
+    @app.get(home)
+    @app.get(f"{home}page/<name>")
+    def page(name: str = "index.html") -> Response:
+        # Windows may have any type registered for .js, and modules need the right one.
+        return send_from_directory(_PAGE, name, mimetype=_TYPES.get(Path(name).suffix))
+
+    @app.get(f"{home}state")
+    def state() -> dict[str, Any]:
+        with session.lock:
+            return session.state()
+
+    @app.post(f"{home}queue")
+    def queue() -> dict[str, Any]:
+        query = Query.model_validate(request.json)
+        with session.lock:
+            listed(query.shown)
+            for row in (about := listed([] if query.sample is None else [query.sample])):
+                session.hurry(row)
+            rows, headings, remaining = session.queues.page(query)
+            found = {"cards": cards(rows), "about": next(iter(cards(about)), None)}
+            return found | {"headings": headings, "remaining": remaining}
+
+    @app.post(f"{home}cards")
+    def fresh_cards() -> list[dict[str, Any]]:
+        wanted = _Cards.model_validate(request.json)
+        with session.lock:
+            return cards(listed(wanted.ids), whole=wanted.whole)
+
+    @app.get(f"{home}examples")
+    def examples() -> list[dict[str, Any]]:
+        with session.lock:
+            return cards(session.queues.examples(request.args["class"]))
+
+    @app.get(f"{home}images/<int:row>/<any(small, large):size>")
+    def image(row: int, size: str) -> Response:
+        try:
+            content, kind = rendered(catalogue.samples.pictures[listed([row])[0]], SIDES[size])
+        except UnreadableImage as fault:
+            abort(404, f"Cannot read {fault}")
+        return Response(content, mimetype=kind, headers={"Cache-Control": "private, max-age=3600"})
+
+    @app.post(f"{home}labels")
+    def decide() -> dict[str, Any]:
+        given = _Decision.model_validate(request.json).labels
+        with session.lock:
+            labels = [
+                name if name is None or name in catalogue.classes else plain_text(name)
+                for name in given.values()
+            ]
+            if "" in labels:
+                raise InputError("A class needs a name.")
+            action = catalogue.decide(listed(given), labels)
+            return {"action": action, "cards": cards(given), "state": session.state()}
+
+    @app.post(f"{home}undo")
+    def undo() -> dict[str, Any]:
+        action = _Undo.model_validate(request.json).action
+        with session.lock:
+            return {"cards": cards(catalogue.undo(action)), "state": session.state()}
+
+    @app.post(f"{home}retrain")
+    def retrain() -> dict[str, Any]:
+        with session.lock:
+            session.retrain()
+            return session.state()
+
+    @app.get(f"{home}labels.csv")
+    def download() -> Response:
+        with session.lock:
+            catalogue.catch_up()
+            samples, labels = catalogue.decided()
+        write_rows(text := io.StringIO(), ["path", "label"], zip(samples.names(), labels, strict=True))
+        headers = {"Content-Disposition": "attachment; filename=labels.csv"}
+        content = text.getvalue().encode(errors="backslashreplace")
+        return Response(content, mimetype="text/csv", headers=headers)
+
+    return app

@@ -13,7 +13,7 @@ WITHOUT_TORCH = ["errors", "console", "options", "files", "data", "decide", "ser
 ORDER = [
     *WITHOUT_TORCH,
     *("geometry", "nn", "models", "evaluation", "compute", "encoders", "methods", "tuning", "runs"),
-    *("estimator", "studies", "cli"),
+    *("estimator", "review", "studies", "cli"),
 ]
 SOURCE = Path(rotaframe.__file__).parent
 

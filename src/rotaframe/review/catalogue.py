@@ -9,18 +9,16 @@ import numpy as np
 
 from rotaframe.console import hushed
 from rotaframe.data.kinds.images import Images
-from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import screen
 from rotaframe.errors import InputError, some
 from rotaframe.review.labels_file import LabelsFile, Verdict
 from rotaframe.runs.updating.gathered import Gathered, identities
-from rotaframe.runs.updating.label_table import find_samples
+from rotaframe.runs.updating.label_table import find_samples, read_new
 from rotaframe.runs.updating.reopening import Reopened
 
 UNLABELLED = -1
-_FILES_AT_ONCE = 2**16
 
 
 class Catalogue:
@@ -157,8 +155,7 @@ def _gather(run: Reopened, paths: Sequence[Path], reading: Reading, file: Labels
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-    new = read_unlabelled(paths, reading, run.model.schema, _FILES_AT_ONCE) if paths else ()
-    samples = Gathered.from_parts([run.samples, *new])
+    samples = Gathered.from_parts([run.samples, *read_new(paths, run, reading)])
     labelled = {verdict.sample for verdict in file.verdicts.values() if verdict.label}
     # Whatever cannot be read is named by `notices`.
     with suppress(InputError), hushed():

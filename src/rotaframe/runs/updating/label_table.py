@@ -36,6 +36,7 @@ from rotaframe.runs.updating.gathered import (
 )
 from rotaframe.runs.updating.reopening import Reopened
 
+_FILES_AT_ONCE = 2**16
 _NAMING_COLUMNS = ("sample", *PATH_NAMES, "id", "row")
 
 
@@ -82,13 +83,20 @@ def find_samples(
         elif can_be_read:
             files.append(Path(name))
     parts: list[Samples] = [run.samples.take(np.array(rows))] if rows else []
-    parts += read_unlabelled(files, reading, run.model.schema, len(files)) if files else []
+    parts += read_new(files, run, reading)
     for source, numbers in wanted.items():
-        for whole in read_unlabelled([Path(source)], reading, run.model.schema, 1):
+        for whole in read_new([Path(source)], run, reading):
             parts.append(whole.take(np.flatnonzero(np.isin(whole.positions, list(numbers)))))
     parts = [Gathered.from_parts([part]) for part in parts if len(part)]
     found = {name for part in parts for name in part.names()}
     return parts, [name for name in dict.fromkeys(names) if name not in found]
+
+
+def read_new(paths: Sequence[Path], run: Reopened, reading: Reading) -> list[Samples]:
+    """Unlabelled samples, with the very columns of the run's."""
+    schema = run.model.schema
+    found = read_unlabelled(paths, reading, schema, _FILES_AT_ONCE) if paths else ()
+    return [samples.with_columns(schema) for samples in found]
 
 
 def _open(source: Any, reading: Reading) -> Table:

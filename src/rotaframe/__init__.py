@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rotaframe.runs.compare import compare
     from rotaframe.runs.run import load
     from rotaframe.runs.train import resume, train
+    from rotaframe.runs.update import update
 
 __all__ = [
     "InputError",
@@ -25,6 +26,7 @@ __all__ = [
     "resume",
     "rotate",
     "train",
+    "update",
 ]
 
 # Names load on first use, so that `--help` needs no torch and the head needs nothing else.
@@ -40,6 +42,7 @@ _HOMES = {
     "resume": "runs.train",
     "rotate": "nn.rotate",
     "train": "runs.train",
+    "update": "runs.update",
 }
 
 

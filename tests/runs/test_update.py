@@ -78,13 +78,16 @@ def test_updates_follow_one_another_and_repeat_nothing(picture_run):
     Path("pile/dog/3.png").unlink()
     del labels["pile/dog/3.png"]
     with pytest.warns(RotaframeWarning, match="Left out 1 of the run's files"):
-        third = update("second", labels | {"pile/dog/0.png": "cat", "pile/cat/0.png": "cat"}, "third")
+        third = update(
+            "second", labels | {"pile/dog/0.png": "cat", "pile/cat/0.png": "cat"}, "third"
+        )
     assert (third.changes.added, third.changes.corrected) == (1, 1)
     assert sizes(third) == {"ant": (12, 12), "bee": (8, 8), "cat": (4, 6), "dog": (4, 2)}
 
 
 @pytest.mark.parametrize(
-    "saved", [{"delimiter": ";", "encoding": "utf-8-sig"}, {"delimiter": "\t", "encoding": "utf-16"}]
+    "saved",
+    [{"delimiter": ";", "encoding": "utf-8-sig"}, {"delimiter": "\t", "encoding": "utf-16"}],
 )
 def test_a_table_from_a_spreadsheet_on_windows_is_read(picture_run, saved):
     rows = [(r"dog\0.png", " '-ve", ""), (r"DOG\1.png", "-ve", "ok"), ("dog/2.png", "", "later")]
@@ -129,7 +132,9 @@ def test_a_tuned_backbone_stays_and_test_data_is_never_trained_on(photo_run, pho
         list(snapshot(run.folder / "model/backbone").values()) for run in (photo_run, new)
     )
     assert sorted(old_backbone) == sorted(new_backbone)
-    old_rows, new_rows = (load_file(r.folder / "held_out.safetensors")["rows"] for r in (photo_run, new))
+    old_rows, new_rows = (
+        load_file(r.folder / "held_out.safetensors")["rows"] for r in (photo_run, new)
+    )
     assert sorted(new_rows) == sorted(old_rows)
     assert (new.changes.added, new.changes.measured_on, new.changes.after) == (4, "test", 1)
     assert new.changes.before == photo_run.scores["test"]["balanced_accuracy"]
@@ -208,6 +213,10 @@ def test_samples_picked_for_their_likeness_do_not_flatter_the_scores():
 def test_a_run_of_an_earlier_release_is_updated():
     shutil.copytree(FIXTURES / "release-3", ".", dirs_exist_ok=True)
     new = update("table", {"table.csv[0]": "z"}, "new", data="table.csv")
-    assert (new.changes.corrected, new.changes.before, listed(new)["table.csv[0]"]) == (1, None, "z")
+    assert (new.changes.corrected, new.changes.before, listed(new)["table.csv[0]"]) == (
+        1,
+        None,
+        "z",
+    )
     assert json.loads(Path("new/run.json").read_text())["updated"]["added"] == 0
     assert update("new", {"table.csv[0]": "x"}, "newer").changes.before is not None

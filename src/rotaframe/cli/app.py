@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from rotaframe.cli import demo, predicting, reproducing, shell, training, using
+from rotaframe.cli import demo, predicting, reproducing, reviewing, shell, training, using
 from rotaframe.cli.allocator import keep_freed_memory
 
 app = shell.new_app(
@@ -22,6 +22,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     predicting.predict,
     predicting.count,
     predicting.embed,
+    reviewing.review,
+    reviewing.update,
     using.export,
     reproducing.reproduce,
 )

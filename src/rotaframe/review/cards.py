@@ -36,7 +36,9 @@ def card(row: int, catalogue: Catalogue, survey: Survey, *, whole: bool = False)
         "candidates": [[catalogue.classes[number], p] for number, p in candidates if p > 0],
         "image": catalogue.samples.images is not None,
         "text": text if whole or text is None else text[:_CHARACTERS_ON_A_CARD],
-        "cells": [[k, _cell(each, row)] for k, each in others[: None if whole else _CELLS_ON_A_CARD]],
+        "cells": [
+            [k, _cell(each, row)] for k, each in others[: None if whole else _CELLS_ON_A_CARD]
+        ],
     }
 
 

@@ -123,7 +123,9 @@ class Catalogue:
     def notices(self) -> list[str]:
         notices = []
         if faults := self._unreadable:
-            notices.append(f"Left out {len(faults):,} files that cannot be read: {some(faults, 2)}.")
+            notices.append(
+                f"Left out {len(faults):,} files that cannot be read: {some(faults, 2)}."
+            )
         if self._tested:
             notices.append(
                 f"Left out {self._tested:,} samples of the run's test data, which is never trained on."
@@ -165,5 +167,7 @@ def _gather(run: Reopened, paths: Sequence[Path], reading: Reading, file: Labels
         return samples
     digests = np.zeros(len(samples), "V32")
     digests[: len(known)] = known.digests
-    columns = {n: Images(c.values, digests) if c is images else c for n, c in samples.columns.items()}
+    columns = {
+        n: Images(c.values, digests) if c is images else c for n, c in samples.columns.items()
+    }
     return replace(samples, columns=columns)

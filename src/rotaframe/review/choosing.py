@@ -46,6 +46,8 @@ def groups_of(vectors: np.ndarray, likeness: float) -> list[np.ndarray]:
     products = vectors @ vectors.T
     distances = squareform((1 - products).clip(min=0), checks=False)
     group_of = fcluster(linkage(distances, "average"), 1 - likeness, "distance")
-    members = (np.flatnonzero(group_of == g) for g in np.flatnonzero(np.bincount(group_of) >= _LEAST_GROUP))
+    members = (
+        np.flatnonzero(group_of == g) for g in np.flatnonzero(np.bincount(group_of) >= _LEAST_GROUP)
+    )
     groups = [rows[np.argsort(-products[np.ix_(rows, rows)].sum(1))] for rows in members]
     return sorted(groups, key=len, reverse=True)

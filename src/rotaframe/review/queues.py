@@ -133,7 +133,9 @@ class Queues:
         survey, counts = self._survey, self._catalogue.counts().astype(np.float32)
         waiting = shown[self._catalogue.is_open[shown]]
         np.add.at(counts, survey.candidates[waiting], survey.probabilities[waiting])
-        return rows[most_useful(survey.candidates[rows], survey.probabilities[rows], counts, PAGE_SIZE)]
+        return rows[
+            most_useful(survey.candidates[rows], survey.probabilities[rows], counts, PAGE_SIZE)
+        ]
 
     def _in_groups(self, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
         groups = [group[np.isin(group, rows)] for group in self._groups]

@@ -19,7 +19,12 @@ from rotaframe.review.queues import Query
 from rotaframe.review.session import Session
 
 _PAGE = Path(__file__).with_name("page")
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -151,7 +156,9 @@ def make_app(session: Session, token: str) -> Flask:
         with session.lock:
             catalogue.catch_up()
             samples, labels = catalogue.decided()
-        write_rows(text := io.StringIO(), ["path", "label"], zip(samples.names(), labels, strict=True))
+        write_rows(
+            text := io.StringIO(), ["path", "label"], zip(samples.names(), labels, strict=True)
+        )
         headers = {"Content-Disposition": "attachment; filename=labels.csv"}
         content = text.getvalue().encode(errors="backslashreplace")
         return Response(content, mimetype="text/csv", headers=headers)

@@ -12,6 +12,7 @@ from rotaframe.compute.clock import Clock
 from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import quietly
 from rotaframe.data.screening import keep_readable
+from rotaframe.decide.suspects import suspected_labels
 from rotaframe.errors import InputError, RotaframeWarning, first_line
 from rotaframe.evaluation.evidence import MEASURED_ON
 from rotaframe.review.backlog import Backlog
@@ -41,9 +42,10 @@ class Session:
         self.survey = Survey(len(catalogue.samples), run.model)
         suspects = np.empty(0, int)
         if run.logits is not None:
-            logits = run.logits + run.model.classes.shift("uniform")
-            self.survey.rank(run.held_out, logits, np.arange(logits.shape[1]))
-            suspects = run.held_out[suspected(logits, run.samples.labels[run.held_out])]
+            classes, labels = run.model.classes, run.samples.labels[run.held_out]
+            logits = run.logits + classes.shift("uniform")
+            self.survey.rank(run.held_out, logits, np.arange(len(classes.names)))
+            suspects = run.held_out[suspected_labels(run.logits, labels, classes)[0]]
         self._is_held_out = self.survey.is_scored.copy()
         self.queues = Queues(catalogue, self.survey, suspects)
         self._backlog = Backlog(run, catalogue, self.lock)
@@ -57,7 +59,7 @@ class Session:
         catalogue, run, trust = self.catalogue, self._run, self._model.trust
         catalogue.catch_up()
         sizes = zip(catalogue.classes, catalogue.counts().tolist(), strict=True)
-        were = dict(zip(run.model.classes.names, np.bincount(run.samples.labels, minlength=len(run.model.classes.names)).tolist(), strict=True))
+        were = dict(zip(run.samples.classes, run.samples.counts.tolist(), strict=True))
         return {
             "run": run.folder.path.resolve().name,
             "out": str(self._out.path),
@@ -117,7 +119,9 @@ class Session:
         rows, features = self._backlog.take(self._is_called.is_set)
         if len(rows):
             with self.lock:
-                numbers = np.array(list(map(self.catalogue.class_number, self._model.classes.names)))
+                numbers = np.array(
+                    list(map(self.catalogue.class_number, self._model.classes.names))
+                )
             # The model has learnt its own samples, so their held-out scores say more.
             fresh = np.flatnonzero(~self._is_held_out[rows])
             if len(fresh):

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 from torch.nn import functional as F
 
-from rotaframe.decide.logits import rows_at_once
+from rotaframe.decide.logits import rows_at_once, softmax
 from rotaframe.decide.trust import SURE
 from rotaframe.runs.model import Model
 
@@ -41,7 +40,7 @@ class Survey:
 
     def rank(self, rows: np.ndarray, logits: np.ndarray, numbers: np.ndarray) -> None:
         count = min(CANDIDATES, len(numbers))
-        best = torch.from_numpy(softmax(logits, axis=1)).topk(count)
+        best = torch.from_numpy(softmax(logits)).topk(count)
         self.candidates[rows, :count] = numbers[best.indices.numpy()]
         self.probabilities[rows] = np.pad(best.values.numpy(), ((0, 0), (0, CANDIDATES - count)))
         self.is_scored[rows] = True

@@ -17,9 +17,11 @@ from rotaframe.data.readers.sources import Source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
+from rotaframe.encoders.encoder import optional_columns
 from rotaframe.encoders.extraction import extract_all
 from rotaframe.errors import InputError
 from rotaframe.evaluation.evidence import Evidence
+from rotaframe.files import atomically
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import find_method
@@ -134,17 +136,11 @@ def update_reopened(
         earlier = np.concatenate([batch.argmax(1) for batch in logits])
     else:
         earlier = _held_out_answers(run, last)
-    changes = Changes.of(added, len(now.corrected), old.classes, model.classes, measured_on, last, earlier)
+    changes = Changes.of(
+        added, len(now.corrected), old.classes, model.classes, measured_on, last, earlier
+    )
 
-    with locked(place.path):
-        place.check_vacant(overwrite=overwrite)
-        folder = place.begin(_record(run, now, method, notes))
-        model.save(folder.model)
-        if len(rows := np.flatnonzero(now.parts == "added")):
-            write_added(folder.added, now.samples.take(rows))
-        shown = {"method": method.name, "updated from": str(run.folder.path)}
-        result.write(folder, place.path.name, shown, clock.elapsed)
-        place.adopt_replacement()
+    _write(result, _record(run, now, method, notes), now, place, overwrite, clock.elapsed)
     for message in result.warnings:
         warn(message)
     return Updated(place.path, result.scores, model, run.settings.device, changes=changes)
@@ -172,9 +168,13 @@ def _fit(run: Reopened, now: Relabelled, method: Method) -> Fit:
     fold_of = folds.beside_neighbours(fold_of, is_added, samples.labels, features)
     fold_of = folds.keeping_every_class(fold_of, samples.labels)
     seeds = {"seed": run.settings.seed, "split_seed": run.settings.split_seed}
-    fit = refit(run.model.encoders, samples, features, method, run.chosen, fold_of=fold_of, **seeds)
+    # A tuned run chose nothing about its blocks of features, and uses them all.
+    chosen = dict.fromkeys(optional_columns(run.model.encoders), 1) | run.chosen
+    fit = refit(run.model.encoders, samples, features, method, chosen, fold_of=fold_of, **seeds)
     held_out = fit.held_out
-    if held_out is not None and len(kept := np.flatnonzero(~is_added[samples.rows_of(held_out.samples)])):
+    if held_out is not None and len(
+        kept := np.flatnonzero(~is_added[samples.rows_of(held_out.samples)])
+    ):
         name = "cross_validation" if run.model.is_frozen else "validation"
         scored = (held_out.logits[kept], held_out.features[kept])
         held_out = HeldOut(name, held_out.samples.take(kept), *scored)
@@ -192,12 +192,36 @@ def _held_out_answers(run: Reopened, evidence: Evidence) -> np.ndarray | None:
     return answers[evidence.samples.positions]
 
 
+def _write(
+    result: Result,
+    record: dict[str, Any],
+    now: Relabelled,
+    place: RunFolder,
+    overwrite: bool,
+    seconds: float,
+) -> None:
+    """Whole or not at all, since `resume` would finish it by training on the first data alone."""
+    with locked(place.path):
+        place.check_vacant(overwrite=overwrite)
+        place.adopt_replacement()
+        with atomically(place.replacement.path) as partial:
+            folder = RunFolder(partial).begin(record)
+            result.model.save(folder.model)
+            if len(rows := np.flatnonzero(now.parts == "added")):
+                write_added(folder.added, now.samples.take(rows))
+            shown = {"method": result.model.method, "updated_from": record["updated"]["from"]}
+            result.write(folder, place.path.name, shown, seconds)
+        place.adopt_replacement()
+
+
 def _record(
     run: Reopened, now: Relabelled, method: Method, notes: dict[str, str]
 ) -> dict[str, Any]:
     """The old run's sources and settings, with a fingerprint of its samples' new labels."""
     pieces = {
-        part: replace(piece, labels=now.samples.labels[now.parts == part], classes=now.samples.classes)
+        part: replace(
+            piece, labels=now.samples.labels[now.parts == part], classes=now.samples.classes
+        )
         for part, piece in run.pieces.items()
         if part != "added"
     }

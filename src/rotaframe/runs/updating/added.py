@@ -60,7 +60,9 @@ def _content(picture: Picture) -> bytes | None:
 def _column(cells: Any, form: Form, names: list[str]) -> Column:
     if form.kind == "image":
         pairs = zip(names, cells.to_pylist(), strict=True)
-        return Images.of(ImageBytes(name, data) if data else ImageFile(name) for name, data in pairs)
+        return Images.of(
+            ImageBytes(name, data) if data else ImageFile(name) for name, data in pairs
+        )
     if form.kind == "vector":
         return Vectors(cells.combine_chunks().flatten().to_numpy().reshape(-1, form.width))
     return (Truths if form.is_truth else _KINDS[form.kind])(cells.to_numpy())

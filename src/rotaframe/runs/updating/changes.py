@@ -71,7 +71,9 @@ class Changes:
             # As in McNemar's test, only the samples on which the two differ add to the variance.
             margin = Z_95 * float(np.linalg.norm(balanced_weights(labels)[hits[0] != hits[1]]))
         ordered = tuple(sorted(classes, key=_prominence, reverse=True))
-        return cls(added, corrected, ordered, measured_on if len(labels) else None, before, after, margin)
+        return cls(
+            added, corrected, ordered, measured_on if len(labels) else None, before, after, margin
+        )
 
 
 def _prominence(change: ClassChange) -> tuple[bool, bool, float]:

@@ -36,7 +36,9 @@ def relabel(run: Reopened, given: Samples, labels: Sequence[str]) -> Relabelled:
     for row, identity in enumerate(identities(given)):
         if labels[earlier := first.setdefault(identity, row)] != labels[row]:
             what = names[row] + (f" and its copy {names[earlier]}" * (names[earlier] != names[row]))
-            raise InputError(f"Two labels are given to {what}: {labels[earlier]} and {labels[row]}.")
+            raise InputError(
+                f"Two labels are given to {what}: {labels[earlier]} and {labels[row]}."
+            )
     own = set(run.identities)
     new = [row for identity, row in first.items() if identity not in own]
     if tested := {row for i, row in first.items() if i in run.test_identities}.intersection(new):

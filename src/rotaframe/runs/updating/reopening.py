@@ -93,7 +93,9 @@ def reopen(
         pieces, held_out = _as_first_released(folder, record, model, sources, settings)
         logits = None
     chosen = read_json(folder.results).get("chosen", {})
-    return Reopened(folder, record | places, settings, chosen, model, pieces, held_out, logits, test)
+    return Reopened(
+        folder, record | places, settings, chosen, model, pieces, held_out, logits, test
+    )
 
 
 def _source(folder: RunFolder, record: dict[str, Any], name: str, given: Source) -> Source:
@@ -173,7 +175,9 @@ def _find(names: np.ndarray, source: Samples, moves: dict[str, str]) -> np.ndarr
         return found["row"] if found else name.encode(errors="backslashreplace").decode()
 
     def row_of(name: str) -> int:
-        moved = (os.path.normpath(Path(to, os.path.relpath(name, was))) for was, to in moves.items())
+        moved = (
+            os.path.normpath(Path(to, os.path.relpath(name, was))) for was, to in moves.items()
+        )
         return next((rows[each] for each in map(key, chain([name], moved)) if each in rows), -1)
 
     rows = {key(name): row for row, name in enumerate(full_names(source))}

@@ -53,8 +53,8 @@ def update(
     """
     from rotaframe import update
 
-    options = {"data": data, "val": val, "test": test, "overwrite": overwrite, "cache": cache}
-    new = update(run, labels, out, device=device, quiet=quiet, **options, **dict(reading))
+    options = {"data": data, "val": val, "test": test, "cache": cache} | dict(reading)
+    new = update(run, labels, out, overwrite=overwrite, device=device, quiet=quiet, **options)
     _print_changes(new.changes)
     print(printable(f"Saved in {new.folder}; see {new.folder / 'report.html'}"))
 
@@ -121,8 +121,12 @@ def _print_changes(changes: "Changes") -> None:
     print_table(
         ["Class", "Samples", "Now", "Accuracy (%)", "Now", "Change"],
         (
-            [c.name, c.samples_before, c.samples_after]
-            + accuracies(c.accuracy_before, c.accuracy_after)
+            [
+                c.name,
+                c.samples_before,
+                c.samples_after,
+                *accuracies(c.accuracy_before, c.accuracy_after),
+            ]
             for c in changes.classes
         ),
     )

@@ -49,7 +49,8 @@ class Backlog:
 
     def take(self, is_called: Callable[[], bool]) -> tuple[np.ndarray, Tensor]:
         """Some waiting rows, perhaps none, and their features. They wait until `finish`."""
-        run, rows, parts = self._run, self._identified(is_called), []
+        run, rows = self._run, self._identified(is_called)
+        parts: list[Tensor] = []
         try:
             for encoder in run.model.encoders if len(rows) else ():
                 samples, out_of_time = self._catalogue.samples.take(rows), self._timer(is_called)

@@ -76,7 +76,7 @@ class Catalogue:
         return self._class_numbers[name]
 
     def identify(self, rows: np.ndarray) -> tuple[Samples, list[bytes], list[str]]:
-        """The slow part of listing, which changes nothing: the readable, their identities, faults."""
+        """The readable ones, their identities, and the faults. Slow, but it changes nothing."""
         with hushed():
             readable, faults = screen(self.samples.take(rows), self._run.settings.cache)
         return readable, identities(readable) if len(readable) else [], list(map(str, faults))
@@ -128,7 +128,8 @@ class Catalogue:
             )
         if self._tested:
             notices.append(
-                f"Left out {self._tested:,} samples of the run's test data, which is never trained on."
+                f"Left out {self._tested:,} samples of the run's test data, "
+                "which is never trained on."
             )
         verdicts = self._file.verdicts.values()
         if lost := [v.sample for v in verdicts if v.label and v.identity not in self._rows]:

@@ -69,7 +69,7 @@ class LabelsFile:
             rows = self._database.execute(
                 f"SELECT id, {_VERDICT} FROM events WHERE id > ? ORDER BY id", (self.revision,)
             ).fetchall()
-        news = [Verdict(*row[1:4], bool(row[4])) for row in rows]
+        news = [Verdict(*row[1:]) for row in rows]
         self.verdicts |= {verdict.identity: verdict for verdict in news}
         self.revision = rows[-1][0] if rows else self.revision
         return news

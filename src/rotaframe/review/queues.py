@@ -82,7 +82,7 @@ class Queues:
         return np.flatnonzero(self._catalogue.labels == self._number(name))[:_EXAMPLES]
 
     def regroup(self) -> None:
-        """Group the strangest of the unknown samples, as tightly as a known class holds together."""
+        """Group the strangest unknown samples, as tightly as a known class holds together."""
         labels, likeness = self._catalogue.labels, self._survey.likeness
         rows = np.flatnonzero(self._members()["unknown"])
         rows = rows[np.argsort(-self._survey.novelty[rows], kind="stable")[:_MOST_TO_GROUP]]

@@ -94,5 +94,5 @@ def _listen(port: int) -> socket.socket:
 
 
 class _Unlogged(WSGIRequestHandler):
-    def log(self, *_: Any) -> None:  # type: ignore[override]
+    def log(self, *_: Any) -> None:
         """Every address holds the token."""

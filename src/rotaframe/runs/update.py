@@ -20,7 +20,6 @@ from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.encoder import optional_columns
 from rotaframe.encoders.extraction import extract_all
 from rotaframe.errors import InputError
-from rotaframe.evaluation.evidence import Evidence
 from rotaframe.files import atomically
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
@@ -131,15 +130,11 @@ def update_reopened(
     result = Result(fit, model, held_out, splits, evidence)
 
     measured_on, last = list(evidence.items())[-1]
-    if split := name_of.get(id(last.samples)):
-        logits = old.logit_batches(features_in(split))
-        earlier = np.concatenate([batch.argmax(1) for batch in logits])
-    else:
-        earlier = _held_out_answers(run, last)
+    split = name_of.get(id(last.samples))
+    earlier = _old_answers(run, last.samples, features_in(split) if split else None)
     changes = Changes.of(
         added, len(now.corrected), old.classes, model.classes, measured_on, last, earlier
     )
-
     _write(result, _record(run, now, method, notes), now, place, overwrite, clock.elapsed)
     for message in result.warnings:
         warn(message)
@@ -171,25 +166,26 @@ def _fit(run: Reopened, now: Relabelled, method: Method) -> Fit:
     # A tuned run chose nothing about its blocks of features, and uses them all.
     chosen = dict.fromkeys(optional_columns(run.model.encoders), 1) | run.chosen
     fit = refit(run.model.encoders, samples, features, method, chosen, fold_of=fold_of, **seeds)
-    held_out = fit.held_out
-    if held_out is not None and len(
-        kept := np.flatnonzero(~is_added[samples.rows_of(held_out.samples)])
-    ):
-        name = "cross_validation" if run.model.is_frozen else "validation"
-        scored = (held_out.logits[kept], held_out.features[kept])
-        held_out = HeldOut(name, held_out.samples.take(kept), *scored)
-    else:
-        held_out = None
+    scored, held_out = fit.held_out, None
+    if scored and len(kept := np.flatnonzero(now.parts[scored.samples.positions] != "added")):
+        held_out = HeldOut(
+            "cross_validation" if run.model.is_frozen else "validation",
+            scored.samples.take(kept),
+            scored.logits[kept],
+            scored.features[kept],
+        )
     return replace(fit, held_out=held_out, chosen=run.chosen | fit.chosen)
 
 
-def _held_out_answers(run: Reopened, evidence: Evidence) -> np.ndarray | None:
-    """The old model's classes for the new one's held-out samples, if it has kept its scores."""
+def _old_answers(run: Reopened, samples: Samples, features: Tensor | None) -> np.ndarray | None:
+    """The old model's classes: from features, or else from any held-out scores that it kept."""
+    if features is not None:
+        return np.concatenate([batch.argmax(1) for batch in run.model.logit_batches(features)])
     if run.logits is None:
         return None
     answers = np.full(len(run.samples), -1)
     answers[run.held_out] = run.logits.argmax(1)
-    return answers[evidence.samples.positions]
+    return answers[samples.positions]
 
 
 def _write(

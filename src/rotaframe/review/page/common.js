@@ -56,11 +56,13 @@ export function hideToast() {
 /** An image, a text, a row's cells, or several of those. */
 export function content(card, size = "small") {
   const onerror = event => event.target.replaceWith(element("div.picture", {}, "File missing"));
+  // Smoothing would turn an image of a few pixels into a blur.
+  const onload = ({ target }) => target.classList.toggle("tiny", target.naturalWidth < 20);
   const source = { loading: "lazy", src: `images/${card.id}/${size}`, alt: card.file };
   const cell = ([column, value]) => element("span", {},
     element("i.name", { title: column }, column), element("b.name", { title: value }, value || "–"));
   return [
-    card.image && element("img.picture", { ...source, draggable: false, onerror }),
+    card.image && element("img.picture", { ...source, draggable: false, onload, onerror }),
     card.text != null && element("div.text", { dir: "auto" }, card.text || "(empty)"),
     card.cells.length > 0 && element("div.cells", {}, card.cells.map(cell)),
   ];

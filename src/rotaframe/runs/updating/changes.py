@@ -8,7 +8,7 @@ import numpy as np
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.decide.priors import Classes
 from rotaframe.evaluation.evidence import Evidence
-from rotaframe.evaluation.metrics import Z_95
+from rotaframe.evaluation.metrics import Z_95, class_accuracies
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Changes:
         evidence: Evidence,
         old_answers: np.ndarray | None,
     ) -> Self:
-        """`evidence` is the new model's. `old_answers` index `old`, and are −1 where it has none."""
+        """`evidence` is the new model's. `old_answers` index `old`, or are −1 where it has none."""
         labels, new_hits, old_hits = evidence.samples.labels, evidence.outcomes.correct, None
         is_fair = np.full(len(labels), measured_on != "training")
         if old_answers is not None:
@@ -54,18 +54,19 @@ class Changes:
             old_hits = (np.array(old.names)[old_answers] == np.array(new.names)[labels])[is_fair]
         labels, hits = labels[is_fair], (old_hits, new_hits[is_fair])
 
-        def accuracy(right: np.ndarray | None, rows: np.ndarray) -> float | None:
-            if right is None or not len(labels[rows]):
-                return None
-            return float(balanced_weights(labels[rows]) @ right[rows])
-
+        rates = [_accuracies(right, labels, new.names) for right in hits]
         sizes = [dict(zip(c.names, c.counts.tolist(), strict=True)) for c in (old, new)]
-        classes = []
-        for number, name in enumerate(dict.fromkeys((*new.names, *old.names))):
-            rows = np.flatnonzero(labels == number)
-            was, now = (each.get(name, 0) for each in sizes)
-            classes.append(ClassChange(name, was, now, *(accuracy(each, rows) for each in hits)))
-        before, after = (accuracy(each, np.arange(len(labels))) for each in hits)
+        classes = [
+            ClassChange(
+                name,
+                sizes[0].get(name, 0),
+                sizes[1].get(name, 0),
+                rates[0].get(name),
+                rates[1].get(name),
+            )
+            for name in dict.fromkeys((*new.names, *old.names))
+        ]
+        before, after = (float(np.mean(list(each.values()))) if each else None for each in rates)
         margin = None
         if hits[0] is not None and hits[1] is not None and len(labels):
             # As in McNemar's test, only the samples on which the two differ add to the variance.
@@ -74,6 +75,15 @@ class Changes:
         return cls(
             added, corrected, ordered, measured_on if len(labels) else None, before, after, margin
         )
+
+
+def _accuracies(
+    right: np.ndarray | None, labels: np.ndarray, names: tuple[str, ...]
+) -> dict[str, float]:
+    if right is None:
+        return {}
+    rates = class_accuracies(right, labels, len(names))
+    return {names[label]: float(rates[label]) for label in np.unique(labels)}
 
 
 def _prominence(change: ClassChange) -> tuple[bool, bool, float]:

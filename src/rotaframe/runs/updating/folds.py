@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def rows_in_use(run: Reopened) -> np.ndarray:
-    """(N,) whether the run took a sample's features. It may have used only some of a large class."""
+    """(N,) whether the run took a sample's features. Of a large class it may use only some."""
     if not (most := run.chosen.get("most_per_class")):
         return np.ones(len(run.samples), bool)
     labels, is_used = run.samples.labels, run.parts != "train"

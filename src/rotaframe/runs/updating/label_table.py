@@ -12,12 +12,12 @@ import numpy as np
 
 from rotaframe.console import hushed, warn
 from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.readers.formats import is_file, is_frame, is_path
 from rotaframe.data.readers.image_columns import PATH_NAMES
 from rotaframe.data.readers.inputs import read_as
 from rotaframe.data.readers.labels import drop_unlabelled, split_off_labels
-from rotaframe.data.readers.locating import Locator, is_file
-from rotaframe.data.readers.records import from_frame, is_frame
-from rotaframe.data.readers.sources import is_path
+from rotaframe.data.readers.locating import Locator
+from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_labelled
 from rotaframe.data.readers.unlabelled import read_unlabelled
@@ -172,7 +172,9 @@ def _rows_by_id(run: Reopened, key: str) -> dict[str, str]:
         return {}
     with hushed():
         table = open_labelled(Path(source), run.settings)
-    ids = next((cells.map(plain_name) for cells in table.columns if cells.key == key), [])
+    if key not in table.keys:
+        return {}
+    ids = table.columns[table.keys.index(key)].map(plain_name)
     _, rows, counts = np.unique(ids, return_index=True, return_counts=True)
     return {ids[row]: f"{source}[{row}]" for row in rows[counts == 1]}
 

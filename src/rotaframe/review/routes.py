@@ -14,7 +14,7 @@ from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.spelling import plain_text
 from rotaframe.errors import InputError
 from rotaframe.files import write_rows
-from rotaframe.review.cards import SIDES, card, rendered
+from rotaframe.review.cards import SIDES, Cards, rendered
 from rotaframe.review.queues import Query
 from rotaframe.review.session import Session
 
@@ -51,6 +51,7 @@ class _Undo(BaseModel):
 def make_app(session: Session, token: str) -> Flask:
     """Everything lies under /TOKEN/. A cookie would be sent to every other local server too."""
     app, catalogue, home = Flask(__name__, static_folder=None), session.catalogue, f"/{token}/"
+    cards = Cards(catalogue, session.survey)
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**24)
 
     def listed(rows: Iterable[int]) -> list[int]:
@@ -58,9 +59,6 @@ def make_app(session: Session, token: str) -> Flask:
         if not all(0 <= row < len(catalogue.samples) and catalogue.is_listed[row] for row in rows):
             abort(404, "There is no such sample.")
         return rows
-
-    def cards(rows: Iterable[int], *, whole: bool = False) -> list[dict[str, Any]]:
-        return [card(int(row), catalogue, session.survey, whole=whole) for row in rows]
 
     @app.before_request
     def guard() -> None:

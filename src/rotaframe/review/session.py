@@ -68,6 +68,7 @@ class Session:
             "untrained": catalogue.revision != self._trained_at,
             "has_new": len(catalogue.samples) > catalogue.own,
             "has_statuses": trust is not None and len(trust.labels) > 0,
+            "finds_unknowns": trust is not None and trust.finds_unknowns,
             "has_suspects": run.logits is not None,
             "queues": self.queues.sizes(),
             "classes": [[name, n, were.get(name)] for name, n in sizes if n or name in were],
@@ -143,7 +144,7 @@ class Session:
                 labels = [labels[row] for row in given.rows_of(readable)]
                 notes = self._notes | {"revision": str(revision)}
                 updated = update_reopened(
-                    self._run, readable, labels, self._out, overwrite=True, **notes
+                    self._run, readable, labels, self._out, overwrite=True, notes=notes
                 )
         except Exception as error:  # The page must say so, whatever it was.
             return {"state": "failed", "error": first_line(error)}

@@ -90,7 +90,7 @@ def update(
     with quietly(quiet):
         reopened = reopen(folder, {"data": data, "val": val, "test": test}, cache, device)
         given = read_label_table(labels, reopened, how)
-        return update_reopened(reopened, *given, place, overwrite=overwrite)
+        return update_reopened(reopened, *given, place, overwrite=overwrite, notes={})
 
 
 def check_apart(old: RunFolder, new: RunFolder) -> None:
@@ -105,7 +105,7 @@ def update_reopened(
     place: RunFolder,
     *,
     overwrite: bool,
-    **notes: str,
+    notes: dict[str, str],
 ) -> Updated:
     """`given` are screened, and `labels` their class names. `notes` go into the new record."""
     clock, now, method = Clock(), relabel(run, given, labels), _method(run)

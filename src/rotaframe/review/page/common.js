@@ -20,8 +20,20 @@ export function fill(parent, ...children) {
   return parent;
 }
 
-export const name = (text, kind = "") => element(`span.name.${kind}`, { title: text }, text);
 export const key = text => element("kbd", {}, text);
+
+/** Long names often differ only at the end, so one that does not fit loses its middle. */
+export function name(text, kind = "") {
+  const [, start, end] = /^([ -~]{10,})([!-~]{8})$/.exec(text) ?? [];
+  if (!end) return element(`span.name.${kind}`, { title: text }, text);
+  return element(`span.name.parted.${kind}`, { title: text },
+    element("span.name", {}, start), element("span", {}, end));
+}
+
+/** The class that the model prefers to a label from training, if any. */
+export function disputed({ label, yours, candidates: [best] }) {
+  return label != null && !yours && best?.[0] !== label ? best?.[0] : undefined;
+}
 
 export const LOST = "The review has stopped. Every label shown as saved is on disk. " +
   "Run rotaframe review again, and open its new link.";

@@ -1,6 +1,6 @@
 // The cards on the page, the current one, and the selection.
 
-import { $, content, element, fill, name } from "./common.js";
+import { $, content, disputed, element, fill, name } from "./common.js";
 
 const box = $("#grid");
 
@@ -36,6 +36,9 @@ export class Grid {
   }
 
   append(cards, headings) {
+    if (!this.cards.length && cards[0]?.cells.length && !cards[0].image && cards[0].text == null)
+      box.append(element("div.column-names", { "aria-hidden": true },
+        element("div.cells", {}, cards[0].cells.map(([column]) => name(column)))));
     cards.forEach((card, index) => {
       card.group = headings?.[index];
       if (card.group !== undefined && card.group !== this.cards.at(-1)?.group) {
@@ -47,7 +50,7 @@ export class Grid {
       const node = element("div.card", {
         id: `sample-${card.id}`, role: "option",
         onclick: event => this.#click(event, position), ondblclick: this.onOpen,
-      }, element("span.tick"), content(card), element("div.caption"));
+      }, element("span.tick"), content(card).find(Boolean), element("div.caption"));
       this.#nodes.set(card.id, node);
       this.#caption(card);
       box.classList.toggle("pictures", card.image);
@@ -142,15 +145,14 @@ export class Grid {
   }
 
   #caption(card) {
-    const node = this.#nodes.get(card.id), shown = this.suggest(card), [best] = card.candidates;
+    const node = this.#nodes.get(card.id), shown = this.suggest(card), instead = disputed(card);
     const share = card.candidates.find(([text]) => text === shown)?.[1];
-    const isDisputed = card.label != null && !card.yours && best && best[0] !== card.label;
     const remark = card.skipped ? "skipped" : card.label == null &&
       (share === undefined ? "?" : `${Math.round(100 * share)}%`);
     node.classList.toggle("yours", card.yours);
     node.classList.toggle("skipped", card.skipped);
     fill(node.lastChild, card.yours && "✓", name(shown ?? "…"),
-      remark && element("span.quiet", {}, remark), isDisputed && name(`or ${best[0]}?`, "instead"));
+      remark && element("span.quiet", {}, remark), instead != null && name(`or ${instead}?`, "instead"));
   }
 
   #draw() {

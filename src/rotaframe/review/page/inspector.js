@@ -1,6 +1,6 @@
 // The current sample, large, with what can be done to it.
 
-import { $, ask, content, count, element, fill, key, name } from "./common.js";
+import { $, ask, content, count, disputed, element, fill, key, name } from "./common.js";
 
 const STATUSES = { sure: "Sure", check: "To check", unknown: "Unknown" };
 const examples = element("div", { id: "examples" });
@@ -12,7 +12,7 @@ export function drawInspector(grid, revision, label) {
     large.close();
     return fill($("aside"));
   }
-  const suggested = grid.suggest(card), showExamples = text => drawExamples(text, revision);
+  const suggested = disputed(card) ?? grid.suggest(card), showExamples = text => drawExamples(text, revision);
   const several = grid.selected.size > 0, targets = grid.targets;
   const classes = new Set(targets.map(grid.suggest));
   const verb = targets.every(each => each.label != null) ? "Keep" : "Confirm";

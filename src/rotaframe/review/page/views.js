@@ -48,6 +48,8 @@ export function whyEmpty(view, state) {
     return ["No new samples", "Name files, folders or tables after the run: rotaframe review RUN PATH"];
   if (needsStatuses && !state.has_statuses)
     return [NO_SCORES, "So it cannot tell how far to trust an answer. Most useful works without them."];
+  if (view.queue === "unknown" && !state.finds_unknowns)
+    return ["Too few held-out samples", "This model cannot tell what is unknown. Try More like this on an odd sample."];
   if (state.progress && !["suspects", "yours", "skipped", "class"].includes(view.queue))
     return ["Reading the samples", "They appear here as they become ready."];
   return FINISHED[view.queue];
@@ -57,7 +59,7 @@ export function drawHeading(view, about) {
   let [title, hint] = QUEUES[view.queue] ?? [view.name, {
     class: "Samples with this label.",
     predicted: "Unlabelled samples that the model takes for it, the surest first.",
-    like: "Unlabelled samples that are most like it, whatever the model says.",
+    like: "The most alike first, whatever the model takes them for.",
   }[view.queue]];
   let tabs = [];
   if (view.sample != null) {

@@ -25,6 +25,7 @@ SHRINKAGES = (0.3, 0.05, 0.8)
 
 _MOST_SAMPLES = 100_000
 _ROWS_AT_ONCE = 2048
+_LEAST_STEPS = 30
 
 
 class TrainingSet:
@@ -92,6 +93,7 @@ class RotatedFrameFitter(FeatureFitter):
     onto them. Frozen features cannot move to meet that frame, so the class vectors are
     A Σ^stretch Bᵀ: the frame at 0, and the means' own angles at 1. That is the frame behind a
     linear projection, as in the paper, with the projection in closed form too. The steps turn Bᵀ.
+    A small set takes fewer than `steps`: two epochs, or 30 steps if that is more.
     """
 
     space: ClassVar = {"shrinkage": SHRINKAGES, "stretch": (0.5, 1, 0), "steps": (0, 100)}
@@ -103,7 +105,8 @@ class RotatedFrameFitter(FeatureFitter):
         )
         vectors = left * values ** setting["stretch"]
         vectors /= vectors.square().sum(1).mean().sqrt()
-        if steps := int(setting["steps"]):
+        enough = max(_LEAST_STEPS, 2 * int(data.counts.sum()) // BATCH_SIZE)
+        if steps := min(int(setting["steps"]), enough):
             rotation, prior = ThinRotation(right), log_prior(data.counts)
 
             def loss(batch: Batch, progress: float) -> Tensor:

@@ -25,6 +25,7 @@ def atomically(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or a folder, and move it to `path` once it is complete.
 
     A link is written through, and a file keeps its mode. A pipe or a device is yielded itself.
+    A folder that exists has its files replaced one by one, and keeps any others.
     """
     target = path.resolve()
     partial = target.with_name(f".{target.name}.rotaframe-partial")
@@ -46,9 +47,10 @@ def atomically(path: Path) -> Iterator[Path]:
                     os.fsync(written.fileno())
                 with suppress(PermissionError):  # Some file systems have no modes.
                     file.chmod(mode)
-        if partial.is_dir():
-            remove(target)
-        partial.replace(target)
+        if partial.is_dir() and target.is_dir():
+            _move_files(partial, target)
+        else:
+            partial.replace(target)
     except BrokenPipeError:
         raise
     except Exception as error:
@@ -60,6 +62,13 @@ def atomically(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             remove(partial)
+
+
+def _move_files(source: Path, target: Path) -> None:
+    for file in [each for each in source.rglob("*") if each.is_file()]:
+        place = target / file.relative_to(source)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(place)
 
 
 def remove(path: Path) -> None:
@@ -107,10 +116,10 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[obje
     """Write CSV in which no text cell can be taken for a formula by a spreadsheet."""
     # The writer quotes only the line ends that it would write itself, so it is given both.
     writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")))
-    writer.writerows([_as_text(cell) for cell in row] for row in chain([header], rows))
+    writer.writerows([as_cell(cell) for cell in row] for row in chain([header], rows))
 
 
-def _as_text(cell: object) -> object:
+def as_cell(cell: object) -> object:
     if (
         isinstance(cell, str)
         and _STARTS_A_FORMULA.match(cell)
@@ -118,3 +127,8 @@ def _as_text(cell: object) -> object:
     ):
         return f"'{cell}"
     return cell
+
+
+def from_cell(cell: str) -> str:
+    """The text that `as_cell` made this of."""
+    return cell[1:] if as_cell(cell[1:]) == cell != "" else cell

@@ -1,12 +1,13 @@
 """The estimator against tuned peers, on features of images, texts and tables.
 
-Accuracies are balanced, and times are processor seconds. The peers' results are cached beside the
-features; delete their JSON files to measure them again.
+Accuracies are balanced, and times are processor seconds. The estimator's are means over its seeds.
+The peers' results are cached beside the features; delete their JSON files to measure them again.
 """
 
 import json
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from feature_sets import SETS, load, parser_with_folders
@@ -30,8 +31,8 @@ def measure(fit, data):
     return {"accuracy": accuracy, "seconds": seconds, "note": note}
 
 
-def estimator(features, labels):
-    model = RotatedFrameClassifier().fit(features, labels)
+def estimator(seed, features, labels):
+    model = RotatedFrameClassifier(random_state=seed).fit(features, labels)
     return model, model.settings_
 
 
@@ -44,6 +45,7 @@ def peer_results(file, data):
 def main():
     parser = parser_with_folders(__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS), metavar="NAME")
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print(
         "| Set | Rows, width | Test rows | Estimator | Logistic | Nearest mean | Lead | Seconds |"
@@ -51,19 +53,22 @@ def main():
     rows = []
     for name in arguments.sets:
         data = load(name, arguments.data, arguments.cache)
-        peers, ours = peer_results(arguments.cache / f"{name}.json", data), measure(estimator, data)
-        lead = ours["accuracy"] - max(peer["accuracy"] for peer in peers.values())
-        times = ours["seconds"], peers["logistic"]["seconds"]
+        peers = peer_results(arguments.cache / f"{name}.json", data)
+        ours = [measure(partial(estimator, seed), data) for seed in range(arguments.seeds)]
+        accuracies = [each["accuracy"] for each in ours]
+        lead = np.mean(accuracies) - max(peer["accuracy"] for peer in peers.values())
+        times = np.mean([each["seconds"] for each in ours]), peers["logistic"]["seconds"]
         rows.append((lead, len(data.test), *times))
         cells = [
             name,
             "{:,} × {}".format(*data.train.shape),
             f"{len(data.test):,}",
-            *(f"{result['accuracy']:.1f}" for result in (ours, *peers.values())),
+            f"{np.mean(accuracies):.1f} ({min(accuracies):.1f} to {max(accuracies):.1f})",
+            *(f"{peer['accuracy']:.1f}" for peer in peers.values()),
             f"{lead:+.1f}",
             "{:.1f}, {:.1f}".format(*times),
         ]
-        print(f"| {' | '.join(cells)} | {ours['note']}", flush=True)
+        print(f"| {' | '.join(cells)} | {ours[0]['note']}", flush=True)
     leads, test_rows, seconds, peer_seconds = np.transpose(rows)
     least, ratios = leads[test_rows >= LARGE_TEST].min(initial=np.inf), peer_seconds / seconds
     print(

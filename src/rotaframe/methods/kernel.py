@@ -14,6 +14,8 @@ _LANDMARKS = 300
 _MOST_ROWS = 250_000
 # Embeddings, which are wider, gain too little to pay for the time.
 _MOST_COLUMNS = 200
+# With less, one rare flag puts a row far from every landmark, whatever its other columns hold.
+_VARIANCE_OF_FAIR_COIN = 0.25
 _LEAST_EIGENVALUE = 1e-3
 _ROWS_AT_ONCE = 8192
 
@@ -22,7 +24,7 @@ _ROWS_AT_ONCE = 8192
 class KernelColumns:
     """Nyström's features x ↦ K(z, L) K(L, L)^−½, for m landmarks L among the training rows.
 
-    z is x's k distinct columns, each with a variance of one, and K(a, b) = exp(−‖a − b‖² / 2k).
+    z is x's k distinct columns, in units of their spread, and K(a, b) = exp(−‖a − b‖² / 2k).
     """
 
     weight: np.ndarray
@@ -47,6 +49,7 @@ class KernelColumns:
             one_class,
             1,
             weights=None if weights is None else torch.tensor(weights),
+            rare_variance=_VARIANCE_OF_FAIR_COIN,
         )
         if not 0 < data.width <= _MOST_COLUMNS:
             return None

@@ -14,8 +14,6 @@ _ROWS_FOR_QUANTILES = 1000
 # A column's range, as a share of the median column's, and of its own offset.
 _LEAST_RANGE, _LEAST_RANGE_BESIDE_OFFSET = 1e-5, 1e-6
 _OUTLYING = 10.0
-# As a share of the square of its usual step from its median.
-_LEAST_VARIANCE_OF_RARE_COLUMN = 0.02
 _FINGERPRINT_LENGTH = 8
 # In within-class deviations. Rescaling a column in float32 moves it far less.
 _REPEAT_DISTANCE = 3e-3
@@ -27,8 +25,9 @@ class Standardised:
     - A dead column is dropped: one whose range is lost in its own offset, or is under 10⁻⁵ of the
       median column's. Columns that truly differ so much in scale must pass through `Scaling`.
     - Columns that repeat one another, up to scale, sign and offset, become their average.
-    - A column that seldom leaves one value, such as a rare word's, gets some extra variance. Its
-      own is tiny, and would give one chance occurrence a huge weight.
+    - A column that seldom leaves one value, such as a rare word's, gets some extra variance: up to
+      `rare_variance` times the square of its usual step. Its own is tiny, and would give one chance
+      occurrence a huge weight.
     - A row counts by its entry in the (N,) `weights`, and hardly at all if it is an outlier.
 
     Its `means` (C, d) and their `centre` (d,) are in the features' own units. A class with no
@@ -43,13 +42,15 @@ class Standardised:
         rows: Tensor | None = None,
         columns: Tensor | None = None,
         weights: Tensor | None = None,
+        rare_variance: float = 0.02,
     ) -> None:
         self.rows = torch.arange(len(labels)) if rows is None else rows
         self._features, self._labels = features, labels[self.rows]
         self._live = self._live_columns(columns)
         some = features[self.rows[:: 1 + len(self.rows) // _ROWS_FOR_QUANTILES]][:, self._live]
         self._origin, self._scale = _bulk(some, self._range[self._live])
-        self._rarity = (2 * (some == self._origin).float().mean(0) - 1).clamp(min=0)
+        rarity = (2 * (some == self._origin).float().mean(0) - 1).clamp(min=0)
+        self._extra_variances = rare_variance * rarity
         class_trust = self._weigh_rows(classes, weights)
 
         means = torch.zeros(classes, len(self._live), dtype=torch.float64)
@@ -88,9 +89,8 @@ class Standardised:
         varies = self._range > (_LEAST_RANGE_BESIDE_OFFSET * highest.abs()).clamp(min=1e-35)
         if columns is not None:
             varies &= columns
-        return (varies & (self._range > _LEAST_RANGE * self._range[varies].median())).nonzero()[
-            :, 0
-        ]
+        varies &= self._range > _LEAST_RANGE * self._range[varies].median()
+        return varies.nonzero()[:, 0]
 
     def _weigh_rows(self, classes: int, weights: Tensor | None) -> Tensor:
         """Give each row its share. Returns the (C,) trust in each class: that in its best row.
@@ -113,8 +113,7 @@ class Standardised:
         generator = torch.Generator().manual_seed(0)
         class_shares = class_trust / class_trust.sum()
         # A touch of the spread between classes keeps this defined when every class is one point.
-        variances = 1e-3 * class_shares @ self._gaps.square()
-        variances += _LEAST_VARIANCE_OF_RARE_COLUMN * self._rarity
+        variances = 1e-3 * class_shares @ self._gaps.square() + self._extra_variances
         mixtures = torch.randn(_FINGERPRINT_LENGTH, len(self._gaps), generator=generator)
         fingerprints = mixtures * class_shares.sqrt() @ self._gaps
         for residuals in self._residuals():

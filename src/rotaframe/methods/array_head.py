@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from rotaframe.compute.clock import Clock
 from rotaframe.data.dead_columns import scaling_without_dead_columns
@@ -19,6 +19,9 @@ from rotaframe.methods.kernel import KernelColumns
 from rotaframe.methods.logistic import Logistic
 from rotaframe.methods.registry import METHODS
 from rotaframe.methods.selection import select_and_fit
+
+# A sum of two models is usually the safer choice, so one must win by more than the folds' luck.
+_ALLOWED_LOSS = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,7 @@ def fit_head(
     scaling = scaling_without_dead_columns(data.array, data.labels)
     scaled = scaling(data.array)
     kernel = KernelColumns.fit(scaled, seed, data.weights)
-    folds = Folds(
+    folds = _FoldsForSum(
         torch.from_numpy(kernel.appended_to(scaled) if kernel else scaled),
         data.labels,
         len(classes),
@@ -59,17 +62,44 @@ def fit_head(
         optional={"kernel": slice(scaled.shape[1], None)},
         weights=data.weights,
     )
+    logistic = None
+    if kernel and (fitted := Logistic.cross_validated(kernel.standardised(scaled), folds)):
+        logistic, folds.added = fitted
     selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
-    truth, weights = data.labels[folds.held_out], folds.held_out_weights
-    calibrate = partial(fit_sharpness, labels=truth, balanced=True, weights=weights)
-    times = calibrate(selected.logits.numpy())
-    logits, chosen, logistic = times * selected.logits, selected.chosen, None
-    if kernel:
-        logistic, logits = Logistic.beside(logits, kernel.standardised(scaled), folds)
-        chosen = chosen | {"logistic": int(logistic is not None)}
+    times = folds.sharpness(selected.logits)
+    logits, sharpness = times * selected.logits, 1.0
+    if folds.added is not None and folds.may_add_to(logits):
+        logits += folds.added
+        sharpness = folds.sharpness(logits)
+    else:
+        logistic = None
+
     classifier = selected.classifier.adjusted(times=times)
     layers = [(w.double().numpy(), b.double().numpy()) for w, b in classifier.layers]
-    sharpness = calibrate(logits.numpy()) if logistic else 1.0
-    head = ArrayHead(layers, scaling, kernel, logistic, sharpness)
+    chosen = selected.chosen | ({"logistic": int(logistic is not None)} if kernel else {})
+    truth, weights = data.labels[folds.held_out], folds.held_out_weights
     correct = logits.numpy().argmax(1) == truth
-    return head, chosen, failures(correct, truth, classes, weights=weights, unscored=folds.unscored)
+    return (
+        ArrayHead(layers, scaling, kernel, logistic, sharpness),
+        chosen,
+        failures(correct, truth, classes, weights=weights, unscored=folds.unscored),
+    )
+
+
+class _FoldsForSum(Folds):
+    """Folds that judge a head together with a second model, so that its settings suit their sum."""
+
+    added: Tensor | None = None
+    """The second model's logits for `held_out`, if there is one."""
+
+    def accuracy(self, logits: Tensor) -> float:
+        if self.added is not None:
+            logits = self.sharpness(logits) * logits + self.added
+        return super().accuracy(logits)
+
+    def may_add_to(self, logits: Tensor) -> bool:
+        return self.accuracy(logits) >= super().accuracy(logits) - _ALLOWED_LOSS
+
+    def sharpness(self, logits: Tensor) -> float:
+        truth = self.labels[self.held_out]
+        return fit_sharpness(logits.numpy(), truth, balanced=True, weights=self.held_out_weights)

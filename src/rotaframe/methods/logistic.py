@@ -15,8 +15,6 @@ from rotaframe.methods.folds import EVERYTHING, Folds
 _MOST_LOGITS = 2**21
 # In deviations. Nothing else here limits the pull of one huge value.
 _FURTHEST = 10.0
-# The frame's own score is the best of many tries on the same folds, and so a little too high.
-_ALLOWED_LOSS = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,21 +26,15 @@ class Logistic:
     bias: np.ndarray
 
     @classmethod
-    def beside(
-        cls, logits: Tensor, standard: np.ndarray, folds: Folds
-    ) -> tuple[Self | None, Tensor]:
-        """One to add to a head, and their summed logits for `folds.held_out`.
+    def cross_validated(cls, standard: np.ndarray, folds: Folds) -> tuple[Self, Tensor] | None:
+        """One of all the (N, k) rows, and logits for `folds.held_out` from those of each fold.
 
-        `logits` are the head's, calibrated, and `standard` is (N, k). If the sum is clearly worse
-        than the head alone, or N × C is past two million, the result is None and `logits`.
+        None if nothing is held out, or N × C is past two million.
         """
         if not folds.used or len(standard) * folds.classes > _MOST_LOGITS:
-            return None, logits
-        own = [cls._fit(standard, folds, f)(standard[folds.held_out_rows(f)]) for f in folds.used]
-        summed = logits + torch.from_numpy(np.concatenate(own)).float()
-        if folds.accuracy(summed) < folds.accuracy(logits) - _ALLOWED_LOSS:
-            return None, logits
-        return cls._fit(standard, folds, EVERYTHING), summed
+            return None
+        parts = [cls._fit(standard, folds, f)(standard[folds.held_out_rows(f)]) for f in folds.used]
+        return cls._fit(standard, folds, EVERYTHING), torch.tensor(np.concatenate(parts)).float()
 
     def __call__(self, standard: np.ndarray) -> np.ndarray:
         return standard.clip(-_FURTHEST, _FURTHEST) @ self.weight.T + self.bias

@@ -136,7 +136,7 @@ def _variances(
         moved = factor[fitted.classes] * shares / scale
         gain = fitted.by_class(np.log(scale), classes) + imagined * np.log(factor)
         gain -= (factor - 1) * (counts + imagined)
-        return *(fitted.by_class(each, classes) for each in (moved, moved * (1 - moved))), gain
+        return fitted.by_class(moved, classes), fitted.by_class(moved * (1 - moved), classes), gain
 
     log_factor = np.zeros(classes)
     for step in 2.0 ** np.arange(3, -9, -1):

@@ -25,10 +25,11 @@ from rotaframe.decide.trust import UNKNOWN_ABOVE, candidates
 from rotaframe.methods.registry import find_method
 from rotaframe.runs.assessment import calibrate
 from rotaframe.runs.frozen import refit
+from rotaframe.runs.rounds import rows_used
 from rotaframe.runs.settings import Settings
 from rotaframe.runs.training_data import read_splits
 
-DRAWS, TAILS, TAIL_RATIO = 3, 10, 20
+DRAWS, TAILS, TAIL_RATIO = 3, 10, 100
 
 
 def promises(model, logits, labels):
@@ -87,8 +88,8 @@ def main():
     saved, chosen = run._model, results["chosen"]
     splits = read_splits(record["data"], None, record["test"], Settings.parse(record["settings"]))
     train, test, method = splits["train"], splits["test"], find_method(saved.method)
-    used = rank_within_class(train.labels, seed=0) < (chosen.get("most_per_class") or len(train))
-    train, test = keep_readable(train.take(np.flatnonzero(used))), keep_readable(test)
+    train, test = keep_readable(train), keep_readable(test)
+    train = train.take(rows_used(train, chosen))
     features, unseen = (saved.features(s, saved.machine_for("cpu"), None) for s in (train, test))
 
     def fitted(kept, draw):

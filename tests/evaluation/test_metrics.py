@@ -46,18 +46,18 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim():
 
 def test_calibration_undoes_a_known_temperature():
     logits, labels = gaussian_logits([5000, 1000, 500])
-    assert fit_sharpness(5 * logits, labels, balanced=True) == pytest.approx(0.2, rel=0.08)
+    assert fit_sharpness(5 * logits.numpy(), labels, balanced=True) == pytest.approx(0.2, rel=0.08)
 
 
 def test_a_few_right_answers_do_not_become_certainty():
     logits = torch.eye(2).repeat(3, 1)
-    sharpness = fit_sharpness(logits, np.tile([0, 1], 3), balanced=True)
+    sharpness = fit_sharpness(logits.numpy(), np.tile([0, 1], 3), balanced=True)
     assert 0.8 < (sharpness * logits).softmax(1).max() < 0.97
 
 
 def test_the_prior_is_recovered_from_unlabelled_logits():
     logits, _ = gaussian_logits([4000, 900, 100])
-    assert estimate_prior(lambda: logits.split(999), 3).tolist() == pytest.approx(
+    assert estimate_prior(lambda: np.array_split(logits.numpy(), 6), 3).tolist() == pytest.approx(
         [0.8, 0.18, 0.02], abs=0.015
     )
 

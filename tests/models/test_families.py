@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from rotaframe import InputError
+from rotaframe import InputError, RotaframeWarning
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.models.backbone import block_widths
 from rotaframe.models.catalog import open_backbone
@@ -56,7 +56,7 @@ def our_input(backbone):
     own = backbone.expects
     preprocessing = Preprocessing(own.size, own.mean, own.std, own.interpolation, own.crop_fraction)
     mean, std = (torch.tensor(values)[:, None, None] for values in (own.mean, own.std))
-    return (preprocessing.stack([preprocessing.fit(PHOTO)]) / 255 - mean) / std
+    return (torch.tensor(preprocessing.stack([preprocessing.fit(PHOTO)])) / 255 - mean) / std
 
 
 def dual_encoder():
@@ -90,15 +90,15 @@ def test_a_vision_tower_is_found_inside_a_larger_model(build, tmp_path):
 
 
 @pytest.mark.parametrize("lost", ["convolution.weight", "running_var"])
-def test_missing_weights_are_refused(lost, tmp_path, capsys):
+def test_missing_weights_are_refused(lost, tmp_path):
     saved(hf.ResNetModel(hf.ResNetConfig(hidden_sizes=[8], depths=[1])), tmp_path)
     weights = {k: v.clone() for k, v in load_file(tmp_path / "model.safetensors").items()}
     del weights[next(name for name in weights if name.endswith(lost))]
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=f"lacks weights.*{lost}"):
         open_backbone(tmp_path)
-    open_backbone(tmp_path, as_first_released=True)
-    assert "lacks weights" in capsys.readouterr().err
+    with pytest.warns(RotaframeWarning, match="lacks weights"):
+        open_backbone(tmp_path, as_first_released=True)
 
 
 @pytest.mark.parametrize(

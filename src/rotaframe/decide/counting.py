@@ -14,6 +14,8 @@ from rotaframe.decide.logits import best_columns, softmax
 _CLASSES_KEPT = 20
 _IMAGINED_SAMPLES = 0.5
 _MOST_ROUNDS = 300
+# Held-out scores come from heads that saw fewer samples, which overstates the saved head's bias.
+_SHARE_OF_BIAS = 0.5
 _TOLERANCE = 1e-4
 _Z_95 = 1.96
 # Twice the share of known samples that are called unknown, since classes differ in that.
@@ -27,15 +29,16 @@ class Bias:
     shift: np.ndarray
     """(C,)"""
     variance: np.ndarray
-    """(C,) of `shift`, for the luck of the held-out samples."""
+    """(C,) of `shift`, for how far it may be from the true bias."""
 
     @classmethod
     def fit(cls, logits: np.ndarray, labels: np.ndarray) -> Self:
         """From (N, C) held-out logits without a prior, with classes weighted equally.
 
-        The shift is that of bias-corrected temperature scaling (Alexandari et al., 2020). With
-        information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², its variance is S / I². Both
-        include one imagined sample, so a class with little evidence keeps its logit.
+        The shift is half that of bias-corrected temperature scaling (Alexandari et al., 2020).
+        With information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², its variance is
+        S / I², plus the square of the other half. I and S include one imagined sample, so a class
+        with little evidence keeps its logit.
         """
         classes = logits.shape[1]
         sizes = np.bincount(labels, minlength=classes)
@@ -52,7 +55,8 @@ class Bias:
                 break
         shares[np.arange(len(labels)), labels] -= 1
         noise = weights**2 @ shares**2 + imagined / sizes.clip(min=1)
-        return cls(shift, (noise / information**2).astype(np.float32))
+        variance = noise / information**2 + ((1 - _SHARE_OF_BIAS) * shift) ** 2
+        return cls(_SHARE_OF_BIAS * shift, variance.astype(np.float32))
 
 
 class Likeliest(NamedTuple):

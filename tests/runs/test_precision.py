@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support import QUICK, assert_same_model, fail_on_call
 
@@ -86,6 +87,17 @@ def test_a_bf16_model_predicts_in_single_precision_elsewhere(
     exact = run.evaluate(photos, cache=tmp_path / "cache")
     assert exact["balanced_accuracy"] == rounded["balanced_accuracy"]
     assert exact["calibration_error"] != rounded["calibration_error"]
+
+
+def test_a_network_learns_in_bf16_as_in_single_precision(photos, tmp_path):
+    def losses(precision):
+        options = {"backbone": "mlp", "method": "ce", "recipe": "standard", "epochs": 4, "lr": 0.01}
+        run = train(photos, tmp_path / precision, precision=precision, **options)
+        return np.genfromtxt(run.folder / "metrics.csv", delimiter=",", names=True)["loss"]
+
+    exact = losses("fp32")
+    assert exact[-1] < exact[0] / 2
+    assert losses("bf16") == pytest.approx(exact, rel=0.1)
 
 
 @pytest.mark.parametrize(("has_bf16", "expected"), [(False, "fp32"), (True, "bf16")])

@@ -60,7 +60,11 @@ class Machine:
         return replace(self, precision=precision)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        # torch keeps rounded weights until its outermost context ends, even one that is switched
+        # off. Inside such a one, every step would see the weights of the first.
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.precision == "bf16", cache_enabled=False
+        )
 
     def map(
         self, infer: Callable[[Item], Result], batches: Iterable[Item], *, are_many: bool

@@ -15,6 +15,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
+from rotaframe.data.splits import at_most_per_class
 from rotaframe.encoders.extraction import extract_cached
 from rotaframe.runs.preparation import prepare
 from rotaframe.runs.stages import frozen_training
@@ -38,7 +39,7 @@ class FeatureSet(NamedTuple):
 
 def capped(samples, most):
     """A random `most` rows of each class of a data frame."""
-    return samples.sample(frac=1, random_state=0).groupby("label").head(most).sort_index()
+    return samples.iloc[at_most_per_class(samples.label.factorize(sort=True)[0], most, seed=0)]
 
 
 def class_folders(folder):
@@ -68,7 +69,7 @@ def embedded(train, test, **options):
     training = frozen_training(prepared, prepared.plan[0])
     encoder = training.encoders[0]
     for samples in (prepared.splits["train"], prepared.splits["test"]):
-        features, _ = extract_cached(encoder, samples, training.machine, None)
+        features, _ = extract_cached(encoder, samples, training.machine, training.cache)
         yield features[:, : encoder.blocks["last"]].numpy()
         yield np.array(samples.classes)[samples.labels]
 
@@ -77,9 +78,9 @@ def images(name, backbone, size, data, **options):
     return embedded(*image_samples(data, name), backbone=backbone, image_size=size, **options)
 
 
-def texts(name, data):
+def texts(name, data, **options):
     train, test = (pd.read_csv(data / "text" / name / f"{s}.csv") for s in ("train", "test"))
-    return embedded(train, capped(test, MOST_TEST_TEXTS), backbone=MINILM)
+    return embedded(train, capped(test, MOST_TEST_TEXTS), backbone=MINILM, **options)
 
 
 def table(name, data):

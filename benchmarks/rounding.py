@@ -1,18 +1,21 @@
-"""What bf16 costs: the estimator's accuracy on DINOv2-small's exact and rounded features.
+"""What bf16 and int8 cost: the estimator's accuracy on exact and on rounded features.
 
-The images are those of `feature_sets.py`, dealt anew into training and test sets for each seed.
+The samples are those of `feature_sets.py`, dealt anew into training and test sets for each seed.
 
 Without bf16 hardware, real autocast is very slow. So autocast rounds as usual, but each product is
 taken in fp32 and then rounded, as hardware that accumulates in fp32 does. The first line of output
-shows how closely that follows real autocast.
+shows how closely that follows real autocast. Run it with OMP_NUM_THREADS=1: other threads would not
+be emulated.
 """
 
+import tempfile
 import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import torch
-from feature_sets import dinov2, image_samples, images, in_batches, load, parser_with_folders
+from feature_sets import DINOV2, SETS, embedded, image_samples, load, parser_with_folders
 from sklearn.metrics import balanced_accuracy_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -34,25 +37,26 @@ class ProductsInFp32(TorchDispatchMode):
         )
 
 
-def dinov2_in_bf16():
-    embed = dinov2()
-
-    def rounded(paths):
-        with torch.autocast("cpu", torch.bfloat16), ProductsInFp32():
-            return embed(paths)
-
-    return rounded
+def in_precision(make, precision, data, *, emulated=True):
+    if precision != "bf16":
+        return list(make(data, precision=precision))
+    # A cache of its own, so that no real run is given emulated features.
+    with tempfile.TemporaryDirectory() as cache, ProductsInFp32() if emulated else nullcontext():
+        return list(make(data, precision=precision, cache=cache))
 
 
 def relative_error(found, exact):
     return (np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1)).mean()
 
 
-def compare_with_autocast(paths):
-    embed = dinov2()
+def compare_with_autocast(data):
+    def few(data, **options):
+        samples = image_samples(data, "plankton")[0].iloc[:60:3]
+        return embedded(samples, samples[:1], backbone=DINOV2, image_size=112, **options)
+
     exact, real, ours = (
-        in_batches(each, paths)
-        for each in (embed, torch.autocast("cpu", torch.bfloat16)(embed), dinov2_in_bf16())
+        in_precision(few, precision, data, emulated=emulated)[0]
+        for precision, emulated in (("fp32", False), ("bf16", False), ("bf16", True))
     )
     print(
         f"Relative error against fp32: real autocast {relative_error(real, exact):.4f}, "
@@ -61,7 +65,7 @@ def compare_with_autocast(paths):
 
 
 def accuracy(data, seed):
-    """After shuffling the images within each class, across the training and the test set."""
+    """After shuffling the samples within each class, across the training and the test set."""
     features, labels = np.r_[data.train, data.test], np.r_[data.train_labels, data.test_labels]
     shuffled = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
     features[np.argsort(labels, kind="stable")] = features[shuffled]
@@ -75,23 +79,21 @@ def main():
     parser = parser_with_folders(__doc__)
     parser.add_argument("--seeds", type=int, default=8)
     arguments = parser.parse_args()
-    folders = arguments.data, arguments.cache
-    compare_with_autocast(image_samples(arguments.data, "plankton")[0].path[::300])
-    for name in ("plankton", "cifar100-lt100"):
-        exact = load(f"{name}.dinov2", *folders)
-        rounded = load(f"{name}.dinov2-bf16", *folders, partial(images, name, dinov2_in_bf16))
-        fp32, bf16 = (
-            np.array([accuracy(data, seed) for seed in range(arguments.seeds)])
-            for data in (exact, rounded)
-        )
-        changes = bf16 - fp32
-        print(
-            f"{name}: relative error {relative_error(rounded.train, exact.train):.3f}; "
-            f"fp32 {fp32.mean():.2f}, bf16 {bf16.mean():.2f}; change {changes.mean():+.2f}, "
-            f"standard error {changes.std(ddof=1) / len(changes) ** 0.5:.2f}, "
-            f"from {changes.min():+.2f} to {changes.max():+.2f}",
-            flush=True,
-        )
+    compare_with_autocast(arguments.data)
+    for name in ("banking77-lt", "plankton.dinov2"):
+        for precision in ("fp32", "bf16", "int8"):
+            make = partial(in_precision, SETS[name], precision)
+            data = load(f"{name}.{precision}", arguments.data, arguments.cache, make)
+            found = np.array([accuracy(data, seed) for seed in range(arguments.seeds)])
+            if precision == "fp32":
+                exact, baseline = data, found
+            changes = found - baseline
+            print(
+                f"{name}, {precision}: {found.mean():.2f}; change {changes.mean():+.2f}, "
+                f"standard error {changes.std(ddof=1) / len(changes) ** 0.5:.2f}; "
+                f"relative error of the features {relative_error(data.train, exact.train):.3f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

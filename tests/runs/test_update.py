@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from colours import CORNERS, patches
 from safetensors.numpy import load_file
-from support import blobs, write_images
+from support import blobs, chosen, write_images
 from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
+from rotaframe.runs import rounds
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
 
@@ -139,6 +141,40 @@ def test_a_tuned_backbone_stays_and_test_data_is_never_trained_on(photo_run, pho
     assert (new.changes.added, new.changes.measured_on, new.changes.after) == (4, "test", 1)
     assert new.changes.before == photo_run.scores["test"]["balanced_accuracy"]
     assert set(new.scores) == {"validation", "test"}
+
+
+def save_patches(path, levels, counts, seed=0):
+    images, labels = patches(levels, counts, seed)
+    np.savez(path, x=images, y=labels)
+    return {f"{path}[{row}]": label for row, label in enumerate(labels)}
+
+
+def test_joined_backbones_stay_joined_and_learn_a_class_together(eyes):
+    save_patches("data.npz", CORNERS, [30, 20, 12])
+    labels = save_patches("pile.npz", CORNERS, [0, 0, 2, 8], seed=1)
+    run = train("data.npz", "run", backbone="+".join(map(str, eyes.values())))
+    new = update("run", labels, "new")
+    again = update("new", {"data.npz[0]": 0}, "again")
+    kept = [[each["backbone"] for each in chosen(r)["backbones"]] for r in (run, new, again)]
+    assert (sorted(kept[0]), kept[1:]) == (["g", "r"], kept[:2])
+    assert (again.changes.before, again.changes.margin) == (new.changes.after, 0)
+    images, truth = patches(CORNERS, [5] * 4, seed=2)
+    assert [each.label for each in load("again").predict(images)] == list(map(str, truth))
+
+
+def test_images_that_a_cap_left_out_stay_out_until_they_are_corrected(eyes, monkeypatch, shell):
+    monkeypatch.setattr(rounds, "LEAST_IMAGES", 100)
+    save_patches("data.npz", [(40, 0), (120, 0), (200, 0)], [300, 100, 6], seed=7)
+    used = chosen(run := train("data.npz", "run", backbone=eyes["r"]))["samples_used"]
+    spare = np.setdiff1d(range(300), load_file(run.folder / "held_out.safetensors")["rows"])[0]
+    labels = write_labels((f"data.npz[{spare}]", 2))
+    for old, new, cached in (("run", "new", used), ("new", "newer", used + 1)):
+        assert (
+            f"{cached} of {used + 1} cached"
+            in shell("update", old, "--labels", labels, "--out", new)[2]
+        )
+    assert chosen(load("newer"))["samples_used"] == used + 1
+    assert json.loads(Path("newer/model/model.json").read_text())["counts"] == [299, 100, 7]
 
 
 def test_rows_are_named_by_number_by_id_or_in_full():

@@ -37,6 +37,8 @@ from rotaframe.runs.updating.label_table import read_label_table
 from rotaframe.runs.updating.relabelling import Relabelled, relabel
 from rotaframe.runs.updating.reopening import Reopened, reopen
 
+_OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second")
+
 
 @dataclass(frozen=True, repr=False)
 class Updated(Run):
@@ -143,7 +145,7 @@ def update_reopened(
 
 def features_of(run: Reopened, samples: Samples) -> Tensor:
     """Through the cache even if the backbone was tuned, since the next update needs them too."""
-    return extract_all(run.model.encoders, samples, run.machine, run.settings.cache)[1]
+    return extract_all(run.model.encoders, samples, run.machine, run.settings.cache)
 
 
 def _method(run: Reopened) -> Method:
@@ -161,6 +163,8 @@ def _fit(run: Reopened, now: Relabelled, method: Method) -> Fit:
     samples, is_added = now.samples.take(rows), now.parts[rows] == "added"
     features, fold_of = features_of(run, samples), folds.earlier_folds(run, now)[rows]
     fold_of = folds.beside_neighbours(fold_of, is_added, samples.labels, features)
+    if run.model.is_frozen:
+        fold_of = folds.dealing_new_classes(fold_of, is_added, samples.labels)
     fold_of = folds.keeping_every_class(fold_of, samples.labels)
     seeds = {"seed": run.settings.seed, "split_seed": run.settings.split_seed}
     # A tuned run chose nothing about its blocks of features, and uses them all.
@@ -174,7 +178,10 @@ def _fit(run: Reopened, now: Relabelled, method: Method) -> Fit:
             scored.logits[kept],
             scored.features[kept],
         )
-    return replace(fit, held_out=held_out, chosen=run.chosen | fit.chosen)
+    lasting = {name: value for name, value in run.chosen.items() if name not in _OF_THE_OLD_FIT}
+    if "samples_used" in lasting:
+        lasting["samples_used"] = len(rows)
+    return replace(fit, held_out=held_out, chosen=lasting | fit.chosen)
 
 
 def _old_answers(run: Reopened, samples: Samples, features: Tensor | None) -> np.ndarray | None:

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rotaframe.data.splits import assign_folds, at_most_per_class, join_copies
+from rotaframe.data.splits import assign_folds, join_copies, rank_within_class
 from rotaframe.methods.folds import FOLDS
+from rotaframe.runs.rounds import rows_used
 from rotaframe.runs.updating.relabelling import Relabelled
 from rotaframe.runs.updating.reopening import Reopened
 
@@ -20,7 +21,7 @@ def rows_in_use(run: Reopened) -> np.ndarray:
         return np.ones(len(run.samples), bool)
     labels, is_used = run.samples.labels, run.parts != "train"
     is_used[run.held_out] = True
-    drawn = at_most_per_class(run.pieces["train"].labels, most, 0)
+    drawn = rows_used(run.pieces["train"], run.chosen)
     has_room = np.bincount(labels[run.held_out], minlength=labels.max() + 1) < most
     is_used[drawn[has_room[labels[drawn]]]] = True
     return is_used
@@ -35,8 +36,10 @@ def earlier_folds(run: Reopened, now: Relabelled) -> np.ndarray:
     if not run.model.is_frozen:
         fold_of[run.held_out] = 0
     elif run.logits is not None:
-        # Held-out rows are stored fold by fold, rising within each.
-        fold_of[run.held_out] = np.cumsum(np.diff(run.held_out, prepend=0) < 0) % FOLDS
+        # Held-out rows are stored fold by fold, rising within each. A very large run holds out
+        # only part of one fold, in no order.
+        numbers = np.cumsum(np.diff(run.held_out, prepend=0) < 0)
+        fold_of[run.held_out] = numbers if numbers.max(initial=0) < FOLDS else 0
     else:
         own = now.samples.take(rows := np.flatnonzero(now.parts == "train"))
         groups = join_copies(own.groups, own.content)
@@ -61,6 +64,21 @@ def beside_neighbours(
                 nearest = ((features[rows] - centre) @ known.T).argmax(1)
                 fold_of[rows.numpy()] = fold_of[first[nearest.numpy()]]
     return fold_of
+
+
+def dealing_new_classes(
+    fold_of: np.ndarray, is_added: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """The folds, with each class that has only added samples spread over those in use.
+
+    They never score the model, but joined heads and class names are weighed on held-out samples,
+    and a class with none would only ever count as a wrong answer.
+    """
+    used = np.unique(fold_of[fold_of != ALWAYS_TRAINED])
+    if len(used) < 2:
+        return fold_of
+    dealt = used[(rank_within_class(labels, seed=0) + labels) % len(used)]
+    return np.where(np.isin(labels, labels[~is_added]), fold_of, dealt)
 
 
 def keeping_every_class(fold_of: np.ndarray, labels: np.ndarray) -> np.ndarray:

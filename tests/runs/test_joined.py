@@ -10,7 +10,7 @@ from colours import CORNERS, patches
 from PIL import Image
 from support import COLOURS, assert_same_model, chosen, fail_on_call, noisy_image, write_images
 
-from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
+from rotaframe import InputError, RotaframeWarning, compare, load, resume, train, update
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.methods import cascade
 from rotaframe.runs.candidates import split_backbones
@@ -166,6 +166,18 @@ def test_a_class_with_only_a_name_is_predicted_and_marked(reader, tmp_path):
     assert (chosen(run)["unmeasured"], run.scores["test"]["balanced_accuracy"]) == (["005"], 1)
     shutil.rmtree(folder)
     assert load(run.folder).predict(Image.new("RGB", (8, 8), COLOURS[4]))[0].label == "005"
+
+
+@pytest.mark.usefixtures("no_report")
+def test_an_update_keeps_names_and_features_and_a_nameless_class_can_win(reader, tmp_path, capsys):
+    data = write_images(tmp_path / "data", dict(zip(WORDS[:4], [16, 12, 8, 8], strict=True)), 5)
+    pile = write_images(tmp_path / "pile", {"007": 6}, seed=2, order=[*WORDS[:4], "007"])
+    train(data, tmp_path / "run", backbone=reader)
+    new = update(tmp_path / "run", dict.fromkeys(pile.rglob("*.png"), "007"), tmp_path / "new")
+    assert "44 of 50 cached" in capsys.readouterr().err
+    assert "names_weight" in chosen(new)["backbones"][0]
+    found = new.predict([Image.new("RGB", (8, 8), colour) for colour in COLOURS])
+    assert [each.label for each in found] == [*WORDS[:4], "007"]
 
 
 def test_descriptions_need_a_model_that_reads_them(eyes, tmp_path):

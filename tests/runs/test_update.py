@@ -14,6 +14,7 @@ from support import blobs, chosen, write_images
 from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
+from rotaframe.methods.on_features import RotatedFrameFitter
 from rotaframe.runs import rounds
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
@@ -217,7 +218,7 @@ def test_texts_are_added_in_full_and_a_class_can_be_merged_away(tiny_bert):
     assert update("new", given, "newer").changes.added == 0
 
 
-def test_the_same_labels_change_no_score_and_more_match_training_afresh():
+def test_the_same_labels_change_no_score_and_more_match_training_afresh(monkeypatch):
     (x, y), (more, labels) = blobs([60, 20, 6, 4], noise=2), blobs([5, 5, 30, 30], noise=2, seed=1)
     test = blobs([300] * 4, noise=2, seed=2)
     train((x, y), "run")
@@ -229,6 +230,11 @@ def test_the_same_labels_change_no_score_and_more_match_training_afresh():
     np.savez("pile.npz", x=more)
     given = {f"pile.npz[{row}]": label for row, label in enumerate(labels)}
     new = update("run", given, "new", data=(x, y), test=test)
+    # So few samples choose their settings by chance, and an update keeps the old ones.
+    old = chosen(load("run"))
+    monkeypatch.setattr(
+        RotatedFrameFitter, "space", {k: (old[k],) for k in RotatedFrameFitter.space}
+    )
     afresh = train((np.r_[x, more], np.r_[y, labels]), "afresh", test=test)
     assert new.changes.after > new.changes.before + 0.02
     assert new.changes.after == pytest.approx(afresh.scores["test"]["balanced_accuracy"], abs=0.02)

@@ -16,7 +16,7 @@ from rotaframe.models.backbone import Backbone
 from rotaframe.models.class_names import READS_NAMES
 from rotaframe.models.copies import for_trial, tapped
 from rotaframe.models.processors import declared_input, measured_input
-from rotaframe.models.towers import load_tower, without_reports
+from rotaframe.models.towers import load_tower, save_tower, without_reports
 
 # What some networks apply to their pooled output alone, and so leave out of their tokens.
 _LAST_NORMS = ("post_layernorm", "pooler.layernorm")
@@ -106,8 +106,8 @@ class TransformersBackbone(Backbone):
     def save(self, folder: Path) -> None:
         """Write the hub's layout, whose tensor names outlast the renaming of modules."""
         model: Any = self.network.to(memory_format=torch.contiguous_format)
+        save_tower(model, self._config, folder)
         with without_reports():
-            model.save_pretrained(folder)
             self._processor.save_pretrained(folder)
 
     def describe(self) -> str:

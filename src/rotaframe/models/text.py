@@ -17,7 +17,7 @@ from rotaframe.files import read_json, write_json
 from rotaframe.models.backbone import BaseBackbone
 from rotaframe.models.pooling import Pooler, Pooling
 from rotaframe.models.sentence_files import SentenceFiles
-from rotaframe.models.towers import without_reports
+from rotaframe.models.towers import save_tower, without_reports
 
 _OWN_FILE = "rotaframe.json"
 _USUAL_TOKENS = 512
@@ -61,8 +61,7 @@ class TextBackbone(BaseBackbone):
         return {"last": self.pooler(output.last_hidden_state, mask)}
 
     def save(self, folder: Path) -> None:
-        with without_reports():
-            self.network.save_pretrained(folder)
+        save_tower(self.network, self.network.config, folder)
         save_file(self.pooler.state_dict(), folder / "pooler.safetensors")
         saved: dict[str, Any] = asdict(self.tokenising) | {"pooling": asdict(self.pooler.pooling)}
         (folder / "tokenizer.json").write_text(saved.pop("tokenizer"), encoding="utf-8")

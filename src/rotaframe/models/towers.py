@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,6 +36,19 @@ def load_tower(
         # `found` would put the prefix back when it is saved.
         network.load_state_dict(found.state_dict(), assign=True)
     return network, sorted(report["missing_keys"])
+
+
+def save_tower(network: Any, config: Any, folder: Path) -> None:
+    """Write the hub's layout, with the `config` that it was opened by.
+
+    transformers would note the network's class and precision in it. The config is part of the
+    feature cache's key, so the saved model would then find none of its own run's features.
+    """
+    content, architectures = config.to_json_string(), network.config.architectures
+    with without_reports():
+        network.save_pretrained(folder)
+    network.config.architectures = architectures
+    (folder / "config.json").write_text(content, encoding="utf-8")
 
 
 @contextmanager

@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from colours import CORNERS, patches
 from safetensors.numpy import load_file
-from support import blobs, write_images
+from support import blobs, chosen, write_images
 from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
+from rotaframe.methods.on_features import RotatedFrameFitter
+from rotaframe.runs import rounds
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
 
@@ -141,6 +144,40 @@ def test_a_tuned_backbone_stays_and_test_data_is_never_trained_on(photo_run, pho
     assert set(new.scores) == {"validation", "test"}
 
 
+def save_patches(path, levels, counts, seed=0):
+    images, labels = patches(levels, counts, seed)
+    np.savez(path, x=images, y=labels)
+    return {f"{path}[{row}]": label for row, label in enumerate(labels)}
+
+
+def test_joined_backbones_stay_joined_and_learn_a_class_together(eyes):
+    save_patches("data.npz", CORNERS, [30, 20, 12])
+    labels = save_patches("pile.npz", CORNERS, [0, 0, 2, 8], seed=1)
+    run = train("data.npz", "run", backbone="+".join(map(str, eyes.values())))
+    new = update("run", labels, "new")
+    again = update("new", {"data.npz[0]": 0}, "again")
+    kept = [[each["backbone"] for each in chosen(r)["backbones"]] for r in (run, new, again)]
+    assert (sorted(kept[0]), kept[1:]) == (["g", "r"], kept[:2])
+    assert (again.changes.before, again.changes.margin) == (new.changes.after, 0)
+    images, truth = patches(CORNERS, [5] * 4, seed=2)
+    assert [each.label for each in load("again").predict(images)] == list(map(str, truth))
+
+
+def test_images_that_a_cap_left_out_stay_out_until_they_are_corrected(eyes, monkeypatch, shell):
+    monkeypatch.setattr(rounds, "LEAST_IMAGES", 100)
+    save_patches("data.npz", [(40, 0), (120, 0), (200, 0)], [300, 100, 6], seed=7)
+    used = chosen(run := train("data.npz", "run", backbone=eyes["r"]))["samples_used"]
+    spare = np.setdiff1d(range(300), load_file(run.folder / "held_out.safetensors")["rows"])[0]
+    labels = write_labels((f"data.npz[{spare}]", 2))
+    for old, new, cached in (("run", "new", used), ("new", "newer", used + 1)):
+        assert (
+            f"{cached} of {used + 1} cached"
+            in shell("update", old, "--labels", labels, "--out", new)[2]
+        )
+    assert chosen(load("newer"))["samples_used"] == used + 1
+    assert json.loads(Path("newer/model/model.json").read_text())["counts"] == [299, 100, 7]
+
+
 def test_rows_are_named_by_number_by_id_or_in_full():
     table = frame([12, 8, 6])
     table.loc[[1, 25], "label"] = ""
@@ -181,7 +218,7 @@ def test_texts_are_added_in_full_and_a_class_can_be_merged_away(tiny_bert):
     assert update("new", given, "newer").changes.added == 0
 
 
-def test_the_same_labels_change_no_score_and_more_match_training_afresh():
+def test_the_same_labels_change_no_score_and_more_match_training_afresh(monkeypatch):
     (x, y), (more, labels) = blobs([60, 20, 6, 4], noise=2), blobs([5, 5, 30, 30], noise=2, seed=1)
     test = blobs([300] * 4, noise=2, seed=2)
     train((x, y), "run")
@@ -193,6 +230,11 @@ def test_the_same_labels_change_no_score_and_more_match_training_afresh():
     np.savez("pile.npz", x=more)
     given = {f"pile.npz[{row}]": label for row, label in enumerate(labels)}
     new = update("run", given, "new", data=(x, y), test=test)
+    # So few samples choose their settings by chance, and an update keeps the old ones.
+    old = chosen(load("run"))
+    monkeypatch.setattr(
+        RotatedFrameFitter, "space", {k: (old[k],) for k in RotatedFrameFitter.space}
+    )
     afresh = train((np.r_[x, more], np.r_[y, labels]), "afresh", test=test)
     assert new.changes.after > new.changes.before + 0.02
     assert new.changes.after == pytest.approx(afresh.scores["test"]["balanced_accuracy"], abs=0.02)

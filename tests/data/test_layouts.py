@@ -31,7 +31,7 @@ def counts(source, **options):
 
 
 def write_table(path, /, **columns):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(exist_ok=True, parents=True)
     frame = pd.DataFrame(columns)
     if path.suffix == ".jsonl":
         frame.to_json(path, orient="records", lines=True)
@@ -76,6 +76,9 @@ def test_coco_labels_cut_across_the_folders_of_cameras(tmp_path):
     with pytest.warns(RotaframeWarning, match="not from the folders north, south"):
         assert counts(tmp_path) == {"train": COUNTS}
     assert counts(tmp_path, label_file="none") == {"train": {"north": 2, "south": 2}}
+    del coco["categories"]
+    path.write_text(json.dumps(coco))
+    assert counts(path) == {"train": {"5": 3, "6": 1}}
 
 
 def test_class_folders_stand_and_a_file_that_is_passed_over_is_named(tmp_path):
@@ -93,6 +96,86 @@ def test_class_folders_stand_and_a_file_that_is_passed_over_is_named(tmp_path):
         write_table(tmp_path / "list.csv", path=files, **columns)
         with pytest.warns(RotaframeWarning, match=message):
             assert counts(tmp_path) == {"train": COUNTS}
+
+
+@pytest.mark.filterwarnings("ignore:.*not from the folders")
+@pytest.mark.parametrize("place", ["csv/all.csv", "v2/data/birds.csv", "v2/data/north/seen.csv"])
+def test_a_label_file_is_found_at_any_depth_except_in_a_run(place, tmp_path):
+    write_images(tmp_path, {"v2/data/north": 2, "v2/data/south": 2})
+    files = ["north/0.png", "north/1.png", "south/0.png", "south/1.png"]
+    write_table(tmp_path / place, path=files, label=LABELS)
+    write_table(tmp_path / "run/suspects.csv", path=files, label=LABELS[::-1])
+    (tmp_path / "run/run.json").write_text("{}")
+    assert counts(tmp_path) == {"train": COUNTS}
+
+
+def test_the_label_files_of_several_sites_are_joined(tmp_path):
+    write_images(tmp_path, {"north/img": 4, "south/img": 4})
+    for site in ("north", "south"):
+        write_table(tmp_path / site / "seen.csv", file=names("{}.png"), species=LABELS)
+    with pytest.warns(RotaframeWarning, match="not from the folders north, south"):
+        assert counts(tmp_path) == {"train": {"owl": 6, "tit": 2}}
+
+
+def test_a_table_of_other_images_does_not_displace_class_folders(tmp_path):
+    write_images(tmp_path, {"Train/owl": 3, "Train/tit": 1, "Test": 4, "Meta": 4})
+    write_table(tmp_path / "Test.csv", Width=16, ClassId=LABELS, Path=names("Test/{}.png"))
+    write_table(tmp_path / "Meta.csv", ClassId=LABELS[::-1], Path=names("Meta/{}.png"))
+    with pytest.warns(RotaframeWarning) as heard:
+        assert counts(tmp_path) == {"train": COUNTS, "test": COUNTS}
+    assert any("Meta.csv gives other images" in str(each.message) for each in heard)
+
+
+@pytest.mark.parametrize("form", ["{}.png", "{}", "{}.png {}", "json"])
+def test_files_named_after_splits_divide_class_folders(form, tmp_path):
+    write_images(tmp_path, {"images/owl": 4, "images/tit": 2})
+    listed = {"train": {"owl": [0, 1, 2], "tit": [0]}, "test": {"owl": [3], "tit": [1]}}
+    for side, numbers in listed.items():
+        paths = {name: [f"{name}/{n}" for n in each] for name, each in numbers.items()}
+        lines = [form.format(path, name) for name, each in paths.items() for path in each]
+        suffix, text = ("json", json.dumps(paths)) if form == "json" else ("txt", "\n".join(lines))
+        (tmp_path / f"{side}.{suffix}").write_text(text)
+    assert counts(tmp_path) == {"train": COUNTS, "test": {"owl": 1, "tit": 1}}
+    assert counts(tmp_path, label_file="none") == {"train": {"owl": 4, "tit": 2}}
+
+
+def test_lists_that_put_an_image_on_two_sides_divide_nothing(tmp_path):
+    write_images(tmp_path, COUNTS)
+    for side in ("train", "test"):
+        (tmp_path / f"{side}.txt").write_text("owl/0.png\ntit/0.png\n")
+    with pytest.warns(RotaframeWarning, match="names images, but is not used"):
+        assert counts(tmp_path) == {"train": COUNTS}
+
+
+def test_ids_that_lost_their_zeros(tmp_path):
+    for number in range(4):
+        Image.new("L", (4, 4)).save(tmp_path / f"{number:04}.png")
+    table = write_table(tmp_path / "t.csv", id=range(4), label=LABELS)
+    assert list(read_source(table, Reading())["train"].names()) == names(f"{tmp_path}/{{:04}}.png")
+
+
+def test_columns_that_seem_to_hold_images_or_splits_are_named(tmp_path):
+    table, rest = tmp_path / "t.csv", {"age": [1, 5, 2, 7], "label": LABELS}
+    for column, message in [
+        ({"scan": names("{}.dcm")}, "'scan' seems to name images"),
+        ({"subset": ["train", "test", "extra", "train"]}, "'subset' seems to give splits"),
+        ({"partition": [0, 0, 1, 2]}, "'partition' seems to give splits"),
+    ]:
+        with pytest.warns(RotaframeWarning, match=message):
+            read_source(write_table(table, **column, **rest), Reading())
+    write_table(table, use=["Test set", "train_set", "train_set", "train_set"], **rest)
+    assert counts(table) == {"train": {"owl": 2, "tit": 1}, "test": {"owl": 1}}
+
+
+def test_tables_beside_a_chart_or_saved_as_text(tmp_path):
+    write_table(tmp_path / "a/train.csv", age=[1, 5, 2, 7], label=LABELS)
+    write_images(tmp_path, {"a/figures": 1})
+    assert counts(tmp_path / "a") == {"train": COUNTS}
+    (tmp_path / "b").mkdir()
+    for name in ("birds.train", "valid.txt"):
+        lines = [f"__label__{label} seen on day {n}" for n, label in enumerate(LABELS)]
+        (tmp_path / "b" / name).write_text("\n".join(lines))
+    assert counts(tmp_path / "b") == {"train": COUNTS, "val": COUNTS}
 
 
 def test_rival_label_files_need_a_choice(tmp_path):

@@ -19,6 +19,7 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+_SPLITS_AS_SUFFIXES = (".train", ".valid", ".dev", ".test")
 _MOST_BYTES_IN_MEMORY = 2**32
 # The one accent may be in the last row. Plain ASCII can pass for UTF-7 or HZ, which nobody uses.
 _DETECTION: dict[str, Any] = {"max_bytes": sys.maxsize, "exclude_encodings": ("utf-7", "hz")}
@@ -26,7 +27,8 @@ _DETECTION: dict[str, Any] = {"max_bytes": sys.maxsize, "exclude_encodings": ("u
 
 def format_of(path: Path) -> str:
     """The suffix that tells what a file holds: `.csv` for `DATA.CSV.gz`."""
-    return (Path(path.stem) if path.suffix.lower() in _DECOMPRESSORS else path).suffix.lower()
+    suffix = (Path(path.stem) if path.suffix.lower() in _DECOMPRESSORS else path).suffix.lower()
+    return ".txt" if suffix in _SPLITS_AS_SUFFIXES else suffix
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,5 +1,6 @@
 """The column of a table that holds or names images."""
 
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,6 +23,9 @@ from rotaframe.errors import InputError, some
 PATH_NAMES = (
     *("path", "file", "filename", "file name", "filepath", "file path", "image", "image path"),
 )
+_UNREADABLE = re.compile(
+    r"\S+\.((jpe?g|png|webp|gif)[?#]\S*|dcm|dicom|nii(\.gz)?|svs|svg|cr2|nef|dng|fits)", re.I
+)
 _WORDS_FOR_IMAGES = ("image", "img", "photo", "picture")
 
 
@@ -34,10 +38,24 @@ def find_image_column(
     cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
     cells = cells or _with_bare_names(table, reading, root, are_expected)
     if cells is None:
+        _warn_of_unreadable(table, reading)
         return None
     if _holds_files(cells):
         return cells, _embedded(table, cells, root)
     return cells, locate_images(cells.map(plain_name).tolist(), root, Path(table.origin).name)
+
+
+def _warn_of_unreadable(table: Table, reading: Reading) -> None:
+    kept = set(map(column_key, reading.keep_columns))
+    for cells in table.columns:
+        if cells.is_nested or cells.plain_numbers is not None or cells.key in kept:
+            continue
+        if cells.sample and all(map(_UNREADABLE.fullmatch, spread(cells))):
+            warn(
+                f"{table.origin}: {cells.key!r} seems to name images, such as "
+                f"{cells.sample[0][:80]!r}, that cannot be read. Save them as local JPEG, PNG or "
+                "TIFF files, or name the column in --ignore-columns."
+            )
 
 
 def _not_paths(reading: Reading) -> set[str]:

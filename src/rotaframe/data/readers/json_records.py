@@ -19,13 +19,14 @@ def are_records(content: object) -> bool:
 def records_in(path: Path, content: Any) -> Records:
     """Of a list of records or of pairs, or of an object that holds samples in one of these ways:
 
-    COCO's lists; a list for each split; a label or a record for each image; columns, as pandas
-    writes them; or one list of records among other things. Any other object is one record.
+    COCO's lists; a list for each split or each class; a label or a record for each image; columns,
+    as pandas writes them; or one list of records or pairs among other things. Any other object is
+    one record.
     """
     if not isinstance(content, dict):
         return _listed(path, content)
     values = list(content.values())
-    if are_records(content.get("images")) and "categories" in content:
+    if are_records(content.get("images")) and content.keys() & {"categories", "annotations"}:
         return _coco_records(path, content)
     splits = {k: v for k, v in content.items() if k.lower() in SPLIT_NAMES and isinstance(v, list)}
     if splits:
@@ -37,8 +38,22 @@ def records_in(path: Path, content: Any) -> Records:
         return [record | {"path": name} for name, record in named]
     if are_records(values) and all(_are_row_numbers(column) for column in values):
         return [{name: column.get(row) for name, column in content.items()} for row in values[0]]
-    lists = list(filter(are_records, values))
-    return lists[0] if len(lists) == 1 else [content]
+    if len(values) > 1 and all(map(_are_images, values)):
+        return [{"path": path, "label": k} for k, paths in content.items() for path in paths]
+    lists = list(filter(are_records, values)) or list(filter(_are_pairs, values))
+    return _listed(path, lists[0]) if len(lists) == 1 else [content]
+
+
+def _are_images(value: object) -> bool:
+    """With their suffixes, or else their folders: `owl/7`."""
+    return isinstance(value, list) and all(
+        isinstance(each, str) and (names_an_image(each) or ("/" in each and " " not in each))
+        for each in value
+    )
+
+
+def _are_pairs(value: object) -> bool:
+    return isinstance(value, list) and {isinstance(v, list) and len(v) for v in value} == {2}
 
 
 def _listed(path: Path, content: Any) -> Records:
@@ -55,10 +70,11 @@ def _are_row_numbers(column: dict[str, Any]) -> bool:
 
 def _coco_records(path: Path, coco: dict[str, Any]) -> Records:
     try:
-        names = {str(category["id"]): category["name"] for category in coco["categories"]}
+        names = {str(category["id"]): category["name"] for category in coco.get("categories", ())}
         labels = defaultdict(set)
         for annotation in coco.get("annotations", ()):
-            labels[str(annotation["image_id"])].add(names[str(annotation["category_id"])])
+            number = str(annotation["category_id"])
+            labels[str(annotation["image_id"])].add(names[number] if names else number)
         images = [(image, labels[str(image["id"])]) for image in coco["images"]]
         mixed = [image["file_name"] for image, found in images if len(found) > 1]
     except (KeyError, TypeError) as error:

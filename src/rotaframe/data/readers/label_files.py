@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,9 @@ import numpy as np
 from rotaframe.console import hushed, say, warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
+from rotaframe.data.kinds.images import Images
 from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.finding import find_deep_tables, find_tables, side_of
 from rotaframe.data.readers.folders import (
     SPLIT_NAMES,
     find_images,
@@ -27,50 +29,37 @@ from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.sides import divide
+from rotaframe.data.readers.split_lists import Listed, divided, read_bare_lists
 from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
-_ABOUT_LABELS = re.compile(r"label|annot|meta|truth|^data$", re.IGNORECASE)
-_HOLDS_LABELS = re.compile(r"label|annot|truth", re.IGNORECASE)
+_HOLDS_LABELS = re.compile(r"label|anno[ts]|truth", re.IGNORECASE)
 _SIDECARS = (".json", ".xml", ".txt", ".cls")
-_NOT_ABOUT_LABELS = re.compile(r"submission|readme|licen[cs]e", re.IGNORECASE)
 _IMAGE_NAME = re.compile(rf"\w({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b".encode(), re.I)
-_MOST_TABLES_IN_A_FOLDER = 30
+_TABLES_TO_TRY = 30
+_FAULTS_SHOWN = 3
 _AGREEMENT_OF_CLASS_FOLDERS = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class _LabelFile:
-    path: Path
-    reading: Reading
-    """With the root that its images were found from."""
+    """One file, or those of several folders that each label their own images."""
+
+    readings: dict[Path, Reading]
+    """Each with the root that its images were found from."""
     splits: Splits
     is_plainly_labels: bool
     """Whether its name or a column's says so. A list of photographers looks much the same."""
 
+    @property
+    def path(self) -> Path:
+        return next(iter(self.readings))
+
     @cached_property
     def labels(self) -> dict[str, str]:
         return _labels_by_path(self.splits.values())
-
-
-def find_tables(root: Path) -> list[Path]:
-    """The tables in a folder, its splits and its annotations, but not those of single images."""
-    found = []
-    for folder in [root, *(Path(entry) for entry in visible_entries(root) if entry.is_dir())]:
-        files = [Path(entry) for entry in visible_entries(folder) if entry.is_file()]
-        images = {file.stem for file in files if names_an_image(file.name)}
-        tables = [f for f in files if format_of(f) in TABLE_SUFFIXES and f.stem not in images]
-        is_likely = folder == root or side_in(folder.name) or _ABOUT_LABELS.search(folder.name)
-        if not is_likely or len(tables) > _MOST_TABLES_IN_A_FOLDER:
-            tables = [table for table in tables if _ABOUT_LABELS.search(table.name)]
-        found += [table for table in tables if not _NOT_ABOUT_LABELS.search(table.name)]
-    return found
-
-
-def side_of(file: Path, root: Path) -> str | None:
-    return side_in(file.name) or (side_in(file.parent.name) if file.parent != root else None)
 
 
 def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Splits:
@@ -80,26 +69,49 @@ def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Sp
     with hushed():
         files, faults = _open_label_files(root, reading, schema)
         by_folder = _read_any_class_folders(root) if files or faults else {}
-    folder_of = _labels_by_path(by_folder.values())
     used = [file for file in files if reading.label_file or _outranks(file, by_folder)]
-    if not used:
+    if used:
+        splits = _read_label_files(root, used, by_folder, schema)
+    else:
         if faults and not _has_classes(by_folder):
             raise next(iter(faults.values()))
         splits = read_folders(root)
-        _warn_of_unread(root, splits, {*faults, *(file.path for file in files)})
-    else:
-        splits = _read_label_files(root, used, by_folder, schema)
-    for path, fault in faults.items():
+        _warn_of_unread(root, splits, {*faults, *(p for file in files for p in file.readings)})
+        if list(splits) == ["train"]:
+            labelled = _sides_given(root, files)
+            unused = [p for p in dict.fromkeys([*find_tables(root), *faults]) if p not in labelled]
+            listed = {**read_bare_lists(root, unused, reading), **labelled}
+            if parts := divided(root, splits["train"], listed):
+                splits = parts
+                faults = {path: fault for path, fault in faults.items() if path not in listed}
+    for path, fault in islice(faults.items(), _FAULTS_SHOWN):
         warn(f"{path} names images, but is not used. {fault}")
+    if others := list(faults)[_FAULTS_SHOWN:]:
+        warn(f"These name images too, but are not used: {some(others)}.")
+    folder_of = _labels_by_path(by_folder.values())
     for file in (file for file in files if file not in used):
-        differs = any(folder_of.get(path, label) != label for path, label in file.labels.items())
-        if differs or not file.splits.keys() <= splits.keys():
+        if other := _disagreement(file, folder_of, splits):
             warn(
-                f"{root}: the folders are used, though {file.path.name} gives other "
-                f"{'labels' if differs else 'splits'}. Give --label-file {file.path}, or "
-                "--label-file none."
+                f"{root}: the folders are used, though {file.path.name} gives other {other}. "
+                f"Give --label-file {file.path}, or --label-file none."
             )
     return splits
+
+
+def _disagreement(file: _LabelFile, folder_of: dict[str, str], splits: Splits) -> str | None:
+    if any(folder_of.get(path, label) != label for path, label in file.labels.items()):
+        return "labels"
+    if folder_of.keys().isdisjoint(file.labels):
+        return "images"
+    return None if file.splits.keys() <= splits.keys() else "splits"
+
+
+def _sides_given(root: Path, files: list[_LabelFile]) -> Listed:
+    return {
+        file.path: {side: _labels_by_path([samples]) for side, samples in file.splits.items()}
+        for file in files
+        if side_of(file.path, root) or list(file.splits) != ["train"]
+    }
 
 
 def _open_label_files(
@@ -114,23 +126,88 @@ def _open_label_files(
         return [file], {}
     files: list[_LabelFile] = []
     faults = {}
-    for path in find_tables(root):
+    for path in _candidates(root, reading):
         try:
             files += filter(None, [_open(path, root, reading, schema)])
         except InputError as fault:
             faults[path] = fault
-    return files, faults
+    return _with_siblings_joined(files), faults
+
+
+def _candidates(root: Path, reading: Reading) -> list[Path]:
+    """Each of a thousand classes may hold a page of notes, so only a few of those are tried."""
+    likely = find_tables(root)
+    others = sorted(set(find_deep_tables(root)).difference(likely))
+    if len(others) > _TABLES_TO_TRY:
+        tried = others[:: len(others) // _TABLES_TO_TRY]
+        if not any(names_images(path, _rooted(reading, path.parent)) for path in tried):
+            return likely
+    return likely + others
+
+
+def _rooted(reading: Reading, folder: Path) -> Reading:
+    return reading.model_copy(update={"root": reading.root or folder})
 
 
 def _open(path: Path, root: Path, reading: Reading, schema: Schema | None) -> _LabelFile | None:
     """None if the file is not about the labels of these images."""
-    for base in [reading.root] if reading.root else dict.fromkeys([path.parent, root]):
-        rooted = reading.model_copy(update={"root": base})
-        if _names_images(path, rooted):
+    between = [folder for folder in path.parents if folder.is_relative_to(root)]
+    best, most = None, 0
+    for base in [reading.root] if reading.root else dict.fromkeys([path.parent, *between, root]):
+        if not names_images(path, rooted := _rooted(reading, base)):
+            continue
+        try:
             splits = _read(path, root, rooted, schema)
-            if any(map(is_file, _labels_by_path(splits.values()))):
-                return _LabelFile(path, rooted, splits, _is_plainly_labels(path, reading))
-    return None
+        except InputError:
+            if best is None:
+                raise
+            break
+        file = _LabelFile({path: rooted}, splits, _is_plainly_labels(path, reading))
+        if (found := sum(map(is_file, file.labels))) > most:
+            best, most = file, found
+        if 2 * found > len(file.labels):
+            break
+    return best
+
+
+def _with_siblings_joined(files: list[_LabelFile]) -> list[_LabelFile]:
+    """One in place of a file in each site's or batch's folder."""
+    by_sides = defaultdict(list)
+    for file in files:
+        by_sides[frozenset(file.splits)].append(file)
+    result = []
+    for alike in by_sides.values():
+        are_apart = len({file.path.parent for file in alike}) == len(alike) > 1
+        is_local = all(
+            Path(image).is_relative_to(os.path.normpath(file.path.parent))
+            for file in (alike if are_apart else ())
+            for image in file.labels
+        )
+        images = [image for file in alike for image in file.labels]
+        are_plain = all(len(s.columns) == 1 for file in alike for s in file.splits.values())
+        if are_apart and is_local and are_plain and len(set(images)) == len(images):
+            readings = {file.path: file.readings[file.path] for file in alike}
+            splits = _end_to_end([file.splits for file in alike])
+            result.append(_LabelFile(readings, splits, all(f.is_plainly_labels for f in alike)))
+        else:
+            result += alike
+    return result
+
+
+def _end_to_end(parts: list[Splits]) -> Splits:
+    """Of files that give the same sides, and nothing but images."""
+
+    def joined(each: list[Samples]) -> Samples:
+        groups = [samples.groups for samples in each if samples.groups is not None]
+        whole = Samples.of(
+            some(samples.origin for samples in each),
+            Images.of(picture for samples in each for picture in samples.pictures),
+            (samples.classes[label] for samples in each for label in samples.labels),
+            groups=np.concatenate(groups) if len(groups) == len(each) else None,
+        )
+        return replace(whole, left_out=each[0].left_out)
+
+    return parts[0] if len(parts) == 1 else {s: joined([p[s] for p in parts]) for s in parts[0]}
 
 
 def _is_plainly_labels(path: Path, reading: Reading) -> bool:
@@ -140,7 +217,7 @@ def _is_plainly_labels(path: Path, reading: Reading) -> bool:
     return not (is_list or set(LABEL_NAMES).isdisjoint(open_labelled(path, reading).keys))
 
 
-def _names_images(path: Path, reading: Reading) -> bool:
+def names_images(path: Path, reading: Reading) -> bool:
     try:
         table = open_labelled(path, reading)
         is_our_output = table.keys[:3] == ["path", "label", "probability"]
@@ -175,8 +252,8 @@ def _read_label_files(
     splits: Splits = {}
     for file in files:
         # Read again, so that its warnings are heard.
-        splits |= _read(file.path, root, file.reading, schema)
-        say(f"{root}: labels are taken from {file.path}")
+        splits |= _end_to_end([_read(p, root, each, schema) for p, each in file.readings.items()])
+        say(f"{root}: labels are taken from {some(file.readings)}")
     listed = _labels_by_path(splits.values())
     classes = set(listed.values())
     for side, samples in by_folder.items():
@@ -185,7 +262,7 @@ def _read_label_files(
                 _has_classes({side: samples}) or classes & {*samples.classes}
             ):
                 splits[side] = samples
-        elif _has_classes({side: samples}) and not files[0].reading.label_file:
+        elif _has_classes({side: samples}) and not files[0].readings[files[0].path].label_file:
             warn(
                 f"{root}: labels are taken from {some(file.path.name for file in files)}, and not "
                 f"from the folders {some(samples.classes)}. For those, give --label-file none."
@@ -245,7 +322,8 @@ def _outranks(file: _LabelFile, by_folder: Splits) -> bool:
     for side, samples in by_folder.items():
         covered = len(file.labels.keys() & _labels_by_path([samples]).keys())
         is_convincing = file.is_plainly_labels and 2 * covered >= len(samples)
-        if covered and _has_classes({side: samples}) and not is_convincing:
+        is_contested = covered or side in file.splits
+        if is_contested and _has_classes({side: samples}) and not is_convincing:
             return False
     return not _are_classes(_labels_by_path(by_folder.values()), file.labels)
 

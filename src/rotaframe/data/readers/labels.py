@@ -21,6 +21,7 @@ LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", 
 
 _NEVER_CLASSES = {"", "NaN", "nan", "<NA>", "#N/A"}
 _LABEL_PREFIX = re.compile(r"(label|class|target)[ _.:=-]+(?=.)", re.IGNORECASE)
+_LABEL_NUMBER = re.compile(r"(label|class) ?(id|idx|index)")
 _LABEL_WORD = re.compile(r"label|class|target")
 
 
@@ -36,6 +37,9 @@ def split_off_labels(table: Table, reading: Reading) -> tuple[Table, Cells]:
         return _from_one_hot(table, list(filter(None, marks)))
     if cells := table.find("--label-column", chosen, LABEL_NAMES):
         return table.without(cells), _unlisted(table, cells)
+    if len(numbered := [c for c in table.columns if _LABEL_NUMBER.fullmatch(c.key)]) == 1:
+        say(f"{table.origin}: the labels are taken from the column {numbered[0].key!r}")
+        return table.without(numbered[0]), numbered[0]
     others = [cells for cells in table.columns if cells.key and not _describes_a_sample(cells)]
     named = [cells for cells in others if _LABEL_PREFIX.match(cells.name)]
     if len(named) > 1 and all(map(_is_binary, named)):

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
@@ -117,6 +118,8 @@ class FileIndex:
         """The files whose paths end in what is written."""
         ending = "/" + _folded(written).replace("\\", "/").removeprefix("./")
         found = self._by_stem.get(self._stem(ending.rpartition("/")[2]), [])
+        if not found and written.isdecimal():  # Spreadsheets drop the zeros of 00007.
+            return self._by_number.get(written.lstrip("0"), [])
         form = _folded if self._has_suffix(written) else self._stem
         return [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
 
@@ -136,6 +139,13 @@ class FileIndex:
                 "Give --root the folder that holds only the right files."
             )
         return found[0] if found else None
+
+    @cached_property
+    def _by_number(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for stem in filter(str.isdecimal, self._by_stem):
+            found[stem.lstrip("0")] += self._by_stem[stem]
+        return found
 
     def _has_suffix(self, name: str) -> bool:
         return name[name.rfind(".") :].lower() in self._suffixes

@@ -12,12 +12,14 @@ from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import as_truth
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, some
 
 _IN_COLUMNS = SPLIT_NAMES | {
     **dict.fromkeys(("validate", "eval", "publictest"), "val"),
     **dict.fromkeys(("holdout", "privatetest"), "test"),
 }
+_OTHER_NAMES = ("partition", "data split", "split id", "train test", "train test split")
+_MOST_SIDES = 6
 _MARKS_A_SIDE = re.compile(rf"(is|in|for) ?({'|'.join(SPLIT_NAMES)})( ?(set|image|img|data))?")
 
 
@@ -33,6 +35,12 @@ def find_split_column(table: Table, reading: Reading) -> Cells | None:
             f"{table.origin}: both {found[0].key!r} and {found[1].key!r} seem to give the split. "
             "Name one in --split-column, and the other in --ignore-columns."
         )
+    for cells in () if found else filter(_hints_at_sides, table.columns):
+        warn(
+            f"{table.origin}: the column {cells.key!r} seems to give splits, but is not used so, "
+            f"as it holds {some(cells.distinct)}. Write them as train, val and test, or name the "
+            "column in --ignore-columns or --keep-columns."
+        )
     return found[0] if found else None
 
 
@@ -42,7 +50,7 @@ def read_sides(table: Table, cells: Cells) -> np.ndarray:
 
     def side(text: str) -> str:
         if cells.key == "split" or (truth := as_truth(text)) is None:
-            return _IN_COLUMNS.get(text.lower(), "")
+            return _side_named(text) or ""
         if marked == "train":
             return "train" if truth == "True" else "test"
         return (marked or "val") if truth == "True" else "train"
@@ -78,7 +86,22 @@ def divide(whole: Samples, sides: np.ndarray) -> Splits:
 def _holds_sides(cells: Cells) -> bool:
     if _MARKS_A_SIDE.fullmatch(cells.key):
         return all(map(as_truth, cells.distinct))
-    if cells.plain_numbers is not None or cells.text(0).lower() not in {"", *_IN_COLUMNS}:
+    if cells.plain_numbers is not None or (cells.text(0) and not _side_named(cells.text(0))):
         return False
-    sides = {_IN_COLUMNS.get(text.lower()) for text in cells.distinct if text}
+    sides = {_side_named(text) for text in cells.distinct if text}
     return "train" in sides and None not in sides
+
+
+def _hints_at_sides(cells: Cells) -> bool:
+    if cells.is_nested:
+        return False
+    if cells.key in _OTHER_NAMES:
+        return 1 < len(cells.distinct) <= _MOST_SIDES
+    if cells.plain_numbers is not None or len(set(cells.sample)) > _MOST_SIDES:
+        return False
+    sides = set(map(_side_named, cells.distinct)) - {None}
+    return "train" in sides and len(sides) > 1
+
+
+def _side_named(text: str) -> str | None:
+    return _IN_COLUMNS.get(re.sub(r"[ _-]?(set|data|split)$", "", text.lower()))

@@ -13,6 +13,7 @@ from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
 from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.finding import find_deep_tables, find_tables, side_of
 from rotaframe.data.readers.folders import (
     OTHER_TEXT_SUFFIXES,
     TEXT_SUFFIXES,
@@ -22,7 +23,7 @@ from rotaframe.data.readers.folders import (
     read_folders,
 )
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
-from rotaframe.data.readers.label_files import find_tables, read_image_folder, side_of
+from rotaframe.data.readers.label_files import names_images, read_image_folder
 from rotaframe.data.readers.labels import LABEL_NAMES, NoLabels
 from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.records import from_frame
@@ -120,11 +121,12 @@ def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Split
     if (names_file := cifar.find_cifar(folder)) is not None:
         return cifar.read_cifar(names_file)
     images = sum(1 for _ in islice(find_images(folder), _STRAY_IMAGES + 1))
-    enough = 0 if images > _STRAY_IMAGES else 10 * images + 1
-    texts = sum(1 for _ in islice(find_files(folder, TEXT_SUFFIXES), enough))
-    if images and texts <= 10 * images:
+    if images > _STRAY_IMAGES:
         return read_image_folder(folder, reading, schema)
-    tables = [table for table in find_tables(folder) if table.suffix.lower() != ".txt"]
+    texts = sum(1 for _ in islice(find_files(folder, TEXT_SUFFIXES), 10 * images + 1))
+    tables = _tables_in(folder)
+    if images and texts <= 10 * images and not _are_beside_charts(folder, tables, reading):
+        return read_image_folder(folder, reading, schema)
     if reading.label_file not in (None, "none"):
         given = Path(reading.label_file or "").expanduser()
         rooted = reading.model_copy(update={"root": reading.root or (folder if texts else None)})
@@ -148,6 +150,26 @@ def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Split
             "table of labels."
         )
     return read_folders(folder, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES, reading.encoding)
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """A `.txt` file is a table only where it is named after a split, and no folder holds texts."""
+    near = find_tables(folder)
+    if tables := [table for table in near if format_of(table) != ".txt"]:
+        return tables
+    if folders_with_files(folder, TEXT_SUFFIXES):
+        return []
+    return [table for table in near if side_of(table, folder)] or [
+        table for table in find_deep_tables(folder) if format_of(table) != ".txt"
+    ]
+
+
+def _are_beside_charts(folder: Path, tables: list[Path], reading: Reading) -> bool:
+    """Whether the tables are the data, and the folder's few images have nothing to do with them."""
+    if not tables or reading.label_file or len(folders_with_files(folder)) > 1:
+        return False
+    with hushed():
+        return not any(names_images(table, reading) for table in tables)
 
 
 def _labels_text_files(path: Path, reading: Reading) -> bool:

@@ -24,16 +24,22 @@ export const key = text => element("kbd", {}, text);
 
 /** Long names often differ only at the end, so one that does not fit loses its middle. */
 export function name(text, kind = "") {
-  const [, start, end] = /^([ -~]{10,})([!-~]{8})$/.exec(text) ?? [];
+  const [, start, end] = /^([ -~]{8,}[_ -])([!-~]{3,11})$/.exec(text) ??
+    /^([ -~]{10,})([!-~]{8})$/.exec(text) ?? [];
   if (!end) return element(`span.name.${kind}`, { title: text }, text);
   return element(`span.name.parted.${kind}`, { title: text },
     element("span.name", {}, start), element("span", {}, end));
 }
 
-/** The class that the model prefers to a label from training, if any. */
-export function disputed({ label, yours, candidates: [best] }) {
-  return label != null && !yours && best?.[0] !== label ? best?.[0] : undefined;
+/** The model's class, if it differs from a label from training, or surely from the one shown. */
+export function disputed({ label, yours, status, candidates: [best] }, shown) {
+  const matters = label == null ? status === "sure" : !yours;
+  return matters && best?.[0] !== shown ? best?.[0] : undefined;
 }
+
+/** Where classes are called 0 to 9, anyone who presses 5 means that class, and not the fifth. */
+export const hasDigitClasses = state =>
+  state.classes.every(([text, , was]) => was == null || /^\d$/.test(text));
 
 export const LOST = "The review has stopped. Every label shown as saved is on disk. " +
   "Run rotaframe review again, and open its new link.";

@@ -9,9 +9,10 @@ export class Grid {
   selected = new Set();
   position = 0;
   #anchor = 0;
+  #zoom = 1;
   #nodes = new Map();
 
-  /** `suggest` gives the class that Enter would confirm for a card. */
+  /** `suggest` gives the class that Enter would confirm for a card, if there is one. */
   constructor({ suggest, onChange, onOpen }) {
     Object.assign(this, { suggest, onChange, onOpen });
   }
@@ -114,6 +115,12 @@ export class Grid {
     this.moveTo(this.cards.indexOf(here[0]));
   }
 
+  zoom(factor) {
+    this.#zoom = Math.max(0.64, Math.min(2.5, this.#zoom * factor));
+    box.style.setProperty("--zoom", this.#zoom);
+    this.#nodes.get(this.current?.id)?.scrollIntoView({ block: "nearest" });
+  }
+
   toggle() {
     if (this.current && !this.selected.delete(this.current.id)) this.selected.add(this.current.id);
     this.#draw();
@@ -145,13 +152,13 @@ export class Grid {
   }
 
   #caption(card) {
-    const node = this.#nodes.get(card.id), shown = this.suggest(card), instead = disputed(card);
+    const node = this.#nodes.get(card.id), shown = this.suggest(card), instead = disputed(card, shown);
     const share = card.candidates.find(([text]) => text === shown)?.[1];
-    const remark = card.skipped ? "skipped" : card.label == null &&
+    const remark = card.skipped ? "skipped" : card.label == null && shown != null &&
       (share === undefined ? "?" : `${Math.round(100 * share)}%`);
     node.classList.toggle("yours", card.yours);
     node.classList.toggle("skipped", card.skipped);
-    fill(node.lastChild, card.yours && "✓", name(shown ?? "…"),
+    fill(node.lastChild, card.yours && "✓", shown == null ? name("unknown", "quiet") : name(shown),
       remark && element("span.quiet", {}, remark), instead != null && name(`or ${instead}?`, "instead"));
   }
 

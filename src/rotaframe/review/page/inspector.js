@@ -1,18 +1,20 @@
 // The current sample, large, with what can be done to it.
 
-import { $, ask, content, count, disputed, element, fill, key, name } from "./common.js";
+import { $, ask, content, count, disputed, element, fill, hasDigitClasses, key, name } from "./common.js";
 
 const STATUSES = { sure: "Sure", check: "To check", unknown: "Unknown" };
 const examples = element("div", { id: "examples" });
 let preview, previewed, exemplified;
 
-export function drawInspector(grid, revision, label) {
+export function drawInspector(grid, state, label) {
   const card = grid.current, large = $("#large");
   if (!card) {
     large.close();
     return fill($("aside"));
   }
-  const suggested = disputed(card) ?? grid.suggest(card), showExamples = text => drawExamples(text, revision);
+  const shown = grid.suggest(card), best = card.candidates[0]?.[0];
+  const suggested = (card.label == null ? shown : disputed(card, shown) ?? shown) ?? best;
+  const showExamples = text => drawExamples(text, state.revision);
   const several = grid.selected.size > 0, targets = grid.targets;
   const classes = new Set(targets.map(grid.suggest));
   const verb = targets.every(each => each.label != null) ? "Keep" : "Confirm";
@@ -22,20 +24,23 @@ export function drawInspector(grid, revision, label) {
     const button = element("button", {
       onclick: () => label(text),
       onpointerenter: () => showExamples(text), onpointerleave: () => showExamples(suggested),
-    }, key(index + 1), name(text), element("span.quiet", {}, `${Math.round(100 * share)}%`));
+    }, !hasDigitClasses(state) && key(index + 1), name(text), element("span.quiet", {}, `${Math.round(100 * share)}%`));
     button.style.setProperty("--share", `${100 * share}%`);
     return button;
   };
-  const status = card.label == null ? card.status : "";
+  // Beside a button that confirms another class, "Sure" would seem to be said of that.
+  const status = card.label == null && !several && suggested === best ? card.status : "";
+  const confirmation = classes.has(undefined) ? "Name the class"
+    : classes.size > 1 ? `${verb} each as shown` : `${verb} ${[...classes][0]}`;
   const controls = [
     element("div.facts", {},
       several ? element("b", {}, `${count(targets.length, "sample")} selected`)
         : element("span.name.quiet", { title: card.name }, card.file),
       element(`span.status.${status}`, {}, STATUSES[status])),
-    element("div.candidates", {}, card.candidates.map(candidate)),
+    element("div.candidates", {}, card.candidates.map(candidate),
+      hasDigitClasses(state) && element("small.quiet", {}, "Or press the class's own digit.")),
     element("div.actions", {},
-      action("confirm", classes.size > 1 ? `${verb} each as shown` : `${verb} ${[...classes][0] ?? ""}`,
-        "Enter", "main"),
+      action("confirm", confirmation, "Enter", "main"),
       action("choose", "Other class", "/"), action("skip", "Skip", "S"),
       action("like", "More like this", "M"), action("enlarge", large.open ? "Close" : "Large view", "F")),
     examples,

@@ -1,6 +1,6 @@
 // The commands, their keys, and keeping up with the server.
 
-import { $, ask, count, element, fill, hideToast, key, number, toast } from "./common.js";
+import { $, ask, count, element, fill, hasDigitClasses, hideToast, key, number, toast } from "./common.js";
 import { pick, showChanges } from "./dialogs.js";
 import { Grid } from "./grid.js";
 import { drawInspector } from "./inspector.js";
@@ -14,8 +14,10 @@ let writing = Promise.resolve();
 const undoable = JSON.parse(sessionStorage.getItem(location.pathname) ?? "[]");
 
 const grid = new Grid({
-  suggest: card => card.label ?? view.name ?? about?.label ?? card.candidates[0]?.[0],
-  onChange: () => drawInspector(grid, state.revision, label),
+  // For an unknown sample, the likeliest class is too poor a guess to confirm by one key.
+  suggest: card => card.label ?? view.name ?? about?.label ??
+    (view.queue === "unknown" ? undefined : card.candidates[0]?.[0]),
+  onChange: () => drawInspector(grid, state, label),
   onOpen: enlarge,
 });
 
@@ -129,6 +131,12 @@ function label(text) {
   decide(() => text);
 }
 
+function classOfKey(digit) {
+  const found = hasDigitClasses(state) ? state.classes.find(([text]) => text === digit)
+    : grid.current?.candidates[digit - 1];
+  return found?.[0];
+}
+
 function undo() {
   write(async () => {
     if (!undoable.length) return toast("Nothing to undo in this tab");
@@ -161,7 +169,7 @@ function stepQueue(step) {
 }
 
 const commands = {
-  confirm: () => decide(grid.suggest),
+  confirm: () => grid.targets.map(grid.suggest).includes(undefined) ? commands.choose() : decide(grid.suggest),
   skip: () => decide(() => null),
   choose: () => grid.current &&
     pick(`Label ${count(grid.targets.length, "sample")} as…`, classOptions(label), label),
@@ -188,7 +196,7 @@ const KEYS = {
   f: enlarge, g: commands.go, r: commands.retrain, c: commands.changes, d: commands.download,
   "?": commands.help, t: views.nextTab,
   ".": () => label(lastLabel),
-  ...Object.fromEntries([1, 2, 3, 4, 5].map(n => [n, () => label(grid.current?.candidates[n - 1]?.[0])])),
+  ...Object.fromEntries([..."0123456789"].map(digit => [digit, () => label(classOfKey(digit))])),
   arrowleft: extend => grid.moveTo(grid.position - 1, { extend }),
   arrowright: extend => grid.moveTo(grid.position + 1, { extend }),
   arrowup: extend => grid.moveRow(-1, { extend }),
@@ -200,6 +208,9 @@ const KEYS = {
   "]": () => stepQueue(1),
   b: () => location.hash && history.back(),
   n: () => load(),
+  "+": () => grid.zoom(1.25),
+  "=": () => grid.zoom(1.25),
+  "-": () => grid.zoom(0.8),
 };
 
 addEventListener("keydown", event => {

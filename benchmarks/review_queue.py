@@ -60,7 +60,7 @@ class Pool:
         return 100 * balanced_accuracy(head(self.unseen), self.truth)
 
     def retrain(self, rows, first, chosen):
-        """Score the pool by a head that is calibrated on the first rows, with which `rows` begin."""
+        """Score the pool by a head calibrated on the `first` rows, with which `rows` begin."""
         is_added, labels = np.arange(len(rows)) >= len(first), self.labels[rows]
         fold_of = np.resize(self._folds(first)._fold_of, len(rows))
         fold_of = dealing.beside_neighbours(fold_of, is_added, labels, self.features[rows])

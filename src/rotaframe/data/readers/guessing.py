@@ -129,5 +129,7 @@ def _counts_rows(cells: Cells) -> bool:
     """Whether the cells are each whole number of a range once, in any order."""
     if (numbers := cells.plain_numbers) is None or len(numbers) < LEAST_ROWS_TO_JUDGE:
         return False
-    is_a_range = float(numbers[0]).is_integer() and numbers.max() - numbers.min() + 1 == len(numbers)
+    is_a_range = float(numbers[0]).is_integer() and numbers.max() - numbers.min() + 1 == len(
+        numbers
+    )
     return bool(is_a_range and (np.diff(np.sort(numbers)) == 1).all())

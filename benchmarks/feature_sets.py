@@ -17,8 +17,8 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.encoders.extraction import extract_cached
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import frozen_training
+from rotaframe.runs.fitting.stages import frozen_training
+from rotaframe.runs.planning.preparation import prepare
 
 DINOV2, RESNET18 = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -17,8 +17,8 @@ from rotaframe import RotatedHead
 from rotaframe.data.splits import validation_mask
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.methods.descent import descend
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import frozen_training
+from rotaframe.runs.fitting.stages import frozen_training
+from rotaframe.runs.planning.preparation import prepare
 
 WIDTH = 32
 

@@ -25,7 +25,7 @@ from rotaframe.methods.registry import find_method
 from rotaframe.methods.selection import fit_as_chosen, select_and_fit
 from rotaframe.review.choosing import most_useful
 from rotaframe.review.survey import Survey
-from rotaframe.runs.folder import RunFolder
+from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.runs.update import features_of
 from rotaframe.runs.updating import folds as dealing
 from rotaframe.runs.updating.reopening import reopen

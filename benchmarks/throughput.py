@@ -24,8 +24,8 @@ from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
 from rotaframe.encoders.extraction import extract
 from rotaframe.models.networks import resnet32
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import frozen_training, tuner
+from rotaframe.runs.fitting.stages import frozen_training, tuner
+from rotaframe.runs.planning.preparation import prepare
 
 BACKBONE = "facebook/dinov2-small"
 ROUNDS = 3

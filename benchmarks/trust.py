@@ -23,11 +23,11 @@ from rotaframe.data.splits import rank_within_class
 from rotaframe.decide.counting import Likeliest, estimate_counts
 from rotaframe.decide.trust import UNKNOWN_ABOVE, candidates
 from rotaframe.methods.registry import find_method
-from rotaframe.runs.assessment import calibrate
-from rotaframe.runs.frozen import refit
-from rotaframe.runs.rounds import rows_used
+from rotaframe.runs.fitting.assessment import calibrate
+from rotaframe.runs.fitting.frozen import refit
+from rotaframe.runs.fitting.rounds import rows_used
+from rotaframe.runs.planning.training_data import read_splits
 from rotaframe.runs.settings import Settings
-from rotaframe.runs.training_data import read_splits
 
 DRAWS, TAILS, TAIL_RATIO = 3, 10, 100
 

@@ -10,9 +10,9 @@ import peft
 from rotaframe.compute.clock import Clock
 from rotaframe.evaluation.metrics import score
 from rotaframe.nn.layers import find_slots
-from rotaframe.runs.assessment import assess, calibrate
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import tuner
+from rotaframe.runs.fitting.assessment import assess, calibrate
+from rotaframe.runs.fitting.stages import tuner
+from rotaframe.runs.planning.preparation import prepare
 
 SHARED = {"precision": "fp32", "features": "last", "mirror": "never"}
 # Rotation and LoRA share their blocks and their rate; full tuning has the recipe's own.

@@ -42,6 +42,13 @@ def test_only_runs_and_the_fronts_see_the_settings(layer):
     assert not imports_of(layer) & {"rotaframe", "rotaframe.runs.settings"}
 
 
+def test_planning_comes_before_fitting_and_both_before_the_commands():
+    order = ["settings", "planning", "stored", "fitting"]
+    for place, part in enumerate(order):
+        names = [name for name in imports_of(f"runs/{part}") if name.startswith("rotaframe.runs.")]
+        assert {name.split(".")[2] for name in names} <= set(order[: place + 1])
+
+
 def test_the_first_layers_work_without_torch():
     files = [file for layer in WITHOUT_TORCH for file in SOURCE.glob(f"{layer}/**/[a-z]*.py")]
     names = [".".join(file.relative_to(SOURCE.parent).with_suffix("").parts) for file in files]

@@ -20,7 +20,7 @@ from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
 from rotaframe.data.weighting import merge_copies
 from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, RotaframeWarning, some
-from rotaframe.methods.array_head import ArrayHead, fit_head
+from rotaframe.methods.arrays.head import ArrayHead, fit_head
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 _NUMBERS_AT_ONCE = 2**23

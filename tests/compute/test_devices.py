@@ -13,7 +13,7 @@ from rotaframe import InputError, load, train
 from rotaframe.compute import prefetch
 from rotaframe.compute.machine import Machine
 from rotaframe.methods.batch import Batch
-from rotaframe.runs.model import Model
+from rotaframe.runs.stored.model import Model
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.methods.cascade import MOST_ACCURACY_LOST, find_cascade
-from rotaframe.methods.joined import margins, open_classifier
+from rotaframe.methods.joining.cascade import MOST_ACCURACY_LOST, find_cascade
+from rotaframe.methods.joining.joined import margins, open_classifier
+from rotaframe.methods.joining.weighing import weigh
 from rotaframe.methods.registry import METHODS
-from rotaframe.methods.weighing import weigh
 from rotaframe.models.class_names import NameVectors, has_a_word
 from rotaframe.models.scratch import ScratchBackbone
-from rotaframe.runs.frozen import refit
+from rotaframe.runs.fitting.frozen import refit
 
 WIDTH, COUNTS = 64, [40] * 6 + [3] * 14
 CENTRES = torch.from_numpy(blobs([1] * 20, WIDTH, noise=0)[0])

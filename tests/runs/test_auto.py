@@ -10,7 +10,7 @@ from support import assert_same_model, chosen, fail_on_call
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.on_features import DescentFitter
-from rotaframe.runs.training import is_too_far_behind
+from rotaframe.runs.fitting.training import is_too_far_behind
 from rotaframe.tuning.checkpoint import Checkpoint
 from rotaframe.tuning.finish import Candidate, best_candidate, mirroring_pays
 from rotaframe.tuning.objective import Objective

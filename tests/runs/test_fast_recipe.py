@@ -15,10 +15,10 @@ from rotaframe.compute.machine import Machine
 from rotaframe.data.readers.folders import read_folders
 from rotaframe.encoders.extraction import extract
 from rotaframe.methods.blending import blend
-from rotaframe.runs.model import Model
-from rotaframe.runs.overrides import choose_recipe
-from rotaframe.runs.records import read_run
+from rotaframe.runs.planning.overrides import choose_recipe
+from rotaframe.runs.planning.records import read_run
 from rotaframe.runs.settings import Settings
+from rotaframe.runs.stored.model import Model
 from rotaframe.tuning.checkpoint import Checkpoint
 from rotaframe.tuning.loading import BatchMaker
 from rotaframe.tuning.objective import side_at

@@ -12,7 +12,7 @@ from PIL import Image
 from support import QUICK, blobs, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
-from rotaframe.runs.folder import RunFolder
+from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.tuning.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_report")

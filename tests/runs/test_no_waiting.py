@@ -20,7 +20,7 @@ from rotaframe.methods.registry import METHODS
 from rotaframe.models.scratch import ScratchBackbone
 from rotaframe.nn.rotate import ROTATION_METHODS
 from rotaframe.nn.rotations import CayleyRotation, ThinRotation
-from rotaframe.runs.overrides import tuning_options
+from rotaframe.runs.planning.overrides import tuning_options
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning import parameters
 from rotaframe.tuning.objective import Objective

@@ -10,9 +10,9 @@ from rotaframe.compute.clock import Deadlines
 from rotaframe.methods.registry import METHODS
 from rotaframe.models.backbone import Expects
 from rotaframe.models.catalog import open_backbone
-from rotaframe.runs.modes import settle_mode
-from rotaframe.runs.plan import Facts, ImageFacts, make_plan
-from rotaframe.runs.records import Commitments, read_run
+from rotaframe.runs.planning.modes import settle_mode
+from rotaframe.runs.planning.plan import Facts, ImageFacts, make_plan
+from rotaframe.runs.planning.records import Commitments, read_run
 from rotaframe.runs.settings import Settings
 
 PHOTOS = ImageFacts(500, 400, Expects(224, crop_fraction=0.875, size_step=14), True, True)

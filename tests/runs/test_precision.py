@@ -10,7 +10,7 @@ from support import QUICK, assert_same_model, fail_on_call
 
 from rotaframe import compare, load, resume, train
 from rotaframe.compute import int8, precision
-from rotaframe.runs import image_facts
+from rotaframe.runs.planning import image_facts
 from rotaframe.tuning.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_report")

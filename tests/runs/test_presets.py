@@ -14,11 +14,12 @@ from rotaframe.compute.machine import Machine
 from rotaframe.encoders.extraction import extract_in_time
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.methods.learning_curve import NEGLIGIBLE_GAIN, enough_per_class, scarcity
-from rotaframe.runs import candidates, rounds
-from rotaframe.runs.candidates import Download
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import frozen_training
-from rotaframe.runs.teams import Budget, Option, at_every_size, choose_team, worth_trying
+from rotaframe.runs.fitting import rounds
+from rotaframe.runs.fitting.stages import frozen_training
+from rotaframe.runs.planning import candidates
+from rotaframe.runs.planning.candidates import Download
+from rotaframe.runs.planning.preparation import prepare
+from rotaframe.runs.planning.teams import Budget, Option, at_every_size, choose_team, worth_trying
 
 pytestmark = pytest.mark.usefixtures("no_report")
 

@@ -6,9 +6,9 @@ from support import blobs
 
 from rotaframe.compute.clock import Clock
 from rotaframe.methods.registry import METHODS
-from rotaframe.runs.frozen import refit
-from rotaframe.runs.preparation import prepare
-from rotaframe.runs.stages import frozen_training
+from rotaframe.runs.fitting.frozen import refit
+from rotaframe.runs.fitting.stages import frozen_training
+from rotaframe.runs.planning.preparation import prepare
 
 
 def test_refitting_the_same_data_gives_the_same_head_and_held_out_scores():

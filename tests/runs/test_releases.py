@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rotaframe import RotaframeWarning, compare, load, resume
+from rotaframe import RotaframeWarning, compare, load, resume, update
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.readers.folders import read_folders
 from rotaframe.data.screening import keep_readable
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.models.catalog import open_backbone
-from rotaframe.runs.model import Model
+from rotaframe.runs.stored.model import Model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -55,6 +55,18 @@ def test_a_model_of_a_table_predicts_resumes_and_is_compared_on(release):
     with pytest.warns(RotaframeWarning, match=r"earlier release.*: rbl-0\.json"):
         assert compare("table.csv", "comparison", methods=["rbl"], seeds=2).winner.scores
     assert Path("comparison/trials/rbl-0.json").read_bytes() == trial
+
+
+@pytest.mark.parametrize("release", ["release-4"], indirect=True)
+@pytest.mark.parametrize(("name", "data"), [("joined", "images.npz"), ("updated", "tickets.csv")])
+def test_a_run_of_format_4_predicts_and_is_updated(release, name, data):
+    run = load(name)
+    assert_predicts(run, data, release[name])
+    answers = run.predict(data)
+    assert [each.status for each in answers[::6]] == release[f"{name} statuses"]
+    updated = update(name, {answers[0].path: "new"}, "again")
+    assert (updated.changes.corrected, set(updated.classes)) == (1, {*run.classes, "new"})
+    assert sum(each.samples_after for each in updated.changes.classes) >= len(answers)
 
 
 def test_features_are_cached_under_their_released_name_and_key(photos, tmp_path):

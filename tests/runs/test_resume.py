@@ -15,7 +15,7 @@ from support import QUICK, assert_same_model, fail_on_call, write_images
 from rotaframe import InputError, load, resume, train
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.methods.registry import METHODS
-from rotaframe.runs.records import Commitments, read_run
+from rotaframe.runs.planning.records import Commitments, read_run
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning import checkpoint, loop
 from rotaframe.tuning.objective import Objective

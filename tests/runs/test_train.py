@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from support import QUICK, assert_same_model, blobs, cosines, write_images
 
 from rotaframe import InputError, RotaframeWarning, RotatedFrameClassifier, load, train
-from rotaframe.runs.folder import locked
+from rotaframe.runs.stored.folder import locked
 from rotaframe.tuning.recipes import RECIPES
 
 pytestmark = pytest.mark.usefixtures("no_report")

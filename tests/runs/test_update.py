@@ -15,7 +15,7 @@ from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
 from rotaframe.methods.on_features import RotatedFrameFitter
-from rotaframe.runs import rounds
+from rotaframe.runs.fitting import rounds
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
 

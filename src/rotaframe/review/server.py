@@ -20,7 +20,7 @@ from rotaframe.review.catalogue import Catalogue
 from rotaframe.review.labels_file import LabelsFile
 from rotaframe.review.routes import make_app
 from rotaframe.review.session import Session
-from rotaframe.runs.folder import RunFolder
+from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.runs.update import check_apart
 from rotaframe.runs.updating.reopening import reopen
 

@@ -19,8 +19,8 @@ from rotaframe.review.backlog import Backlog
 from rotaframe.review.catalogue import Catalogue
 from rotaframe.review.queues import Queues
 from rotaframe.review.survey import Survey
-from rotaframe.runs.folder import RunFolder, check_empty
-from rotaframe.runs.model import Model
+from rotaframe.runs.stored.folder import RunFolder, check_empty
+from rotaframe.runs.stored.model import Model
 from rotaframe.runs.update import update_reopened
 from rotaframe.runs.updating.reopening import Reopened
 

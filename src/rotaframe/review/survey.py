@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rotaframe.decide.logits import rows_at_once, softmax
 from rotaframe.decide.trust import SURE
-from rotaframe.runs.model import Model
+from rotaframe.runs.stored.model import Model
 
 CANDIDATES = 5
 

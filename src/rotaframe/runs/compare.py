@@ -18,15 +18,15 @@ from rotaframe.evaluation.ranking import rank
 from rotaframe.files import atomically, write_csv, write_json
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import METHODS, find_method, is_built_in
-from rotaframe.runs.contest import Contest
-from rotaframe.runs.folder import RunFolder, check_empty, locked
-from rotaframe.runs.modes import check_method
-from rotaframe.runs.preparation import Prepared, prepare
-from rotaframe.runs.records import RUN_FORMAT, Commitments, read_comparison
+from rotaframe.runs.fitting.contest import Contest
+from rotaframe.runs.planning.modes import check_method
+from rotaframe.runs.planning.preparation import Prepared, prepare
+from rotaframe.runs.planning.records import RUN_FORMAT, Commitments, read_comparison
+from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run
 from rotaframe.runs.saving import save_run
+from rotaframe.runs.stored.folder import RunFolder, check_empty, locked
 from rotaframe.runs.train import make_record, name_of
-from rotaframe.runs.training_data import fingerprint
 
 _FREE_TO_CHANGE = {"method", "seed", "device", "cache", "workers", "all_images"}
 # Leaving out images of the common classes would do part of the methods' work for them.

@@ -19,11 +19,11 @@ from rotaframe.decide.priors import Prior, is_estimate
 from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.files import read_json
-from rotaframe.runs.bundling import write_bundle
-from rotaframe.runs.export import export_onnx
-from rotaframe.runs.folder import RunFolder
-from rotaframe.runs.model import Model
-from rotaframe.runs.runtime import TorchRuntime
+from rotaframe.runs.stored.bundling import write_bundle
+from rotaframe.runs.stored.export import export_onnx
+from rotaframe.runs.stored.folder import RunFolder
+from rotaframe.runs.stored.model import Model
+from rotaframe.runs.stored.runtime import TorchRuntime
 from rotaframe.serve.answers import Prediction
 from rotaframe.serve.counts import Counts, count
 from rotaframe.serve.outputs import check_export_target

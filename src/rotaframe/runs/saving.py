@@ -22,14 +22,14 @@ from rotaframe.evaluation.metrics import Scores, score
 from rotaframe.evaluation.report import Contents, write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
-from rotaframe.runs.assessment import assess, calibrate
-from rotaframe.runs.columns import for_tuning
-from rotaframe.runs.folder import RunFolder
-from rotaframe.runs.model import Model
-from rotaframe.runs.plan import Stage
-from rotaframe.runs.preparation import Prepared
+from rotaframe.runs.fitting.assessment import assess, calibrate
+from rotaframe.runs.planning.columns import for_tuning
+from rotaframe.runs.planning.plan import Stage
+from rotaframe.runs.planning.preparation import Prepared
 from rotaframe.runs.run import Run
 from rotaframe.runs.settings import Settings
+from rotaframe.runs.stored.folder import RunFolder
+from rotaframe.runs.stored.model import Model
 
 
 def save_run(

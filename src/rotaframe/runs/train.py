@@ -14,16 +14,16 @@ from rotaframe.errors import Diverged, InputError, first_line
 from rotaframe.files import remove
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import own_fingerprint
-from rotaframe.runs.candidates import split_backbones
-from rotaframe.runs.choices import describe_choices, with_speed
-from rotaframe.runs.folder import RunFolder, locked, unused_path
-from rotaframe.runs.preparation import Prepared, prepare
-from rotaframe.runs.records import IN_MEMORY, Commitments
+from rotaframe.runs.fitting.choices import describe_choices, with_speed
+from rotaframe.runs.fitting.training import Training
+from rotaframe.runs.planning.candidates import split_backbones
+from rotaframe.runs.planning.preparation import Prepared, prepare
+from rotaframe.runs.planning.records import IN_MEMORY, Commitments
+from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run, load
 from rotaframe.runs.saving import save_run
 from rotaframe.runs.settings import Settings
-from rotaframe.runs.training import Training
-from rotaframe.runs.training_data import fingerprint
+from rotaframe.runs.stored.folder import RunFolder, locked, unused_path
 
 
 @default_torch_modes()

@@ -24,12 +24,12 @@ from rotaframe.files import atomically
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import find_method
-from rotaframe.runs.assessment import assess, calibrate
-from rotaframe.runs.folder import RunFolder, locked, unused_path
-from rotaframe.runs.frozen import refit
+from rotaframe.runs.fitting.assessment import assess, calibrate
+from rotaframe.runs.fitting.frozen import refit
+from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run
 from rotaframe.runs.saving import Result
-from rotaframe.runs.training_data import fingerprint
+from rotaframe.runs.stored.folder import RunFolder, locked, unused_path
 from rotaframe.runs.updating import folds
 from rotaframe.runs.updating.added import write_added
 from rotaframe.runs.updating.changes import Changes

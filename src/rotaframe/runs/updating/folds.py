@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from rotaframe.data.splits import assign_folds, join_copies, rank_within_class
 from rotaframe.methods.folds import FOLDS
-from rotaframe.runs.rounds import rows_used
+from rotaframe.runs.fitting.rounds import rows_used
 from rotaframe.runs.updating.relabelling import Relabelled
 from rotaframe.runs.updating.reopening import Reopened
 

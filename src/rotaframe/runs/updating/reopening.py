@@ -19,11 +19,11 @@ from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.screening import keep_readable, screen
 from rotaframe.errors import InputError, first_line, some
 from rotaframe.files import as_cell, read_json
-from rotaframe.runs.folder import RunFolder
-from rotaframe.runs.model import Model
-from rotaframe.runs.records import IN_MEMORY
+from rotaframe.runs.planning.records import IN_MEMORY
+from rotaframe.runs.planning.training_data import fingerprint, hold_out, read_splits
 from rotaframe.runs.settings import Settings
-from rotaframe.runs.training_data import fingerprint, hold_out, read_splits
+from rotaframe.runs.stored.folder import RunFolder
+from rotaframe.runs.stored.model import Model
 from rotaframe.runs.updating.added import read_added
 from rotaframe.runs.updating.gathered import ROW_NAME, Gathered, full_names, identities
 

@@ -20,7 +20,7 @@ from rotaframe.methods.learner import HeadLearner, Task
 from rotaframe.methods.search import Space, one_at_a_time
 from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
-from rotaframe.runs.overrides import overridden, tuning_options
+from rotaframe.runs.planning.overrides import overridden, tuning_options
 from rotaframe.runs.settings import Settings
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.candidates import PREFIX, Candidate

@@ -13,7 +13,7 @@ from rotaframe.compute.clock import Clock
 from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.plots import new_figure
 from rotaframe.nn.prior import log_prior
-from rotaframe.runs.stages import tuner
+from rotaframe.runs.fitting.stages import tuner
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab

@@ -10,10 +10,10 @@ from rotaframe.data.samples import Samples
 from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.methods.registry import METHODS
-from rotaframe.runs.overrides import choose_recipe
-from rotaframe.runs.preparation import Prepared, prepare
-from rotaframe.runs.stages import tuner
-from rotaframe.runs.training_data import fingerprint
+from rotaframe.runs.fitting.stages import tuner
+from rotaframe.runs.planning.overrides import choose_recipe
+from rotaframe.runs.planning.preparation import Prepared, prepare
+from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.studies.lab import Lab
 
 Flags = dict[str, Any]

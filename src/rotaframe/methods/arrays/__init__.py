@@ -1,0 +1,1 @@
+"""The estimator's head, for a bare matrix of numbers."""

@@ -1,0 +1,1 @@
+"""One model from the heads of several backbones, and from the classes' names."""

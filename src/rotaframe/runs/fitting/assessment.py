@@ -1,0 +1,95 @@
+"""From a fit to a calibrated model and its scores. Test data enters here, and decides nothing."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rotaframe.compute.precision import Precision
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.decide.calibration import fit_sharpness
+from rotaframe.decide.held_out import HeldOut
+from rotaframe.decide.priors import Classes
+from rotaframe.decide.trust import SURE, Trust
+from rotaframe.evaluation.evidence import Evidence
+from rotaframe.evaluation.metrics import Outcomes
+from rotaframe.geometry.collapse import measure_collapse
+from rotaframe.methods.fit import Fit
+from rotaframe.methods.method import Method
+from rotaframe.nn.prior import bar_empty
+from rotaframe.runs.stored.model import Model
+
+_SAMPLES_TO_MEASURE_COLLAPSE = 20_000
+
+
+def calibrate(
+    fit: Fit, train: Samples, method: Method, *, is_frozen: bool, precision: Precision
+) -> tuple[Model, HeldOut | None]:
+    """The finished model, and the held-out scores as it would give them."""
+    held_out, sharpness = fit.held_out, 1.0
+    bar = bar_empty(torch.tensor(fit.trained_counts))
+    classes = Classes(
+        train.classes, train.counts, fit.trained_counts if method.keeps_prior else None
+    )
+    logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
+    if held_out is not None:
+        labels = held_out.samples.labels
+        sharpness = fit_sharpness(held_out.logits, labels, balanced=not method.keeps_prior)
+        logits = sharpness * held_out.logits + bar.numpy()
+        held_out = replace(held_out, logits=logits)
+    classifier = fit.classifier.adjusted(times=sharpness, plus=bar)
+    trust = Trust.fit(logits + classes.shift("uniform"), labels)
+    model = Model(
+        train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
+    )
+    return model, held_out
+
+
+def assess(
+    model: Model, held_out: HeldOut | None, splits: Splits, features_of: Callable[[Samples], Tensor]
+) -> dict[str, Evidence]:
+    """The model's outcomes on whatever was held out, the most independent data last."""
+
+    def scored_anew(samples: Samples) -> Evidence:
+        features = features_of(samples)
+        return _evidence(model, samples, features, partial(model.logit_batches, features))
+
+    evidence: dict[str, Evidence] = {}
+    if held_out is not None:
+        features = torch.from_numpy(held_out.features)
+        evidence[held_out.name] = _evidence(
+            model, held_out.samples, features, lambda: [held_out.logits]
+        )
+    for split, name in (("val", "validation"), ("test", "test")):
+        if split in splits and name not in evidence:
+            evidence[name] = scored_anew(splits[split])
+    return evidence or {"training": scored_anew(splits["train"])}
+
+
+def _evidence(
+    model: Model, samples: Samples, features: Tensor, logits: Callable[[], Iterable[np.ndarray]]
+) -> Evidence:
+    def outcomes(prior: str | None) -> Outcomes:
+        shift = model.classes.shift(prior)
+        return Outcomes.of((batch + shift for batch in logits()), samples.labels)
+
+    some = slice(None, None, 1 + len(samples) // _SAMPLES_TO_MEASURE_COLLAPSE)
+    collapse = measure_collapse(
+        model.classifier.embed(features[some]),
+        torch.from_numpy(samples.labels[some]),
+        model.classifier.weights[-1],
+    )
+    own, is_sure = outcomes(None), np.concatenate([_is_sure(model, batch) for batch in logits()])
+    if model.classes.kept_prior is None:
+        return Evidence(samples, own, own, outcomes("train"), collapse, is_sure)
+    return Evidence(samples, own, outcomes("uniform"), own, collapse, is_sure)
+
+
+def _is_sure(model: Model, logits: np.ndarray) -> np.ndarray:
+    if (trust := model.trust) is None:
+        return np.zeros(len(logits), bool)
+    balanced = logits + model.classes.shift("uniform")
+    return trust.statuses(balanced, trust.sure_from(SURE), logits.argmax(1)) == "sure"

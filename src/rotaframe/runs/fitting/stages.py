@@ -1,0 +1,74 @@
+"""From a stage of the plan to the object that carries it out."""
+
+from dataclasses import replace
+
+from rotaframe.compute.seeding import seeded
+from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.tables import TableEncoder
+from rotaframe.encoders.texts import TextEncoder
+from rotaframe.encoders.vectors import VectorEncoder
+from rotaframe.encoders.words import WordEncoder
+from rotaframe.errors import InputError, some
+from rotaframe.models.catalog import open_backbone
+from rotaframe.runs.fitting.frozen import FrozenTraining
+from rotaframe.runs.planning.overrides import choose_recipe, tuning_options
+from rotaframe.runs.planning.plan import Stage
+from rotaframe.runs.planning.preparation import Prepared
+from rotaframe.runs.planning.training_data import hold_out
+from rotaframe.tuning.tuner import Tuner
+
+
+def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
+    settings, train = prepared.settings, prepared.splits["train"]
+    encoders: list[Encoder | None] = [
+        candidate.encoder(preprocessing)
+        for candidate, preprocessing in zip(prepared.candidates, stage.preprocessings, strict=True)
+    ]
+    if prepared.text_backbone is not None and stage.tokens is not None:
+        encoders.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens, frozen=True))
+        encoders.append(WordEncoder.fit(train, settings.split_seed))
+    if prepared.facts.has_table:
+        encoders.append(TableEncoder.fit(train))
+    if not (useful := list(filter(None, encoders or [VectorEncoder.fit(train)]))):
+        raise InputError(f"No value occurs twice in {some(train.columns)}: nothing can be learnt.")
+    machine = prepared.machine.working_in(stage.precision)
+    return FrozenTraining(
+        useful,
+        train,
+        machine,
+        settings.cache,
+        settings.split_seed,
+        stage.deadlines,
+        may_stop_early=stage.may_stop_early,
+    )
+
+
+def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
+    settings = prepared.settings.model_copy(update={"tune": stage.tune, "epochs": stage.epochs})
+    train, val = hold_out(prepared.splits, settings.val_fraction, settings.split_seed)
+    recipe = choose_recipe(settings).for_classes(len(train.classes))
+    encoder: ImageEncoder | TextEncoder
+    if (backbone := prepared.backbone) is None:
+        assert prepared.text_backbone is not None
+        assert stage.tokens is not None
+        encoder = TextEncoder.of_copy(prepared.text_backbone, stage.tokens)
+        recipe = replace(recipe, augment="none", last_augment=None, first_side=1.0)
+    else:
+        if not backbone.pretrained:
+            with seeded(settings.seed):
+                backbone = open_backbone(settings.backbone)
+        if backbone.expects.size_step != 1:
+            recipe = replace(recipe, first_side=1.0)
+        if backbone.as_first_released:
+            recipe = replace(recipe, fixed_norms=False)
+        encoder = ImageEncoder.of_copy(backbone, stage.preprocessings[0])
+    return kind(
+        encoder,
+        prepared.method,
+        train,
+        val,
+        tuning_options(settings, recipe),
+        prepared.machine.working_in(stage.precision),
+        stage.deadlines,
+    )

@@ -1,0 +1,1 @@
+"""From settings and data to a plan, before any work starts."""

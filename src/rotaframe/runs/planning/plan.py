@@ -1,0 +1,250 @@
+"""Every choice of input size, precision and share of time, made by one pure function."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from rotaframe.compute.clock import Deadlines, seconds_in
+from rotaframe.compute.precision import Precision
+from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.errors import InputError
+from rotaframe.models.backbone import Expects
+from rotaframe.runs.planning.candidates import split_backbones
+from rotaframe.runs.planning.overrides import choose_recipe
+from rotaframe.runs.settings import Settings
+
+# Shares of the time limit. Choosing and fitting the head takes what extraction leaves.
+_FROZEN_DEADLINES = {"features": 0.75, "search": 0.9}
+# The last validation follows the schedule, and so does any second stage's pass over the data.
+_TUNED_DEADLINES = {"schedule": 0.93, "refit": 0.85, "search": 0.9}
+_BEFORE_A_SECOND_STAGE = {"schedule": 0.7}
+_AFTER_A_FROZEN_STAGE = {"start": 0.6, "give_up": 0.8}
+_SHARE_FOR_FROZEN_BEFORE_TUNING = 0.3
+_MOST_SHARE_FOR_INPUT = 0.6
+
+_USUAL_SECONDS = 600
+_USUAL_EPOCHS = 3
+_MOST_AUTO_EPOCHS = 6
+_COST_OF_TUNING = 9
+"""Of `_USUAL_EPOCHS` forwards and backwards, in frozen passes."""
+SPEED_WHEN_ROUNDED = 1.4
+"""The least that int8 or bf16 multiplies a small vision transformer's speed by."""
+
+# Even 32 px images gain from being enlarged towards the size that the weights were trained at.
+_LEAST_FROZEN_SIZE = 112
+_LEAST_TUNED_SIZE = 84
+_USUAL_SIZE = 224
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """Of the images, and the backbone that they are to go through."""
+
+    typical_side: float
+    shorter_side: float
+    expects: Expects
+    pretrained: bool
+    gains_from_rounding: bool
+    """On a CPU it is wide linear layers that speed up. Small convolutions hardly do."""
+    survives_int8: bool = True
+    grey_range: tuple[float, float] | None = None
+    pixels_per_second: float = 5300 * 224**2 / 600
+    """On a CPU in single precision. A preset measures it. Any other run takes DINOv2-small's speed
+    on two cores, so that its model is the same on every machine."""
+    best_size: int | None = None
+    """For frozen features, if a preset's trials chose one."""
+
+
+@dataclass(frozen=True)
+class TextFacts:
+    """Of the backbone that the texts are to go through."""
+
+    backbone: str
+    most_tokens: int
+    gains_from_rounding: bool
+    survives_int8: bool = True
+
+
+@dataclass(frozen=True)
+class Facts:
+    samples: int
+    device: str
+    precisions: frozenset[Precision]
+    """Those that the device has in hardware."""
+    images: tuple[ImageFacts, ...] = ()
+    """One for each backbone. Only the first is tuned."""
+    has_second_stage: bool = False
+    texts: TextFacts | None = None
+    has_table: bool = False
+    """Whether there are columns to encode, rather than to take as they are."""
+    needs_every_sample: bool = True
+    """False for a head that is built on class means, which are soon known well enough."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One model to train. Of several, the one that validates best is kept."""
+
+    tune: Literal["frozen", "rotate", "full"]
+    deadlines: Deadlines
+    precision: Precision = "fp32"
+    preprocessings: tuple[Preprocessing, ...] = ()
+    """One for each backbone of images that it uses."""
+    epochs: int | None = None
+    tokens: int | None = None
+    """The most that are kept of a text."""
+    may_stop_early: bool = False
+    """Whether common classes stop getting images when more no longer help."""
+
+
+Plan = tuple[Stage, ...]
+
+
+def make_plan(settings: Settings, facts: Facts) -> Plan:
+    """The stages of a run whose mode has been settled."""
+    limit = math.inf if settings.time_limit is None else seconds_in(settings.time_limit)
+    tuned_shares = _TUNED_DEADLINES | (_BEFORE_A_SECOND_STAGE if facts.has_second_stage else {})
+
+    def stage(tune: Any, shares: dict[str, float], seconds: float, epochs: int | None) -> Stage:
+        """At an input size for which a frozen pass, or the usual epochs, take about `seconds`."""
+        due = {part: share * limit for part, share in shares.items() if limit < math.inf}
+        images = facts.images if (frozen := tune == "frozen") else facts.images[:1]
+        if not (backbones := images or (facts.texts and (facts.texts,))):
+            return Stage(tune, Deadlines(**due))
+        precision = _precision(settings.precision, facts, backbones, frozen=frozen)
+        if math.isinf(seconds):
+            seconds = _USUAL_SECONDS
+        elif images and is_faster(precision, images[0]):
+            seconds *= SPEED_WHEN_ROUNDED
+        preprocessings = []
+        for each in images:
+            pixels = each.pixels_per_second * seconds / facts.samples
+            size = settings.image_size or _size(each, facts.device, pixels, frozen=frozen)
+            preprocessings.append(preprocessing_for(each, size))
+        tokens = facts.texts.most_tokens if facts.texts else None
+        may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
+        return Stage(
+            tune, Deadlines(**due), precision, tuple(preprocessings), epochs, tokens, may_stop
+        )
+
+    if settings.tune != "auto":
+        seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf
+        if settings.tune == "frozen":
+            return (stage("frozen", _FROZEN_DEADLINES, seconds, None),)
+        return (stage(settings.tune, tuned_shares, seconds, choose_recipe(settings).epochs),)
+    # Input size is what frozen features gain most from, so a short limit goes mostly to them.
+    usual = min(_USUAL_SECONDS, _MOST_SHARE_FOR_INPUT * limit)
+    for_frozen = max(usual, _SHARE_FOR_FROZEN_BEFORE_TUNING * limit)
+    epochs = settings.epochs or _MOST_AUTO_EPOCHS
+    for_an_epoch = (1 - _SHARE_FOR_FROZEN_BEFORE_TUNING) * limit / epochs
+    tuned = stage(
+        "rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, _USUAL_EPOCHS * for_an_epoch, epochs
+    )
+    if facts.images and facts.images[0].best_size:
+        tuned = _if_an_epoch_fits(tuned, facts)
+    return stage("frozen", _FROZEN_DEADLINES, for_frozen, None), tuned
+
+
+def full_size(images: ImageFacts, device: str) -> int:
+    """The largest input that is worth a frozen backbone's time."""
+    return _size(replace(images, best_size=None), device, math.inf, frozen=True)
+
+
+def is_faster(precision: Precision, images: ImageFacts) -> bool:
+    return precision == "int8" or (precision == "bf16" and images.gains_from_rounding)
+
+
+def _if_an_epoch_fits(tuned: Stage, facts: Facts) -> Stage:
+    """Given a measured speed, tuning starts only while there is time for a pass over the data."""
+    due, images = tuned.deadlines, facts.images[0]
+    if due.start is None or due.schedule is None:
+        return tuned
+    speed = images.pixels_per_second * (
+        SPEED_WHEN_ROUNDED if is_faster(tuned.precision, images) else 1
+    )
+    a_pass = facts.samples * tuned.preprocessings[0].size ** 2 / speed
+    latest = due.schedule - a_pass * _COST_OF_TUNING / _USUAL_EPOCHS
+    return replace(tuned, deadlines=replace(due, start=min(due.start, latest)))
+
+
+def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
+    """A heading, and a line for each stage."""
+    limit = f", within {settings.time_limit}" if settings.time_limit else ""
+    choice = ", keeping the model that validates best" if len(plan) > 1 else ""
+    lines = [f"Plan: {settings.method} on {facts.device}{limit}{choice}"]
+    for stage in plan:
+        work = "a head chosen by cross-validation"
+        if stage.may_stop_early:
+            work += ", on as many images as help"
+        if stage.tune != "frozen":
+            work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
+        lines.append(f"  {stage.tune}: {_sources(stage, settings, facts)}; {work}")
+    return lines
+
+
+def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
+    """What a stage takes its features from. Tuning takes the first alone."""
+    sources = []
+    for name, each in zip(split_backbones(settings.backbone), stage.preprocessings, strict=False):
+        sources.append(f"{name}, input size {each.size} px, in {stage.precision}")
+    if stage.preprocessings and (grey_range := stage.preprocessings[0].grey_range):
+        sources[-1] += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
+    if facts.texts is not None:
+        sources.append(f"{facts.texts.backbone}, up to {stage.tokens} tokens, in {stage.precision}")
+        sources.append("word and kernel features of the texts, if they help")
+    if facts.has_table:
+        sources.append("the table's columns, with kernel features if they help")
+    used = sources if stage.tune == "frozen" else sources[:1]
+    return "; ".join(used) or "the columns as they are"
+
+
+def _precision(
+    asked: str, facts: Facts, backbones: Sequence[ImageFacts | TextFacts], *, frozen: bool
+) -> Precision:
+    may_be_int8 = frozen and facts.device == "cpu"
+    if asked == "int8" and may_be_int8:
+        if "int8" not in facts.precisions:
+            raise InputError(
+                "--precision int8 needs an x86 processor with AVX2, and oneDNN in torch."
+            )
+        return "int8"
+    if asked != "auto":
+        return "bf16" if asked == "bf16" else "fp32"
+    if facts.device == "cpu" and not any(each.gains_from_rounding for each in backbones):
+        return "fp32"
+    if "bf16" in facts.precisions:  # It is as fast as int8, and rounds less.
+        return "bf16"
+    survives = all(each.survives_int8 for each in (*facts.images, facts.texts) if each)
+    return "int8" if may_be_int8 and "int8" in facts.precisions and survives else "fp32"
+
+
+def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> int:
+    """The side that suits the images and the device, given so many pixels for each on a CPU."""
+    native, step = images.expects.size, images.expects.size_step
+    if step is None:
+        return native
+    if frozen and images.best_size:
+        return images.best_size
+    wanted: float = native
+    if not images.pretrained:
+        wanted = min(max(images.typical_side, 8), native)
+    elif device == "cpu":
+        least, cost = (_LEAST_FROZEN_SIZE, 1) if frozen else (_LEAST_TUNED_SIZE, _COST_OF_TUNING)
+        wanted = min(max(math.sqrt(pixels / cost), least), native, _USUAL_SIZE)
+    return max(1, round(wanted / step)) * step
+
+
+def preprocessing_for(images: ImageFacts, size: int) -> Preprocessing:
+    """The backbone's own, but for its centre crop, which is meant for photographs.
+
+    Images smaller than its input are usually cropped to their subject already.
+    """
+    expects = images.expects
+    if expects.size_step is None and size != expects.size:
+        raise InputError(f"This backbone takes only {expects.size} px images, not {size}.")
+    are_photographs = images.shorter_side >= min(expects.size, _USUAL_SIZE)
+    crop_fraction = expects.crop_fraction if are_photographs else None
+    return Preprocessing(
+        size, expects.mean, expects.std, expects.interpolation, crop_fraction, images.grey_range
+    )

@@ -1,0 +1,210 @@
+"""Reading, checking and planning all that a run needs, before it writes anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from rotaframe.compute.clock import Clock
+from rotaframe.compute.machine import Machine
+from rotaframe.compute.precision import Precision, native_precisions
+from rotaframe.console import say, warn
+from rotaframe.data.kinds.losses import losses_in
+from rotaframe.data.readers.class_names import read_class_names
+from rotaframe.data.readers.sources import Source
+from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.splits import join_copies
+from rotaframe.encoders.texts import TextEncoder
+from rotaframe.errors import InputError, some
+from rotaframe.methods.method import Method
+from rotaframe.methods.registry import find_method
+from rotaframe.models.backbone import Backbone
+from rotaframe.models.catalog import DEFAULT_FOR_TEXT, open_text_backbone
+from rotaframe.runs.planning.candidates import (
+    Candidate,
+    open_for_preset,
+    open_named,
+    split_backbones,
+    with_class_names,
+)
+from rotaframe.runs.planning.columns import (
+    describe_columns,
+    for_tuning,
+    has_table,
+    keep_kinds,
+    kinds_in,
+)
+from rotaframe.runs.planning.image_facts import (
+    LEAST_COSINE_IN_INT8,
+    after_scouting,
+    after_trying,
+    has_wide_layers,
+    image_facts,
+)
+from rotaframe.runs.planning.modes import settle_mode
+from rotaframe.runs.planning.overrides import choose_recipe
+from rotaframe.runs.planning.plan import Facts, Plan, Stage, TextFacts, describe, make_plan
+from rotaframe.runs.planning.records import Commitments
+from rotaframe.runs.planning.training_data import read_splits, screen_splits
+from rotaframe.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from rotaframe.models.text import TextBackbone
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A plain record. Stages are built from it, and take only the parts that they need."""
+
+    settings: Settings
+    """With the mode, the recipe and a single stage's image size filled in."""
+    method: Method
+    splits: Splits
+    machine: Machine
+    candidates: Sequence[Candidate]
+    """The backbones for the images, in the order of `settings.backbone`."""
+    text_backbone: "TextBackbone | None"
+    facts: Facts
+    plan: Plan
+    descriptions: dict[str, str]
+    """From --class-names."""
+
+    @property
+    def backbone(self) -> Backbone | None:
+        """The one for the images that may be tuned."""
+        return self.candidates[0].backbone if self.candidates else None
+
+    def for_trial(self, method: Method, seed: int) -> "Prepared":
+        """The same work, by another method or from another seed."""
+        settings = self.settings.model_copy(update={"method": method.name, "seed": seed})
+        facts = replace(self.facts, has_second_stage=method.second_stage is not None)
+        plan = make_plan(settings, facts)
+        return replace(self, settings=settings, method=method, facts=facts, plan=plan)
+
+
+def prepare(
+    data: Source,
+    val: Source,
+    test: Source,
+    options: dict[str, Any],
+    commitments: Commitments | None = None,
+    clock: Clock | None = None,
+) -> Prepared:
+    """Cheap checks come first, so that a mistake shows at once.
+
+    `commitments` are for resuming. Given the `clock` of a new run, a preset plans from measurement.
+    """
+    commitments = commitments or Commitments()
+    is_first_release = commitments.is_first_release
+    method = find_method(options.get("method", "rbl"))
+    settings = Settings.parse(options | {"method": method.name})
+    choose_recipe(settings)
+    splits = read_splits(data, val, test, settings, settings.class_names)
+    machine = Machine.find(settings.device, settings.workers)
+    if is_first_release:  # It read images, or else numbers.
+        kinds = ["image"] if splits["train"].images is not None else ["number", "vector"]
+        splits = {name: keep_kinds(each, kinds, "as it began") for name, each in splits.items()}
+    candidates: list[Candidate] = []
+    text_backbone = None
+    if splits["train"].images is not None:
+        candidates = _open_candidates(settings, method, commitments, clock)
+    elif "text" in kinds_in(splits["train"]):
+        if "backbone" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"backbone": DEFAULT_FOR_TEXT})
+        if len(split_backbones(settings.backbone)) > 1:
+            raise InputError("Backbones can be joined for images, and these are texts.")
+        text_backbone = open_text_backbone(settings.backbone)
+    settings = settle_mode(
+        settings, method, candidates[0].backbone if candidates else text_backbone
+    )
+    if settings.tune in ("rotate", "full"):
+        splits = _for_tuning(splits)
+    if candidates and "text" in kinds_in(splits["train"]):
+        text_backbone = open_text_backbone(DEFAULT_FOR_TEXT)
+    splits = screen_splits(splits, settings.cache)
+    train = splits["train"]
+    if not is_first_release:
+        train = splits["train"] = replace(train, groups=join_copies(train.groups, train.content))
+
+    precisions = native_precisions(machine.device) & commitments.precisions
+    facts = Facts(
+        len(train),
+        machine.device.type,
+        precisions,
+        tuple(image_facts(train, each.backbone, is_first_release) for each in candidates),
+        bool(method.second_stage),
+        has_table=not is_first_release and has_table(train),
+        needs_every_sample=is_first_release or not method.closed_form,
+    )
+    if text_backbone is not None:
+        facts = _with_texts(settings, facts, train, text_backbone, machine)
+    if candidates and not commitments.plan:
+        facts = after_trying(settings, facts, train, candidates, machine)
+    plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in commitments.plan)
+    first = (plan or make_plan(settings, facts))[0]
+    descriptions = {}
+    if settings.class_names is not None:
+        descriptions = read_class_names(settings.class_names, train.classes, settings)
+    if first.tune == "frozen" and not is_first_release:
+        names = {label: label for label in train.classes} | descriptions
+        rounding = machine.working_in(first.precision)
+        candidates = with_class_names(candidates, names, rounding, needed=bool(descriptions))
+    if clock is not None and settings.preset and candidates and candidates[0].backbone.pretrained:
+        candidates, facts = after_scouting(settings, facts, train, candidates, machine, clock)
+        settings = settings.model_copy(update={"backbone": "+".join(c.name for c in candidates)})
+    plan = plan or make_plan(settings, facts)
+    if (
+        len(sizes := {each.size for stage in plan for each in stage.preprocessings})
+        == len(plan)
+        == 1
+    ):
+        settings = settings.model_copy(update={"image_size": sizes.pop()})
+    cut_short = losses_in(train, [text_backbone.tokenising]) if text_backbone else []
+    for line in (*describe(plan, settings, facts), *describe_columns(train), *cut_short):
+        say(line)
+    return Prepared(
+        settings, method, splits, machine, candidates, text_backbone, facts, plan, descriptions
+    )
+
+
+def _open_candidates(
+    settings: Settings, method: Method, commitments: Commitments, clock: Clock | None
+) -> list[Candidate]:
+    is_free = "backbone" not in settings.model_fields_set
+    may_be_frozen = settings.tune in (None, "auto", "frozen") and not method.needs_tuning
+    if clock is not None and settings.preset and is_free and may_be_frozen:
+        candidates = open_for_preset(settings.preset, clock)
+    else:
+        candidates = open_named(settings.backbone, as_first_released=commitments.is_first_release)
+    if settings.features == "both":
+        for candidate in candidates:
+            candidate.backbone.add_inner_features()
+    return candidates
+
+
+def _for_tuning(splits: Splits) -> Splits:
+    kept = {name: for_tuning(split) for name, split in splits.items()}
+    if unused := [name for name in splits["train"].columns if name not in kept["train"].columns]:
+        warn(f"Tuning leaves out the columns {some(unused)}. --tune frozen would use them.")
+    return kept
+
+
+def _with_texts(
+    settings: Settings, facts: Facts, train: Samples, backbone: "TextBackbone", machine: Machine
+) -> Facts:
+    name = settings.backbone if not facts.images else DEFAULT_FOR_TEXT
+    # The table of token embeddings may hold most of the weights, but takes no time.
+    blocks = nn.ModuleList(map(backbone.network.get_submodule, backbone.blocks()))
+    texts = TextFacts(name, backbone.tokenising.most_tokens, has_wide_layers(blocks or backbone))
+    draft = make_plan(settings, replace(facts, texts=texts))
+    if draft[0].precision == "int8" and settings.precision == "auto":
+        cosine = TextEncoder(backbone).int8_cosine(train, machine)
+        texts = replace(texts, survives_int8=machine.agree(cosine > LEAST_COSINE_IN_INT8))
+    return replace(facts, texts=texts)
+
+
+def _as_far_as_possible(stage: Stage, settings: Settings, native: frozenset[Precision]) -> Stage:
+    """A stage that was planned on another machine gives up a rounding that this one lacks."""
+    is_possible = stage.precision in native or settings.precision == "bf16"
+    return stage if is_possible else replace(stage, precision="fp32")

@@ -1,0 +1,1 @@
+"""The saved model and its run folder: writing, opening, running and exporting them."""

@@ -11,6 +11,13 @@ from rotaframe.runs.fitting.stages import frozen_training
 from rotaframe.runs.planning.preparation import prepare
 
 
+def test_the_probe_is_tried_unless_the_head_must_stay_the_frames_own():
+    for refit_, tried in (("auto", {0, 0.5}), ("never", {None})):
+        prepared = prepare(blobs([40, 20, 6], noise=2.5), None, None, {"refit": refit_})
+        fit = frozen_training(prepared, prepared.plan[0]).fit(METHODS["rbl"], 0, Clock())
+        assert {row.get("probe") for row in fit.history} == tried
+
+
 def test_refitting_the_same_data_gives_the_same_head_and_held_out_scores():
     prepared = prepare(blobs([40, 20, 6], noise=2.5), None, None, {})
     frozen, method = frozen_training(prepared, prepared.plan[0]), METHODS["rbl"]

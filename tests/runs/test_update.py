@@ -14,7 +14,7 @@ from support import blobs, chosen, write_images
 from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
-from rotaframe.methods.on_features import RotatedFrameFitter
+from rotaframe.methods.on_features import FrameAndProbeFitter
 from rotaframe.runs.fitting import rounds
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
@@ -233,7 +233,7 @@ def test_the_same_labels_change_no_score_and_more_match_training_afresh(monkeypa
     # So few samples choose their settings by chance, and an update keeps the old ones.
     old = chosen(load("run"))
     monkeypatch.setattr(
-        RotatedFrameFitter, "space", {k: (old[k],) for k in RotatedFrameFitter.space}
+        FrameAndProbeFitter, "space", {k: (old[k],) for k in FrameAndProbeFitter.space}
     )
     afresh = train((np.r_[x, more], np.r_[y, labels]), "afresh", test=test)
     assert new.changes.after > new.changes.before + 0.02

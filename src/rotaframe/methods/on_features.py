@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rotaframe.data.splits import at_most_per_class
+from rotaframe.methods import probe
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.descent import BATCH_SIZE, descend
@@ -56,11 +58,19 @@ class TrainingSet:
 
     def chances(self, most: int = _MOST_SAMPLES) -> Tensor | None:
         """How often to use each drawn row, if rows have weights. Classes keep their shares."""
-        if self._spread.weights is None:
-            return None
-        rows = self._shuffled[:most]
-        weights, labels = self._spread.weights[rows], self._labels[rows]
-        return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
+        return self._chances_of(self._shuffled[:most])
+
+    def with_probe(self, head: Tensor, share: float) -> Tensor:
+        """The (C, d) weights of a head of conditioned features, mixed with a probe's."""
+        classes, labels = len(self.counts), self._labels[self._shuffled].numpy()
+        most = 1 + probe.STEPS * BATCH_SIZE // classes
+        rows = self._shuffled[at_most_per_class(labels, most, seed=0)]
+        features, unwhitening = self.conditioned(rows), self._spread.unwhitening(self._shrinkage)
+        weight = probe.fit_probe(
+            features, self._labels[rows], unwhitening, classes, self._chances_of(rows)
+        )
+        some = features[:: 1 + len(rows) // _ROWS_AT_ONCE]
+        return probe.mixed(head, weight, share, some, self.counts > 0)
 
     def conditioned(self, rows: Tensor) -> Tensor:
         """Any rows of the features, whether or not the `Spread` saw them."""
@@ -69,6 +79,12 @@ class TrainingSet:
             part = slice(start, start + _ROWS_AT_ONCE)
             result[part] = self.conditioner(self._features[rows[part]])
         return result
+
+    def _chances_of(self, rows: Tensor) -> Tensor | None:
+        if self._spread.weights is None:
+            return None
+        weights, labels = self._spread.weights[rows], self._labels[rows]
+        return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
 
     @cached_property
     def _shuffled(self) -> Tensor:
@@ -123,6 +139,19 @@ class RotatedFrameFitter(FeatureFitter):
             )
             right = rotation.matrix()
         return Classifier([(vectors @ right, torch.zeros(len(vectors)))])
+
+
+@dataclass(frozen=True)
+class FrameAndProbeFitter(RotatedFrameFitter):
+    """The same, with the share `probe` of a linear probe mixed in. The paper has no such step."""
+
+    space: ClassVar = {**RotatedFrameFitter.space, "probe": (0, 0.5)}
+
+    def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
+        frame = super().fit(data, setting)
+        weight, bias = frame.layers[0]
+        share = setting["probe"]
+        return frame.with_last(data.with_probe(weight, share), bias) if share else frame
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from rotaframe.errors import InputError, look_up
 from rotaframe.methods import contrastive, one_stage, rebalancing
 from rotaframe.methods.method import Decision, Method
-from rotaframe.methods.on_features import RotatedFrameFitter
+from rotaframe.methods.on_features import FrameAndProbeFitter, RotatedFrameFitter
 from rotaframe.options import explain
 
 _FINITE = ConfigDict(allow_inf_nan=False)
@@ -25,7 +25,7 @@ _BUILT_IN = (
         "Fixed frame, learned rotation, prior removed",
         one_stage.rbl,
         on_frozen=(
-            RotatedFrameFitter(),
+            FrameAndProbeFitter(),
             Decision(rebalancing.subtract_prior, (0.0, 0.125, 0.25, 0.5)),
         ),
         closed_form=True,
@@ -101,6 +101,13 @@ def find_method(given: str | Method) -> Method:
     if not values:
         return method
     return replace(method, name=given, learner=partial(method.learner, **values))
+
+
+def without_probe(method: Method) -> Method:
+    """RBL with the frame alone as its head of frozen features. Any other method is unchanged."""
+    if method.on_frozen is None:
+        return method
+    return replace(method, on_frozen=(RotatedFrameFitter(), method.on_frozen[1]))
 
 
 def is_built_in(method: Method) -> bool:

@@ -59,6 +59,10 @@ class Spread:
             weight = weight @ self._basis
         return self._lifted(self._data.for_raw_columns(weight))
 
+    def unwhitening(self, shrinkage: float) -> Tensor:
+        """The (r, r + 1) weight that undoes `compact_whitening`, but for the columns' units."""
+        return F.pad(((self._axes / self._gains(shrinkage)) @ self._axes.T).float(), (0, 1))
+
     def whitening(self, shrinkage: float) -> Affine:
         """The same in every direction, with a (d + 1, d) weight, for features that will change."""
         axes = self._axes if self._basis is None else self._basis.T.double() @ self._axes

@@ -17,7 +17,7 @@ from rotaframe.evaluation.failures import failures
 from rotaframe.methods.arrays.kernel import KernelColumns
 from rotaframe.methods.arrays.logistic import Logistic
 from rotaframe.methods.folds import Folds
-from rotaframe.methods.registry import METHODS
+from rotaframe.methods.registry import METHODS, without_probe
 from rotaframe.methods.selection import select_and_fit
 
 # A sum of two models is usually the safer choice, so one must win by more than the folds' luck.
@@ -62,10 +62,11 @@ def fit_head(
         optional={"kernel": slice(scaled.shape[1], None)},
         weights=data.weights,
     )
-    logistic = None
+    logistic, method = None, METHODS["rbl"]
     if kernel and (fitted := Logistic.cross_validated(kernel.standardised(scaled), folds)):
         logistic, folds.added = fitted
-    selected = select_and_fit(METHODS["rbl"], folds, seed, Clock())
+        method = without_probe(method)
+    selected = select_and_fit(method, folds, seed, Clock())
     times = folds.sharpness(selected.logits)
     logits, sharpness = times * selected.logits, 1.0
     if folds.added is not None and folds.may_add_to(logits):

@@ -23,6 +23,7 @@ from rotaframe.methods.folds import FOLDS
 from rotaframe.methods.joining.join import join
 from rotaframe.methods.method import Method
 from rotaframe.methods.parts import Part, parts_of
+from rotaframe.methods.registry import without_probe
 from rotaframe.methods.selection import fit_as_chosen, select_and_fit
 from rotaframe.runs.fitting.rounds import extract_enough
 
@@ -40,10 +41,12 @@ class FrozenTraining:
         deadlines: Deadlines,
         *,
         may_stop_early: bool = False,
+        may_probe: bool = True,
     ) -> None:
         self.encoders, self.train, self.machine = encoders, train, machine
         self.cache, self.split_seed, self.deadlines = cache, split_seed, deadlines
         self.may_stop_early, self._given = may_stop_early, len(train)
+        self.may_probe = may_probe
         self._parts: list[Part] = []
 
     def parts(self, clock: Clock) -> list[Part]:
@@ -70,7 +73,7 @@ class FrozenTraining:
         return extract_all(self.encoders, samples, self.machine, self.cache)
 
     def fit(self, method: Method, seed: int, clock: Clock) -> Fit:
-        parts = self.parts(clock)
+        parts, method = self.parts(clock), method if self.may_probe else without_probe(method)
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
         fits = []
         for index, part in enumerate(parts):

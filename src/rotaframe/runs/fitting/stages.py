@@ -41,6 +41,7 @@ def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
         settings.split_seed,
         stage.deadlines,
         may_stop_early=stage.may_stop_early,
+        may_probe=settings.refit == "auto",
     )
 
 

@@ -8,6 +8,7 @@ Work carries on as it began, so an older record is given the defaults of its day
 - Formats 1 to 3 have no plan. Their "int8" and "bf16" keys say which rounding they may take up, but
   under `--tune auto` the first was not kept. They use their backbones' features of the time, and
   may part copies between training and validation. Their tuning moves batch norms' statistics.
+  Their frozen heads have no probe.
 """
 
 from dataclasses import dataclass
@@ -73,6 +74,8 @@ def _implied(version: int, settings: dict[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if version < 2:
         implied |= {"features": "last"} if is_fast else {"features": "last", "mirror": "never"}
+    if version < 4 and settings.get("tune") == "frozen":
+        implied["refit"] = "never"
     if version < 3 and is_fast:
         implied["refit"] = "never"
         # Naming the recipe's own augmentation of the time keeps it to the last epoch.

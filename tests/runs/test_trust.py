@@ -5,12 +5,15 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from packaging.requirements import Requirement
+from packaging.version import Version
 from support import blobs, write_images
 from texts import tickets
 
@@ -173,6 +176,10 @@ def test_a_bundle_answers_as_predict_does_without_torch(kind, request, tmp_path,
             precision="fp32",
         )
     bundle = run.export(bundle=tmp_path / "bundle")
+    for needed in map(Requirement, (bundle / "requirements.txt").read_text().split()):
+        installed = Version(version(needed.name))
+        assert installed in needed.specifier
+        assert str(installed.major + 10) not in needed.specifier
     absent = ["torch", "scipy", "sklearn"] + ["pyarrow", "tokenizers"] * (kind == "images")
     start = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); "

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from importlib.metadata import requires
+from importlib.metadata import distributions, requires
 from pathlib import Path
 
 from rotaframe.compute.machine import Machine
@@ -80,8 +80,13 @@ def write_bundle(model: Model, folder: Path) -> None:
 
 
 def _ranges(packages: set[str]) -> str:
-    """The versions that rotaframe itself accepts."""
-    declared = {each.partition(";")[0].strip() for each in requires("rotaframe") or ()}
-    return "".join(
-        f"{each}\n" for each in sorted(declared) if re.split("[<>=]", each)[0] in packages
-    )
+    """The versions that rotaframe accepts, short of the next major one: a bundle gets no fixes."""
+    ranges = {each.partition(";")[0].strip() for each in requires("rotaframe") or ()}
+    lines = []
+    for declared in sorted(ranges):
+        if (name := re.split("[<>=]", declared)[0]) in packages:
+            installed = next(iter(distributions(name=name)), None)
+            if installed and "<" not in declared:
+                declared += f",<{int(installed.version.partition('.')[0]) + 1}"
+            lines.append(f"{declared}\n")
+    return "".join(lines)

@@ -35,9 +35,10 @@ DRAWS, TAILS, TAIL_RATIO = 3, 10, 100
 def promises(model, logits, labels):
     trust, weights = model.trust, balanced_weights(labels)
     statuses, right = trust.statuses(logits, trust.sure_from(0.95)), logits.argmax(1) == labels
-    sure, sets = weights * (statuses == "sure"), candidates(logits, trust.candidates_from(0.9))
+    sure, few = weights * (statuses == "sure"), shot_groups(model.classes.counts)["few"]
+    sets = candidates(logits, trust.candidates_from(0.9, few))
     sets[np.arange(len(labels)), logits.argmax(1)] = True
-    covered, few = sets[np.arange(len(labels)), labels], shot_groups(model.classes.counts)["few"]
+    covered = sets[np.arange(len(labels)), labels]
     found = {
         "right": 100 * weights @ right,
         "sure": 100 * sure.sum(),

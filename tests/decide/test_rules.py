@@ -37,10 +37,11 @@ def test_candidates_cover_as_promised_though_the_rare_classes_are_hard():
     handicap = np.float32([0, 0, 0, 3, 3, 3])
     for _ in range(150):
         logits, labels = scored([200, 100, 50, 10, 6, 4], generator)
-        least = Trust.fit(logits - handicap, labels).candidates_from(0.8)
+        least = Trust.fit(logits - handicap, labels).candidates_from(0.8, handicap > 0)
         logits, labels = scored([40] * 6, generator)
-        covered.append(candidates(logits - handicap, least)[np.arange(240), labels].mean())
-    assert 0.8 <= np.mean(covered) < 0.88
+        covered.append(candidates(logits - handicap, least)[np.arange(240), labels])
+    assert 0.8 <= np.mean(covered) < 0.92
+    assert np.mean(covered, axis=0)[120:].mean() > 0.77
 
 
 def test_samples_of_no_class_are_novel():

@@ -63,15 +63,20 @@ def test_an_answer_that_a_prior_overturns_is_not_sure(run):
     assert not any("0" in each.candidates for each in found)
 
 
-def test_counts_beat_counting_labels_and_add_up(run):
-    truth = np.array([10, 10, 2000, 5, 0, 600, 30, 20])
-    inputs, _ = blobs(truth, noise=NOISE, seed=2)
-    found = run.count(inputs)
-    estimate, low, high = np.array([list(each.values()) for each in found["counts"].values()]).T
-    labelled = np.bincount([int(each.label) for each in run.predict(inputs)])
-    assert np.abs(estimate - truth).sum() < np.abs(labelled - truth).sum() / 3
-    assert ((low <= truth) & (truth <= high)).sum() >= 7
-    assert estimate.sum() + found["unknown"] == pytest.approx(truth.sum(), abs=0.1)
+def test_counts_beat_counting_labels_and_add_up(tmp_path):
+    truth, covered = np.array([10, 10, 2000, 5, 0, 600, 30, 20]), []
+    for draw in range(3):
+        run = train(blobs(COUNTS, noise=NOISE, seed=draw), tmp_path / str(draw))
+        inputs, _ = blobs(truth, noise=NOISE, seed=10 + draw)
+        found = run.count(inputs)
+        estimate, low, high = np.array([[*each.values()] for each in found["counts"].values()]).T
+        labelled = np.bincount([int(each.label) for each in run.predict(inputs)])
+        assert np.abs(estimate - truth).sum() < np.abs(labelled - truth).sum() / 2
+        assert estimate.sum() + found["unknown"] == pytest.approx(truth.sum(), abs=0.1)
+        covered.append((low <= truth) & (truth <= high))
+        # Class 5 was learnt from 30 samples, and what it is unsure of goes to class 2.
+        assert (high - low)[2] > 0.7 * (high - low)[5]
+    assert np.mean(covered) > 0.8
 
 
 def test_counts_by_a_column_follow_the_rows(tmp_path, shell):

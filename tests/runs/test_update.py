@@ -26,6 +26,7 @@ ORDER = ["ant", "bee", "cat", "dog"]
 @pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ROTAFRAME_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

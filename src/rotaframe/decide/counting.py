@@ -128,8 +128,9 @@ def _variances(
 
     With n = Σ p, V = Σ p (1 − p) and a imagined, a shift b of a class's logit moves n by A b, where
     A = V / (1 − V / (n + a)). The variance is A for not knowing each sample's class, and A² times
-    that of the bias. But near n = 0 that vanishes, though a few samples could hide among a common
-    class. So upwards it is taken at the largest share that the likelihood allows.
+    that of the bias, or what its rivals' biases pass on if that is more. But near n = 0 that
+    vanishes, though a few samples could hide among a common class. So upwards it is taken at the
+    largest share that the likelihood allows.
     """
     classes, shares = len(imagined), fitted.likelihoods
     counts = fitted.by_class(shares, classes)
@@ -149,5 +150,22 @@ def _variances(
     (_, doubt, _), (most, most_doubt, _) = at(np.ones(classes)), at(factor)
     response = doubt / (1 - doubt / (counts + imagined))
     most_response = most_doubt / (1 - most_doubt / (factor * (counts + imagined)))
-    upwards = ((most - counts) / _Z_95) ** 2 + most_doubt + most_response**2 * bias.variance
-    return response + response**2 * bias.variance, upwards
+    own = response**2 * bias.variance
+    passed_on = _passed_on(fitted, own)
+    upwards = ((most - counts) / _Z_95) ** 2 + most_doubt
+    upwards += np.maximum(most_response**2 * bias.variance, passed_on)
+    return response + np.maximum(own, passed_on), upwards
+
+
+def _passed_on(fitted: Likeliest, variances: np.ndarray) -> np.ndarray:
+    """(C,) the variance that each count gets from the others': what one gains, its rivals lose.
+
+    A class's rivals share its loss by Σ p p′, over the samples where the two are the likeliest.
+    """
+    classes, best = len(variances), best_columns(fitted.likelihoods, 2)
+    pairs = np.take_along_axis(fitted.classes, best, 1).astype(np.int64)
+    doubt = np.take_along_axis(fitted.likelihoods, best, 1).prod(1).repeat(2)
+    keys, pair_of = np.unique(pairs * classes + pairs[:, ::-1], return_inverse=True)
+    (giver, taker), shared = np.divmod(keys, classes), np.bincount(pair_of.ravel(), doubt)
+    shares = shared / np.bincount(giver, shared, classes)[giver].clip(min=_TOLERANCE)
+    return np.bincount(taker, shares**2 * variances[giver], classes)

@@ -94,16 +94,24 @@ class Trust:
         odds, right = self._right_from
         return float(odds[right >= level].min(initial=math.inf))
 
-    def candidates_from(self, coverage: float) -> float:
-        """The log-probability from which classes are candidates; −∞ if all of them must be.
+    def candidates_from(self, coverage: float, is_rare: np.ndarray) -> np.ndarray:
+        """(C,) the log-probability from which each class is a candidate; −∞ if it always must be.
 
-        This is group-weighted conformal prediction (Bhattacharyya and Barber, 2024), which falls
-        short by no more than the largest weight of one sample. So that much more is asked for.
+        The classes that `is_rare` marks have a threshold of their own, or the others would make up
+        for them. Each is group-weighted conformal prediction (Bhattacharyya and Barber, 2024),
+        which loses no more than the largest weight of one sample. So that much more is asked for.
         """
         order = np.argsort(-self.truth, kind="stable")
-        covered = np.cumsum(self._weights[order])
-        enough = covered >= coverage + self._weights.max(initial=0) - 1e-12
-        return float(self.truth[order][enough].max(initial=-math.inf))
+        groups = [order[is_rare[self.labels[order]] == rare] for rare in (False, True)]
+        level = coverage + sum(self._weights[rows].max(initial=0) for rows in groups)
+
+        def threshold(rows: np.ndarray) -> float:
+            weights = self._weights[rows]
+            enough = np.cumsum(weights) >= level * weights.sum() - 1e-12
+            return self.truth[rows][enough].max(initial=-math.inf)
+
+        common, rare = (threshold(rows if len(rows) else order) for rows in groups)
+        return np.where(is_rare, rare, common)
 
     @cached_property
     def is_measured(self) -> np.ndarray:
@@ -145,7 +153,7 @@ class Trust:
         return ranks[np.searchsorted(values, strangeness - _ROUNDING)]
 
 
-def candidates(logits: np.ndarray, candidates_from: float) -> np.ndarray:
+def candidates(logits: np.ndarray, candidates_from: np.ndarray) -> np.ndarray:
     """(B, C) whether each class is in a sample's set."""
     return (logits - log_sum_exp(logits)[:, None] >= candidates_from) & (logits > NEVER / 2)
 

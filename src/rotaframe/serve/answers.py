@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rotaframe.console import warn
+from rotaframe.data.class_sizes import shot_groups
 from rotaframe.decide.logits import NEVER, best_columns, softmax
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.trust import SURE, Trust, candidates
@@ -68,7 +69,8 @@ class Answerer:
         if not trust.finds_unknowns:
             self.shortcomings.append("Too few samples were held out to call any input unknown.")
         if coverage is not None:
-            self.candidates_from = trust.candidates_from(coverage)
+            is_rare = shot_groups(classes.counts)["few"]
+            self.candidates_from = trust.candidates_from(coverage, is_rare)
             _warn_of_weak_coverage(trust, coverage, self.candidates_from)
 
     def answers(self, batch: Batch[np.ndarray], shift: np.ndarray) -> Iterator[Prediction]:
@@ -111,11 +113,12 @@ def _no_sure_answers(trust: Trust, level: float) -> str:
     )
 
 
-def _warn_of_weak_coverage(trust: Trust, coverage: float, candidates_from: float) -> None:
-    if candidates_from < NEVER / 2:
+def _warn_of_weak_coverage(trust: Trust, coverage: float, candidates_from: np.ndarray) -> None:
+    if always := np.count_nonzero(candidates_from < NEVER / 2):
         warn(
             f"Some classes have too few held-out samples to promise {100 * coverage:g}% coverage, "
-            "so every class is a candidate. Lower --coverage, or add examples of the rarest."
+            f"so {always:,} of the {len(candidates_from):,} classes are always candidates. "
+            "Lower --coverage, or add examples of the rarest."
         )
     elif unscored := np.count_nonzero(~trust.is_measured):
         warn(f"--coverage promises nothing for the {unscored:,} classes with no held-out sample.")

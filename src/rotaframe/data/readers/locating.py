@@ -142,7 +142,7 @@ class FileIndex:
 
     @cached_property
     def _by_number(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         for stem in filter(str.isdecimal, self._by_stem):
             found[stem.lstrip("0")] += self._by_stem[stem]
         return found

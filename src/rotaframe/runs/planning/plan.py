@@ -178,7 +178,9 @@ def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
         if stage.may_stop_early:
             work += ", on as many images as help"
         if stage.tune != "frozen":
-            work = f"{stage.epochs} epochs of the {settings.recipe} recipe"
+            work = (
+                f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} of the {settings.recipe} recipe"
+            )
         lines.append(f"  {stage.tune}: {_sources(stage, settings, facts)}; {work}")
     return lines
 

@@ -24,13 +24,17 @@ from rotaframe import RotatedFrameClassifier
 PRODUCTS = ("linear", "mm", "addmm", "bmm", "matmul", "conv", "scaled_dot", "_scaled_dot")
 
 
+def widened(value):
+    return value.float() if getattr(value, "dtype", None) == torch.bfloat16 else value
+
+
 class ProductsInFp32(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        is_rounded = [getattr(each, "dtype", None) == torch.bfloat16 for each in arguments]
-        if not (operator.__name__.startswith(PRODUCTS) and any(is_rounded)):
+        is_rounded = any(getattr(each, "dtype", None) == torch.bfloat16 for each in arguments)
+        if not (operator.__name__.startswith(PRODUCTS) and is_rounded):
             return operator(*arguments, **options or {})
-        widened = (x.float() if flag else x for x, flag in zip(arguments, is_rounded, strict=True))
-        result = operator(*widened, **options or {})
+        named = {name: widened(value) for name, value in (options or {}).items()}
+        result = operator(*map(widened, arguments), **named)
         # Attention's kernel returns its output first, and then statistics in fp32.
         return (
             (result[0].bfloat16(), *result[1:]) if isinstance(result, tuple) else result.bfloat16()

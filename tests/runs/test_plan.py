@@ -68,7 +68,7 @@ def test_presets_fill_only_what_was_left_open(tiny_dino):
 def test_the_plan_is_printed_before_the_work_and_saved(tiny_dino, photos, tmp_path, capsys):
     train(photos, tmp_path, backbone=tiny_dino, tune="auto", epochs=1)
     before, _ = capsys.readouterr().err.split("Features of", 1)
-    assert re.search(r"Plan: rbl on \w+.*\n  frozen: .* 32 px.*\n  rotate: .*1 epochs", before)
+    assert re.search(r"Plan: rbl on \w+.*\n  frozen: .* 32 px.*\n  rotate: .*1 epoch ", before)
     saved = Commitments.of(read_run(tmp_path / "run.json")).plan
     assert [(each.tune, each.preprocessings[0].size) for each in saved] == [
         ("frozen", 32),

@@ -1,21 +1,71 @@
 """What bf16 and int8 cost: the estimator's accuracy on exact and on rounded features.
 
 The samples are those of `feature_sets.py`, dealt anew into training and test sets for each seed.
-Without AVX-512 BF16 in the processor, bf16 is very slow.
+
+Without bf16 hardware, real autocast is very slow. So autocast rounds as usual, but each product is
+taken in fp32 and then rounded, as hardware that accumulates in fp32 does. The first line of output
+shows how closely that follows real autocast. Run it with OMP_NUM_THREADS=1: other threads would not
+be emulated.
 """
 
+import tempfile
 import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
-from feature_sets import SETS, load, parser_with_folders
+import torch
+from feature_sets import DINOV2, SETS, embedded, image_samples, load, parser_with_folders
 from sklearn.metrics import balanced_accuracy_score
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rotaframe import RotatedFrameClassifier
+
+PRODUCTS = ("linear", "mm", "addmm", "bmm", "matmul", "conv", "scaled_dot", "_scaled_dot")
+
+
+def widened(value):
+    return value.float() if getattr(value, "dtype", None) == torch.bfloat16 else value
+
+
+class ProductsInFp32(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        is_rounded = any(getattr(each, "dtype", None) == torch.bfloat16 for each in arguments)
+        if not (operator.__name__.startswith(PRODUCTS) and is_rounded):
+            return operator(*arguments, **options or {})
+        named = {name: widened(value) for name, value in (options or {}).items()}
+        result = operator(*map(widened, arguments), **named)
+        # Attention's kernel returns its output first, and then statistics in fp32.
+        return (
+            (result[0].bfloat16(), *result[1:]) if isinstance(result, tuple) else result.bfloat16()
+        )
+
+
+def in_precision(make, precision, data, *, emulated=True):
+    if precision != "bf16":
+        return list(make(data, precision=precision))
+    # A cache of its own, so that no real run is given emulated features.
+    with tempfile.TemporaryDirectory() as cache, ProductsInFp32() if emulated else nullcontext():
+        return list(make(data, precision=precision, cache=cache))
 
 
 def relative_error(found, exact):
     return (np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1)).mean()
+
+
+def compare_with_autocast(data):
+    def few(data, **options):
+        samples = image_samples(data, "plankton")[0].iloc[:60:3]
+        return embedded(samples, samples[:1], backbone=DINOV2, image_size=112, **options)
+
+    exact, real, ours = (
+        in_precision(few, precision, data, emulated=emulated)[0]
+        for precision, emulated in (("fp32", False), ("bf16", False), ("bf16", True))
+    )
+    print(
+        f"Relative error against fp32: real autocast {relative_error(real, exact):.4f}, "
+        f"emulated {relative_error(ours, exact):.4f}; between them {relative_error(ours, real):.4f}"
+    )
 
 
 def accuracy(data, seed):
@@ -33,9 +83,10 @@ def main():
     parser = parser_with_folders(__doc__)
     parser.add_argument("--seeds", type=int, default=8)
     arguments = parser.parse_args()
+    compare_with_autocast(arguments.data)
     for name in ("banking77-lt", "plankton.dinov2"):
         for precision in ("fp32", "bf16", "int8"):
-            make = partial(SETS[name], precision=precision)
+            make = partial(in_precision, SETS[name], precision)
             data = load(f"{name}.{precision}", arguments.data, arguments.cache, make)
             found = np.array([accuracy(data, seed) for seed in range(arguments.seeds)])
             if precision == "fp32":

@@ -15,7 +15,7 @@ def accuracies(folder, added_share, seed, scratch):
     rows = pd.read_csv(folder / "train.csv")
     added = rows.groupby("label").sample(frac=added_share, random_state=seed)
     rows.drop(added.index).to_csv(scratch / "first.csv", index=False)
-    options = {"test": folder / "test.csv", "seed": seed, "quiet": True}
+    options = {"test": folder / "test.csv", "seed": seed, "split_seed": seed, "quiet": True}
     runs = {"before": rotaframe.train(scratch / "first.csv", out=scratch / "before", **options)}
     runs["updated"] = rotaframe.update(scratch / "before", added, scratch / "updated", quiet=True)
     runs["afresh"] = rotaframe.train(folder / "train.csv", out=scratch / "afresh", **options)

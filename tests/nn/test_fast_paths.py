@@ -55,6 +55,21 @@ def test_int8_rows_are_accurate_whatever_shares_their_batch():
 
 @needs_int8
 @torch.no_grad()
+def test_a_layer_with_one_huge_input_is_found_and_left_exact():
+    model = nn.Sequential(nn.Linear(128, 256), nn.Linear(256, 128), nn.Linear(128, 9))
+    model[0].bias[0], model[1].weight[:, 0] = 500, 0
+    noise, inputs = torch.randn(2, 20, 128)
+
+    def cosine(exact):
+        return F.cosine_similarity(int8.in_int8(model, exact)(inputs), model(inputs)).min()
+
+    assert int8.spoiled_layers(model, noise) == ["1"]
+    assert cosine([]) < 0.95
+    assert cosine([model[1]]) > 0.998
+
+
+@needs_int8
+@torch.no_grad()
 def test_the_largest_products_do_not_overflow():
     linear = nn.Linear(128, 4, bias=False)
     linear.weight.fill_(1)

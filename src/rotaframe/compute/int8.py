@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterable
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import TypeVar
 
 import torch
@@ -15,6 +16,8 @@ _TINY = 1e-20
 _INPUT_LEVELS = 255
 # AVX2 adds pairs of products in 16 bits, which weights of the full 8 would overflow.
 _WEIGHT_LEVELS = 63
+# Rounding moves most layers' outputs by 1 to 5%.
+_MOST_ERROR = 0.07
 
 
 class Int8Linear(nn.Module):
@@ -61,6 +64,28 @@ def in_int8(model: Model, exact: Iterable[nn.Module] = ()) -> Model:
             if isinstance(child, nn.Linear) and _is_wide(child) and child not in kept:
                 setattr(module, name, Int8Linear(child))
     return quick
+
+
+@torch.no_grad()
+def spoiled_layers(model: nn.Module, inputs: Tensor) -> list[str]:
+    """The names of the layers whose outputs int8 would move far more than is usual.
+
+    Late in some vision transformers, a few of a layer's inputs are hundreds of times the others,
+    which are then rounded away. They are so for any image, so noise serves as `inputs`.
+    """
+    spoiled = []
+
+    def check(name: str, linear: nn.Linear, given: tuple[Tensor], exact: Tensor) -> None:
+        errors = (Int8Linear(linear)(*given) - exact).norm(dim=-1)
+        if (errors / exact.norm(dim=-1).clamp(min=_TINY)).mean() > _MOST_ERROR:
+            spoiled.append(name)
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, nn.Linear) and _is_wide(module):
+                hooks.enter_context(module.register_forward_hook(partial(check, name)))
+        model(inputs)
+    return spoiled
 
 
 def share_in_int8(model: nn.Module) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -77,6 +77,8 @@ class BackboneEncoder(Encoder):
 
     @cached_property
     def _int8_backbone(self) -> BaseBackbone:
+        return int8.in_int8(self.backbone, exact=self._exact_under_int8()).eval()
+
+    def _exact_under_int8(self) -> list[nn.Module]:
         # On flat backgrounds, the first block alone makes four fifths of DINOv2's rounding error.
-        first = map(self.backbone.network.get_submodule, self.backbone.blocks()[:1])
-        return int8.in_int8(self.backbone, exact=first).eval()
+        return list(map(self.backbone.network.get_submodule, self.backbone.blocks()[:1]))

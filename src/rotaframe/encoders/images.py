@@ -9,6 +9,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rotaframe.compute import int8
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.preprocessing import ChannelsLast, Preprocessing
 from rotaframe.data.samples import Samples
@@ -19,8 +20,8 @@ from rotaframe.models.catalog import open_backbone
 from rotaframe.models.class_names import NameVectors
 from rotaframe.models.copies import for_trial
 
-# Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
-_FEATURES_VERSION = 1
+# Raise this whenever decoding, resizing, rounding or pooling changes, to retire cached features.
+_FEATURES_VERSION = 2
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
 
 
@@ -130,6 +131,12 @@ class ImageEncoder(BackboneEncoder):
         if self.mirror and not self.training:
             return (backbone(images) + backbone(images.flip(3))) / 2
         return backbone(images)
+
+    def _exact_under_int8(self) -> list[nn.Module]:
+        shape = (1, 3, self.preprocess.size, self.preprocess.size)
+        noise = 255 * torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        spoiled = int8.spoiled_layers(for_trial(self.backbone), (noise - self.mean) / self.std)
+        return [*super()._exact_under_int8(), *map(self.backbone.get_submodule, spoiled)]
 
 
 def _numbered(name: str, place: int) -> str:

@@ -15,62 +15,82 @@ import numpy as np
 from peers import logistic_regression
 from sklearn.metrics import balanced_accuracy_score
 
-from rotaframe import load
 from rotaframe.cli.allocator import keep_freed_memory
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.encoders.extraction import extract
+from rotaframe.evaluation.metrics import Outcomes, score
 from rotaframe.evaluation.plots import BLUE, ORANGE, new_figure
 from rotaframe.files import read_json, write_json
 from rotaframe.runs.fitting.rounds import rows_used
 from rotaframe.runs.stored.model import Model
+from rotaframe.runs.stored.runtime import TorchRuntime
 from rotaframe.studies.plots import add_legend
 
 FLAGS = {"default": [], "fast": ["--preset", "fast"], "best": ["--preset", "best"]}
-SCORES = ("balanced_accuracy", "many", "medium", "few")
+LINES = {
+    "ours": ("rotaframe", "o-", BLUE, (-14, 7)),
+    "peer": ("Tuned logistic regression, on the same features", "s--", ORANGE, (7, -9)),
+}
+TIMED = 10
+"""The peer's extraction is timed on one image in this many."""
 
 
-def measure(data, name, runs):
-    folder, cache = runs / f"{data.name}-{name}", runs / f"{data.name}-{name}-cache"
-    if not folder.exists():
-        flags = [data / "train", "--out", folder, "--cache", cache, *FLAGS[name]]
-        subprocess.run([sys.executable, "-m", "rotaframe", "train", *map(str, flags)], check=True)
-    results, model = read_json(folder / "results.json"), Model.open(folder / "model")
-    train, test = (read_held_out(data / split, Reading()) for split in ("train", "test"))
-    train, machine = train.take(rows_used(train, results["chosen"])), model.machine_for("cpu")
+class Trial:
+    """One run, which is trained if it is not there. Only test images share a cache between runs."""
 
-    started = time.monotonic()
-    test_features = model.features(test, machine, cache).numpy()
-    speed = len(test) / (time.monotonic() - started)
-    scores = load(folder).evaluate(data / "test", cache=cache)
+    def __init__(self, data, name, runs):
+        folder, self.test_cache = runs / f"{data.name}-{name}", runs / "test-cache"
+        self.cache = runs / f"{folder.name}-cache"
+        if not folder.exists():
+            flags = ["train", data / "train", "--out", folder, "--cache", self.cache, *FLAGS[name]]
+            subprocess.run([sys.executable, "-m", "rotaframe", *map(str, flags)], check=True)
+        self.results, self.model = read_json(folder / "results.json"), Model.open(folder / "model")
+        self.machine = self.model.machine_for("cpu")
+        train, self.test = (read_held_out(data / split, Reading()) for split in ("train", "test"))
+        self.used = train.take(rows_used(train, self.results["chosen"]))
 
-    features, started = model.features(train, machine, cache).numpy(), time.monotonic()
-    peer, _ = logistic_regression(features, train.labels)
-    peer_seconds = time.monotonic() - started + len(train) / speed
-    return {
-        "minutes": results["seconds"] / 60,
-        "images": len(train),
-        "input_sizes": {each.title: each.preprocess.size for each in model.encoders},
-        "chosen": results["chosen"],
-        "test": {key: scores[key] for key in SCORES},
-        "logistic_regression": {
-            "minutes": peer_seconds / 60,
-            "balanced_accuracy": balanced_accuracy_score(test.labels, peer.predict(test_features)),
-        },
-    }
+    def ours(self):
+        model = self.model
+        batches = TorchRuntime(model, self.machine, self.test_cache).score([self.test])
+        outcomes = Outcomes.of((batch.content for batch in batches), self.test.labels)
+        return {
+            "minutes": self.results["seconds"] / 60,
+            "test": score(outcomes, model.classes.counts),
+            "cross_validated": self.results["scores"]["cross_validation"]["balanced_accuracy"],
+            "images": len(self.used),
+            "input_sizes": {each.title: each.preprocess.size for each in model.encoders},
+            "chosen": self.results["chosen"],
+        }
+
+    def peer(self):
+        train, test = (
+            self.model.features(samples, self.machine, cache).numpy()
+            for samples, cache in ((self.used, self.cache), (self.test, self.test_cache))
+        )
+        started = time.monotonic()
+        for encoder in self.model.encoders:
+            extract(encoder, self.used.take(np.arange(0, len(self.used), TIMED)), self.machine)
+        extracting, started = TIMED * (time.monotonic() - started), time.monotonic()
+        peer, _ = logistic_regression(train, self.used.labels)
+        minutes = (extracting + time.monotonic() - started) / 60
+        accuracy = balanced_accuracy_score(self.test.labels, peer.predict(test))
+        return {"minutes": minutes, "test": {"balanced_accuracy": accuracy}}
 
 
 def draw(figures):
-    figure, panels = new_figure(len(figures), width=1 + 4.5 * len(figures), height=3.6)
-    for axes, (title, runs) in zip(panels, figures.items(), strict=True):
-        runs = {name: runs[name] for name in FLAGS if name in runs}
-        ours = [(run["minutes"], 100 * run["test"]["balanced_accuracy"]) for run in runs.values()]
-        peers = (run["logistic_regression"] for run in runs.values())
-        theirs = [(peer["minutes"], 100 * peer["balanced_accuracy"]) for peer in peers]
-        axes.plot(*np.transpose(ours), "o-", color=BLUE, label="rotaframe")
-        label = "Tuned logistic regression, on the same features"
-        axes.plot(*np.transpose(theirs), "s--", color=ORANGE, label=label)
-        for name, point in zip(runs, ours, strict=True):
-            axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
+    figure, panels = new_figure(len(figures), width=2 + 4.5 * len(figures), height=3.6)
+    for axes, (title, sides) in zip(panels, figures.items(), strict=True):
+        for side, (label, style, colour, offset) in LINES.items():
+            points = {
+                name: (run["minutes"], 100 * run["test"]["balanced_accuracy"])
+                for name in FLAGS
+                if (run := sides[side].get(name))
+            }
+            if points:
+                axes.plot(*np.transpose(list(points.values())), style, color=colour, label=label)
+            for name, point in points.items():
+                axes.annotate(name, point, offset, textcoords="offset points", color=colour)
         axes.margins(0.12)
         axes.set(title=title, xlabel="Minutes on two cores", ylabel="Balanced test accuracy (%)")
         axes.set_xlim(left=0)
@@ -83,16 +103,18 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="class folders under train/ and test/")
     parser.add_argument("runs", type=Path, help="a folder for the runs and their caches")
     parser.add_argument("results", type=Path)
-    parser.add_argument("--only", nargs="+", default=list(FLAGS), choices=FLAGS)
+    for side in LINES:
+        parser.add_argument(f"--{side}", nargs="*", default=list(FLAGS), choices=FLAGS)
     arguments = parser.parse_args()
     keep_freed_memory()  # As the command does, so that the peer extracts as fast.
     file = arguments.results.with_suffix(".json")
     figures = read_json(file) if file.exists() else {}
-    of_this_set = figures.setdefault(arguments.data.name, {})
-    for name in arguments.only:
-        if name not in of_this_set:
-            of_this_set[name] = measure(arguments.data, name, arguments.runs)
-            write_json(file, figures)
+    sides = figures.setdefault(arguments.data.name, {side: {} for side in LINES})
+    for side, measure in (("ours", Trial.ours), ("peer", Trial.peer)):
+        for name in getattr(arguments, side):
+            if name not in sides[side]:
+                sides[side][name] = measure(Trial(arguments.data, name, arguments.runs))
+                write_json(file, figures)
     draw(figures).savefig(file.with_suffix(".png"), dpi=130)
 
 

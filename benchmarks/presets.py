@@ -18,6 +18,7 @@ from sklearn.metrics import balanced_accuracy_score
 from rotaframe.cli.allocator import keep_freed_memory
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.data.screening import keep_readable
 from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.metrics import Outcomes, score
 from rotaframe.evaluation.plots import BLUE, ORANGE, new_figure
@@ -65,7 +66,7 @@ class Trial:
 
     def peer(self):
         train, test = (
-            self.model.features(samples, self.machine, cache).numpy()
+            self.model.features(keep_readable(samples, cache), self.machine, cache).numpy()
             for samples, cache in ((self.used, self.cache), (self.test, self.test_cache))
         )
         started = time.monotonic()
@@ -79,6 +80,8 @@ class Trial:
 
 
 def draw(figures):
+    """A panel for each set that has figures on both sides."""
+    figures = {title: sides for title, sides in figures.items() if all(sides.values())}
     figure, panels = new_figure(len(figures), width=2 + 4.5 * len(figures), height=3.6)
     for axes, (title, sides) in zip(panels, figures.items(), strict=True):
         for side, (label, style, colour, offset) in LINES.items():
@@ -87,8 +90,7 @@ def draw(figures):
                 for name in FLAGS
                 if (run := sides[side].get(name))
             }
-            if points:
-                axes.plot(*np.transpose(list(points.values())), style, color=colour, label=label)
+            axes.plot(*np.transpose(list(points.values())), style, color=colour, label=label)
             for name, point in points.items():
                 axes.annotate(name, point, offset, textcoords="offset points", color=colour)
         axes.margins(0.12)
@@ -115,7 +117,8 @@ def main() -> None:
             if name not in sides[side]:
                 sides[side][name] = measure(Trial(arguments.data, name, arguments.runs))
                 write_json(file, figures)
-    draw(figures).savefig(file.with_suffix(".png"), dpi=130)
+    if all(sides.values()):
+        draw(figures).savefig(file.with_suffix(".png"), dpi=130)
 
 
 if __name__ == "__main__":

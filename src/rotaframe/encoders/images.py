@@ -20,8 +20,8 @@ from rotaframe.models.catalog import open_backbone
 from rotaframe.models.class_names import NameVectors
 from rotaframe.models.copies import for_trial
 
-# Raise this whenever decoding, resizing, rounding or pooling changes, to retire cached features.
-_FEATURES_VERSION = 2
+# Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
+_FEATURES_VERSION = 1
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
 
 
@@ -83,6 +83,8 @@ class ImageEncoder(BackboneEncoder):
             settings += (grey_range,)
         if self.mirror:
             settings += ("mirror",)
+        if machine.precision == "int8":  # Older caches have features with every layer rounded.
+            settings += ("spoiled layers exact",)
         return self._cache_name(settings, machine)
 
     def save(self, folder: Path) -> dict[str, Any]:

@@ -70,8 +70,8 @@ def in_int8(model: Model, exact: Iterable[nn.Module] = ()) -> Model:
 def spoiled_layers(model: nn.Module, inputs: Tensor) -> list[str]:
     """The names of the layers whose outputs int8 would move far more than is usual.
 
-    Late in some vision transformers, a few of a layer's inputs are hundreds of times the others,
-    which are then rounded away. They are so for any image, so noise serves as `inputs`.
+    One very large input is enough to round the others away. In the late layers of some vision
+    transformers, noise as `inputs` finds the same layers as real images do.
     """
     spoiled = []
 

@@ -83,7 +83,7 @@ class ImageEncoder(BackboneEncoder):
             settings += (grey_range,)
         if self.mirror:
             settings += ("mirror",)
-        if machine.precision == "int8":  # Older caches have features with every layer rounded.
+        if machine.precision == "int8":  # Older caches have the spoiled layers rounded too.
             settings += ("spoiled layers exact",)
         return self._cache_name(settings, machine)
 

@@ -15,6 +15,7 @@ def reproduce(
     scale: Literal["small", "medium", "paper"] = "small",
     seeds: int | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+    bf16: bool = False,
     quiet: bool = False,
 ) -> None:
     """Rerun a table, figure or theorem of the two papers, or list them.
@@ -29,6 +30,7 @@ def reproduce(
             end, in hours on a CPU; paper needs a GPU for most studies.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
+        bf16: Train in mixed precision, which is up to twice as fast on a processor that has it.
         quiet: Show no progress, only results and warnings.
     """
     from rotaframe.studies.lab import Lab
@@ -41,5 +43,5 @@ def reproduce(
         return
     folder = out or Path("runs", "studies")
     with quietly(quiet):
-        print(reproduce(study, Lab(folder, data, scale, seeds, device)))
+        print(reproduce(study, Lab(folder, data, scale, seeds, device, bf16)))
     print(f"Table, JSON and plots: {folder / study}-{scale}*")

@@ -30,7 +30,13 @@ class Lab:
     scale: Scale = "small"
     seed_count: int | None = None
     device: str = "auto"
+    bf16: bool = False
+    """Whether networks train in mixed precision. Rotations are made in single precision still."""
     progress: Progress = field(default_factory=Progress, init=False, compare=False)
+
+    @property
+    def precision_flags(self) -> dict[str, str]:
+        return {"precision": "bf16"} if self.bf16 else {}
 
     def seeds(self, usual: int = 3) -> range:
         return range(self.seed_count or usual)

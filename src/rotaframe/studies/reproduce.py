@@ -44,6 +44,8 @@ def reproduce(name: str, lab: Lab) -> str:
 
 def _run(study: Study, lab: Lab) -> Findings:
     findings = study.medium(lab) if study.medium and lab.scale == "medium" else study.run(lab)
+    if lab.bf16:
+        findings = replace(findings, setup=f"{findings.setup} Training was in bf16.")
     if lab.scale == "small" and study.small_is_too_short:
         return replace(findings, claims=[claim.untested(_TOO_SHORT) for claim in findings.claims])
     return findings
@@ -53,6 +55,8 @@ def _check(study: Study, lab: Lab) -> None:
     if lab.scale == "medium" and study.medium is None:
         names = ", ".join(name for name, each in STUDIES.items() if each.medium)
         raise InputError(f"This study has no medium scale. These have: {names}.")
+    if lab.bf16 and study.data == "none":
+        raise InputError("--bf16 is for the studies that train on a data set. This one is exact.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("A study runs in one process. Start it without torchrun.")
     if lab.seed_count is not None and lab.seed_count < 1:

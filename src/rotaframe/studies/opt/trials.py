@@ -88,8 +88,8 @@ def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -
     results = [
         lab.once(
             f"{problem.name}, seed {seed} {shown}",
-            problem.terms | {"flags": flags, "seed": seed},
-            partial(_train, problem, flags, seed, lab.device),
+            problem.terms | {"flags": flags | lab.precision_flags, "seed": seed},
+            partial(_train, problem, flags, seed, lab),
         )
         for seed in seeds
     ]
@@ -115,10 +115,9 @@ def settings_tried(space: Space) -> int:
     return 1 + sum(len(values) - 1 for values in space.values())
 
 
-def _train(
-    problem: Problem, flags: Flags, seed: int, device: str, checkpoint: Path
-) -> float | None:
-    settings, machine = _settings(flags, seed), Machine.find(device)
+def _train(problem: Problem, flags: Flags, seed: int, lab: Lab, checkpoint: Path) -> float | None:
+    settings = _settings(flags, seed)
+    machine = Machine.find(lab.device).working_in("bf16" if lab.bf16 else "fp32")
     recipe = overridden(problem.recipe, settings)
     options = tuning_options(settings, recipe)
     with seeded(seed):

@@ -44,7 +44,7 @@ class Runs:
 
     def __init__(self, lab: Lab, name: str, train: Samples, test: Samples, flags: Flags) -> None:
         self.lab, self.name, self.train, self.test = lab, name, train, test
-        self.flags = flags | {"val_fraction": 0}
+        self.flags = flags | {"val_fraction": 0} | lab.precision_flags
 
     def scores(self, rows: list[str], **flags: Any) -> dict[str, list[Scores]]:
         """Each row's test scores at the last epoch, by seed."""

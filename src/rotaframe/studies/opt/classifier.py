@@ -16,6 +16,7 @@ from rotaframe.models import networks
 from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.contest import Contest
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Flags, Problem, accuracies
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
@@ -51,41 +52,43 @@ class MediumPlan:
 
 
 MEDIUM = MediumPlan()
-_MEDIUM_ROWS: dict[str, Flags] = {
-    "Oracle": {},
-    "CLS-OPT": {
-        "rotation.classifier": "only",
-        "rotation.method": "thin",
-        "rotation.unit_neurons": True,
-    },
+_TURNED: Flags = {
+    "rotation.classifier": "only",
+    "rotation.method": "thin",
+    "rotation.unit_neurons": True,
+}
+_MORE_DECAY: list[Flags] = [{"weight_decay": 2e-3}]
+_CONTESTS = {
+    "Oracle": Contest({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}]]),
+    "CLS-OPT": Contest(_TURNED, [[{"rotation.neuron_scale": 2.0}], _MORE_DECAY, [{"lr": 0.4}]]),
 }
 
 
 def on_a_wide_network(lab: Lab) -> Findings:
     """Conv-4's 64 outputs cannot meet 1,623 fixed vectors, so this network is wider at its end."""
     plan, table = MEDIUM, Table("Held-out accuracy (%)", style=".2f")
-    lab.progress.expect(len(_MEDIUM_ROWS) * len(lab.seeds()))
+    lab.progress.expect(sum(each.trials + len(lab.seeds()) for each in _CONTESTS.values()))
     train, test = _hold_out(read_omniglot(lab.find("omniglot")))
-    problem = Problem(
-        f"Omniglot, channels {plan.channels}, {plan.hidden} hidden, d = {plan.width}",
-        partial(_wide_network, len(train.classes), plan),
-        Feed.of_drawings(train, plan.size, reach=1),
-        Feed.of_drawings(test, plan.size),
-        Recipe(plan.epochs, 256, 0.2, warm_then_linear, "shift", optimizer="sgd"),
-    )
+    validation, problem = _wide_problem(*_hold_out(train), plan), _wide_problem(train, test, plan)
+    searches = {row: contest.run(lab, validation) for row, contest in _CONTESTS.items()}
     column = f"Omniglot, for CASIA, d = {plan.width}"
-    table.quote(column, dict(zip(_MEDIUM_ROWS, _FACES[512], strict=True)))
-    for row, flags in _MEDIUM_ROWS.items():
+    table.quote(column, dict(zip(_CONTESTS, _FACES[512], strict=True)))
+    for row, (flags, _) in searches.items():
         table.ours[row, column] = accuracies(lab, problem, flags, lab.seeds())
     return Findings(
         f"{len(train):,} drawings of {len(train.classes):,} characters at {plan.size} px, and "
         f"{len(test):,} held out: {plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. "
         f"Convolutions of {', '.join(map(str, plan.channels))} channels, {plan.hidden:,} hidden "
-        "units and the features. CLS-OPT has the thin map and class vectors of unit length. "
-        "Neither row's rate was tuned, but the network and those two options come from a pilot "
-        "that was scored on held-out drawings of this same set.",
+        "units and the features. CLS-OPT has the thin map and class vectors of equal length. "
+        f"Each row chose among {_CONTESTS['Oracle'].trials} settings, on a fifth of the training "
+        "drawings. The network and the first settings come from pilots that were scored on "
+        "held-out drawings of this same set.",
         [table],
         [table.beats(_STATEMENT, ["CLS-OPT"], ["Oracle"], allowance=_ALLOWANCE)],
+        details={
+            "chosen": {row: flags for row, (flags, _) in searches.items()},
+            "tried": {row: tried for row, (_, tried) in searches.items()},
+        },
     )
 
 
@@ -149,6 +152,16 @@ def _network(classes: int, width: int, size: int) -> nn.Sequential:
     features.extend([nn.Linear(classifier.in_features, width, bias=False), nn.BatchNorm1d(width)])
     network.classifier = nn.Linear(width, classes, bias=False)
     return network
+
+
+def _wide_problem(train: Samples, held_out: Samples, plan: MediumPlan) -> Problem:
+    return Problem(
+        f"Omniglot, channels {plan.channels}, {plan.hidden} hidden, d = {plan.width}",
+        partial(_wide_network, len(train.classes), plan),
+        Feed.of_drawings(train, plan.size, reach=1),
+        Feed.of_drawings(held_out, plan.size),
+        Recipe(plan.epochs, 256, 0.2, warm_then_linear, "shift", optimizer="sgd"),
+    )
 
 
 def _wide_network(classes: int, plan: MediumPlan) -> nn.Sequential:

@@ -58,9 +58,19 @@ _TURNED: Flags = {
     "rotation.unit_neurons": True,
 }
 _MORE_DECAY: list[Flags] = [{"weight_decay": 2e-3}]
+_MOST_DECAY: list[Flags] = [{"lr": 0.1, "weight_decay": 5e-3}]
 _CONTESTS = {
-    "Oracle": Contest({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}]]),
-    "CLS-OPT": Contest(_TURNED, [[{"rotation.neuron_scale": 2.0}], _MORE_DECAY, [{"lr": 0.4}]]),
+    "Oracle": Contest({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}], _MOST_DECAY, [{"lr": 0.05}]]),
+    "CLS-OPT": Contest(
+        _TURNED,
+        [
+            [{"rotation.neuron_scale": 2.0}],
+            _MORE_DECAY,
+            [{"rotation.neuron_scale": 0.5}],
+            _MOST_DECAY,
+            [{"rotation.neuron_scale": 0.25}],
+        ],
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rotaframe.data.splits import assign_folds, join_copies, validation_mask
+from rotaframe.data.splits import assign_folds, join_copies, sparing_cap, validation_mask
 from rotaframe.data.weighting import merge_copies
 
 
@@ -64,3 +64,21 @@ def test_merging_adds_weights_and_keeps_rows_with_two_labels_together():
     assert merged.labels.tolist() == [0, 1, 1, 0]
     assert merged.weights.tolist() == [1, 0.5, 0.5, 2]
     assert merged.groups[0] == merged.groups[1] != merged.groups[2]
+
+
+@pytest.mark.parametrize("has_copies", [False, True])
+def test_a_sparing_split_holds_out_a_third_as_much_and_is_nearly_as_precise(has_copies):
+    counts = (500 * 0.01 ** np.linspace(0, 1, 100)).astype(int)
+    labels = np.repeat(np.arange(100), counts)
+    groups = join_copies(None, np.arange(len(labels)).clip(min=1)) if has_copies else None
+    usual, spared = (
+        np.bincount(labels[validation_mask(labels, 0.1, 0, groups, most)])
+        for most in (50, sparing_cap(counts, 0.1))
+    )
+    assert 300 <= spared.sum() < usual.sum() / 3
+    assert (1 / spared).sum() ** 0.5 <= 1.1 * (1 / usual).sum() ** 0.5
+
+
+@pytest.mark.parametrize("counts", [[5000, 5], [1000, 1000, 20], [1, 2], [30] * 50])
+def test_a_small_validation_set_is_not_cut(counts):
+    assert sparing_cap(np.array(counts), 0.1) == 50

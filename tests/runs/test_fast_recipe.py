@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 from support import QUICK, assert_same_model
 
 from rotaframe import compare, load, resume, train
@@ -139,3 +140,33 @@ def test_an_old_comparison_binds_only_if_it_has_trials(
     with pytest.raises(KeyboardInterrupt):
         compare(photos, tmp_path, epochs=150, augment=None)
     assert prepare.call_args.args[3]["augment"] == augment
+
+
+def held_out_counts(run):
+    return np.bincount(load_file(run.folder / "held_out.safetensors")["labels"]).tolist()
+
+
+@pytest.fixture
+def long_tail(monkeypatch):
+    monkeypatch.setattr("rotaframe.data.splits._FEWEST_WHEN_SPARING", 4)
+    images = np.random.default_rng(0).integers(0, 256, (70, 8, 8, 3), dtype=np.uint8)
+    return images, np.repeat([0, 1, 2], [60, 5, 5])
+
+
+def test_training_from_scratch_spares_the_common_classes_unless_told(long_tail, tmp_path):
+    options = QUICK | {"epochs": 1, "lr": 0.01}
+    assert held_out_counts(train(long_tail, tmp_path / "spared", **options)) == [2, 1, 1]
+    told = train(long_tail, tmp_path / "told", val_fraction=0.1, **options)
+    assert held_out_counts(told) == [6, 1, 1]
+
+
+def test_work_that_has_begun_keeps_its_validation_set(long_tail, tmp_path):
+    contest = {"out": tmp_path, "methods": ["rbl"], **QUICK, "epochs": 1, "lr": 0.01}
+    compare(long_tail, seeds=1, val_fraction=0.1, **contest)
+    winner = compare(long_tail, seeds=2, **contest).winner
+    assert held_out_counts(winner) == [6, 1, 1]
+    record = json.loads((winner.folder / "run.json").read_text())
+    del record["plan"][0]["most_held_out"]
+    (winner.folder / "run.json").write_text(json.dumps(record))
+    (winner.folder / "results.json").unlink()
+    assert held_out_counts(resume(winner.folder, data=long_tail)) == [6, 1, 1]

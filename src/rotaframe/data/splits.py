@@ -7,7 +7,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-_MOST_HELD_OUT_PER_CLASS = 50
+MOST_HELD_OUT_PER_CLASS = 50
+_WIDEST_ERROR = 1.1
+_FEWEST_WHEN_SPARING = 300
 _GROUPS_AT_ONCE = 1024
 _NUMBERS_AT_ONCE = 2**20
 
@@ -40,18 +42,22 @@ def number_copies(content: np.ndarray) -> np.ndarray:
 
 
 def validation_mask(
-    labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None
+    labels: np.ndarray,
+    fraction: float,
+    seed: int,
+    groups: np.ndarray | None = None,
+    most: int = MOST_HELD_OUT_PER_CLASS,
 ) -> np.ndarray:
-    """True for about `fraction` of each class, at most 50, and at least one if it has three.
+    """True for about `fraction` of each class, at most `most`, and at least one if it has three.
 
     Copies, as `join_copies` groups them, count as one sample.
     """
     if groups is None:
-        return rank_within_class(labels, seed) < _quota(labels, fraction)[labels]
+        return rank_within_class(labels, seed) < _quota(np.bincount(labels), fraction, most)[labels]
     index = _numbered(groups)
     order = np.random.default_rng(seed).permutation(index.max() + 1)
     if not _are_copies(groups):
-        return _take_groups(labels, fraction, index, order)
+        return _take_groups(labels, fraction, most, index, order)
     _, first, pair, sizes = np.unique(
         index * (labels.max() + 1) + labels,
         return_index=True,
@@ -61,7 +67,21 @@ def validation_mask(
     # A sample whose copies are much of their class is the last resort.
     is_bulky = sizes > np.maximum(1, fraction * np.bincount(labels)[labels[first]])
     order = order[np.argsort(np.isin(order, index[first[is_bulky]]), kind="stable")]
-    return _take_groups(labels[first], fraction, index[first], order)[pair]
+    return _take_groups(labels[first], fraction, most, index[first], order)[pair]
+
+
+def sparing_cap(counts: np.ndarray, fraction: float) -> int:
+    """The fewest samples to hold out of a class that leave a balanced score almost as precise.
+
+    With nᶜ samples of each class, such a score's standard error goes as √(Σ 1/nᶜ), which the rare
+    classes rule. The cap widens it by at most a tenth, and leaves 300 samples for thresholds.
+    """
+    quota = _quota(counts, fraction, MOST_HELD_OUT_PER_CLASS)
+    caps = np.arange(1, MOST_HELD_OUT_PER_CLASS + 1)
+    held_out = np.minimum(quota[quota > 0], caps[:, None])
+    errors = np.sqrt((1 / held_out).sum(1))
+    is_enough = (errors <= _WIDEST_ERROR * errors[-1]) & (held_out.sum(1) >= _FEWEST_WHEN_SPARING)
+    return int(caps[is_enough].min(initial=MOST_HELD_OUT_PER_CLASS))
 
 
 def assign_folds(
@@ -99,17 +119,17 @@ def at_most_per_class(labels: np.ndarray, most: int, seed: int | list[int]) -> n
     return np.flatnonzero(rank_within_class(labels, seed) < most)
 
 
-def _quota(labels: np.ndarray, fraction: float) -> np.ndarray:
-    counts = np.bincount(labels)
+def _quota(counts: np.ndarray, fraction: float, most: int) -> np.ndarray:
     quota = np.clip(np.rint(counts * fraction), (counts >= 3) & (fraction > 0), None)
-    return np.minimum(quota, np.minimum(counts - 1, _MOST_HELD_OUT_PER_CLASS))
+    return np.minimum(quota, np.minimum(counts - 1, most))
 
 
 def _take_groups(
-    labels: np.ndarray, fraction: float, index: np.ndarray, order: np.ndarray
+    labels: np.ndarray, fraction: float, most: int, index: np.ndarray, order: np.ndarray
 ) -> np.ndarray:
     """A mask of the groups that help to fill the classes' quotas, when offered in this order."""
-    counts, quota, members = np.bincount(labels), _quota(labels, fraction), _members(index)
+    counts, members = np.bincount(labels), _members(index)
+    quota = _quota(counts, fraction, most)
     held_out = np.zeros(len(labels), dtype=bool)
     taken = np.zeros_like(counts)
     while len(order):

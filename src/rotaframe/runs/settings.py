@@ -70,7 +70,8 @@ class Settings(Reading):
     """A multiplier of that regulariser's usual weight."""
     rotation: RotationSettings = RotationSettings()
     val_fraction: float = Field(default=0.1, ge=0, lt=1)
-    """The share held out when tuning without validation data."""
+    """The share held out when tuning without validation data. By default, training from scratch
+    holds out less of the common classes."""
     stop_after: int | None = Field(default=None, ge=1)
     """Stop after this many epochs, leaving the schedule as it is."""
     time_limit: Annotated[str | None, BeforeValidator(_checked_duration)] = None

@@ -47,7 +47,9 @@ def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
 
 def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
     settings = prepared.settings.model_copy(update={"tune": stage.tune, "epochs": stage.epochs})
-    train, val = hold_out(prepared.splits, settings.val_fraction, settings.split_seed)
+    train, val = hold_out(
+        prepared.splits, settings.val_fraction, settings.split_seed, stage.most_held_out
+    )
     recipe = choose_recipe(settings).for_classes(len(train.classes))
     encoder: ImageEncoder | TextEncoder
     if (backbone := prepared.backbone) is None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from rotaframe.compute.clock import Deadlines, seconds_in
 from rotaframe.compute.precision import Precision
 from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS
 from rotaframe.errors import InputError
 from rotaframe.models.backbone import Expects
 from rotaframe.runs.planning.candidates import split_backbones
@@ -80,6 +81,8 @@ class Facts:
     """Whether there are columns to encode, rather than to take as they are."""
     needs_every_sample: bool = True
     """False for a head that is built on class means, which are soon known well enough."""
+    most_held_out: int = MOST_HELD_OUT_PER_CLASS
+    """Of one class."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Stage:
     """The most that are kept of a text."""
     may_stop_early: bool = False
     """Whether common classes stop getting images when more no longer help."""
+    most_held_out: int = MOST_HELD_OUT_PER_CLASS
+    """Of one class, when tuning without validation data."""
 
 
 Plan = tuple[Stage, ...]
@@ -124,9 +129,8 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             preprocessings.append(preprocessing_for(each, size))
         tokens = facts.texts.most_tokens if facts.texts else None
         may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
-        return Stage(
-            tune, Deadlines(**due), precision, tuple(preprocessings), epochs, tokens, may_stop
-        )
+        inputs = (precision, tuple(preprocessings))
+        return Stage(tune, Deadlines(**due), *inputs, epochs, tokens, may_stop, facts.most_held_out)
 
     if settings.tune != "auto":
         seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf

@@ -14,7 +14,7 @@ from rotaframe.data.kinds.losses import losses_in
 from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.data.splits import join_copies
+from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, join_copies, sparing_cap
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
@@ -136,6 +136,7 @@ def prepare(
         bool(method.second_stage),
         has_table=not is_first_release and has_table(train),
         needs_every_sample=is_first_release or not method.closed_form,
+        most_held_out=commitments.most_held_out or _most_held_out(settings, train, candidates),
     )
     if text_backbone is not None:
         facts = _with_texts(settings, facts, train, text_backbone, machine)
@@ -181,6 +182,14 @@ def _open_candidates(
         for candidate in candidates:
             candidate.backbone.add_inner_features()
     return candidates
+
+
+def _most_held_out(settings: Settings, train: Samples, candidates: list[Candidate]) -> int:
+    """A network that learns from scratch misses every image that is kept from it."""
+    is_from_scratch = any(not each.backbone.pretrained for each in candidates)
+    if is_from_scratch and "val_fraction" not in settings.model_fields_set:
+        return sparing_cap(train.counts, settings.val_fraction)
+    return MOST_HELD_OUT_PER_CLASS
 
 
 def _for_tuning(splits: Splits) -> Splits:

@@ -18,6 +18,7 @@ from typing import Any, Self, get_args
 from pydantic import TypeAdapter
 
 from rotaframe.compute.precision import Precision
+from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS
 from rotaframe.errors import InputError
 from rotaframe.files import read_json
 from rotaframe.runs.planning.plan import Plan
@@ -34,12 +35,15 @@ class Commitments:
     plan: Plan = ()
     precisions: frozenset[Precision] = frozenset(get_args(Precision))
     is_first_release: bool = False
+    most_held_out: int | None = None
+    """A comparison plans afresh, but all of its trials must have one validation set."""
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self:
         if record["format"] >= 4:
             plan = TypeAdapter(Plan).validate_python(record["plan"])
-            return cls(plan, frozenset(["fp32", *(stage.precision for stage in plan)]))
+            precisions = frozenset[Precision](["fp32", *(stage.precision for stage in plan)])
+            return cls(plan, precisions, most_held_out=plan[-1].most_held_out if plan else None)
         was_auto = record.get("settings", {}).get("tune") == "auto"
         int8 = record.get("int8", False) or (was_auto and "int8" in record)
         allowed: dict[Precision, bool] = {
@@ -47,7 +51,8 @@ class Commitments:
             "int8": int8,
             "bf16": record.get("bf16", False),
         }
-        return cls((), frozenset(name for name in allowed if allowed[name]), is_first_release=True)
+        precisions = frozenset(name for name in allowed if allowed[name])
+        return cls((), precisions, is_first_release=True, most_held_out=MOST_HELD_OUT_PER_CLASS)
 
 
 def read_run(path: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from rotaframe.data.readers.sources import Source, read_held_out, read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.screening import find_duplicates, keep_readable
-from rotaframe.data.splits import validation_mask
+from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, validation_mask
 from rotaframe.errors import InputError, some
 
 
@@ -65,12 +65,14 @@ def screen_splits(splits: Splits, cache: Path | None) -> Splits:
     return splits
 
 
-def hold_out(splits: Splits, fraction: float, seed: int) -> tuple[Samples, Samples | None]:
+def hold_out(
+    splits: Splits, fraction: float, seed: int, most: int = MOST_HELD_OUT_PER_CLASS
+) -> tuple[Samples, Samples | None]:
     """What tuning trains on, and what it validates on."""
     train = splits["train"]
     if "val" in splits:
         return train, splits["val"]
-    mask = validation_mask(train.labels, fraction, seed, train.groups)
+    mask = validation_mask(train.labels, fraction, seed, train.groups, most)
     if not mask.any():
         warn("Nothing is held out for validation, so probabilities will not be calibrated.")
         return train, None

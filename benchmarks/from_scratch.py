@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import rotaframe
+from rotaframe.cli.allocator import keep_freed_memory
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.splits import at_most_per_class
@@ -32,14 +33,19 @@ def main():
     parser.add_argument("--augment")
     parser.add_argument("--refit", default="auto")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--hold-out", action="store_true", help="validate, as `train` does")
     parser.add_argument("--test", action="store_true")
     options = vars(parser.parse_args())
     data, out, wants_test = (options.pop(name) for name in ("data", "out", "test"))
+    if not options.pop("hold_out"):
+        options["val_fraction"] = 0
+    keep_freed_memory()
     if (out / "run.json").exists():
         run = rotaframe.resume(out)
     else:
         source = data / "cifar100-lt100/train"
-        run = rotaframe.train(source, out, backbone="resnet32", val_fraction=0, **options)
+        run = rotaframe.train(source, out, backbone="resnet32", **options)
     scores = run.evaluate(data / "cifar100-lt100/test" if wants_test else left_out(data))
     figures = (f"{key} {scores[key]:.1%}" for key in ("balanced_accuracy", "many", "medium", "few"))
     print(out.name, "test:" if wants_test else "validation:", *figures)

@@ -88,6 +88,15 @@ def test_a_trial_is_rerun_only_on_other_terms(lab):
     assert len(list(lab.out.glob("trials/*.json"))) == 5
 
 
+def test_bf16_trials_are_rounded_and_kept_apart(lab):
+    weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
+    exact, rounded = (
+        trials.accuracies(replace(lab, bf16=bf16), weight, trials.VARIANTS["OPT (CP)"], [0])[0]
+        for bf16 in (False, True)
+    )
+    assert 0 < abs(exact - rounded) < 0.1
+
+
 def test_an_interrupted_trial_carries_on_to_the_same_result(lab, tmp_path, monkeypatch):
     flags, steps, step = trials.VARIANTS["OPT (CP)"], [], Objective.forward
     weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
@@ -181,6 +190,7 @@ def test_the_command_lists_studies_and_writes_results(tmp_path, capsys):
         (["opt-gcn", "--data=."], "needs cora.npz"),
         (["opt-gcn", "--data=nowhere"], "nowhere does not exist"),
         (["rbl-toy", "--seeds=0"], "at least 1"),
+        (["rbl-toy", "--bf16"], "is for the studies that train on a data set"),
         (["rbl-toy", "--scale=medium"], "no medium scale. These have: rbl-cifar"),
     ],
 )

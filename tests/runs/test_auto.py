@@ -105,3 +105,15 @@ def test_a_head_that_tuning_spoilt_is_refitted_or_reported(refit, tiny_dino, pho
     assert "shrinkage" in chosen(run) if refit == "auto" else is_reported
     error = load(tmp_path).evaluate(photos)["calibration_error"]
     assert error == pytest.approx(run.scores["validation"]["calibration_error"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("mistakes", "kept"), [(3, "expected"), (4, "other")])
+def test_an_expected_winner_is_dropped_only_beyond_noise(mistakes, kept):
+    labels = np.arange(40) % 2
+    right = torch.eye(2)[labels].T
+    wrong = torch.cat([1 - right[:, :mistakes], right[:, mistakes:]], dim=1)
+    candidates = [
+        Candidate(Classifier([(wrong, torch.zeros(2))]), "expected", is_expected_to_win=True),
+        Candidate(Classifier([(right, torch.zeros(2))]), "other"),
+    ]
+    assert best_candidate(candidates, torch.eye(40), labels).chosen == kept

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from rotaframe.console import say
-from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.data.class_sizes import balanced_weights
+from rotaframe.evaluation.metrics import Z_95, balanced_accuracy
 from rotaframe.methods.classifier import Classifier
 
 
@@ -15,11 +16,25 @@ class Candidate(NamedTuple):
     """For the encoder's own features."""
     chosen: dict[str, Any]
     """The settings that it stands for."""
+    is_expected_to_win: bool = False
+    """Whether it usually leads by less than a validation set can show."""
 
 
 def best_candidate(candidates: list[Candidate], features: Tensor, labels: np.ndarray) -> Candidate:
-    """The first of those with the highest balanced accuracy."""
-    return max(candidates, key=lambda each: balanced_accuracy(each.classifier(features), labels))
+    """The first of those with the highest balanced accuracy.
+
+    One that is expected to win is kept instead, unless it trails by more than its 95% margin.
+    """
+    best = max(candidates, key=lambda each: balanced_accuracy(each.classifier(features), labels))
+
+    def correct(candidate: Candidate) -> np.ndarray:
+        return (candidate.classifier(features).argmax(1).numpy() == labels).astype(float)
+
+    def keeps_up(candidate: Candidate) -> bool:
+        losses = balanced_weights(labels) * (correct(best) - correct(candidate))
+        return bool(losses.sum() <= Z_95 * np.linalg.norm(losses))
+
+    return next((each for each in candidates if each.is_expected_to_win and keeps_up(each)), best)
 
 
 def mirroring_pays(

@@ -143,7 +143,7 @@ class Tuner:
             )
         if (features := self._val_features) is None:  # The last epoch came before an interruption.
             features = extract(encoder, val, self.machine)
-        classifier, chosen = best_candidate(candidates, features, val.labels)
+        classifier, chosen, _ = best_candidate(candidates, features, val.labels)
         may_mirror = self.options.may_mirror and encoder.backbone.pretrained
         if may_mirror and isinstance(encoder, ImageEncoder):
             flipped = extract(
@@ -204,7 +204,7 @@ class Tuner:
         if options.recipe.blend and (has_time or is_quick):
             features, labels = extract(self.encoder, few, machine), torch.tensor(few.labels)
             blended = blend(trained[0].classifier, features, labels, self.counts)
-            return [Candidate(blended, {"blend": 1}), *trained]
+            return [Candidate(blended, {"blend": 1}, is_expected_to_win=True), *trained]
         if self.conditioner is None or self.val is None or not has_time:
             return trained
         folds = folds_of(

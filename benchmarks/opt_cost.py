@@ -1,17 +1,18 @@
 """The time and peak memory of a training step under each OPT variant, as multiples of a plain step.
 
-Each measurement has a process of its own, and memory is how far its peak grew. The time is the
-median of the warm steps that fit in a limit, or that of one cold step if no other does.
+Each measurement has a process of its own, and memory is how far its peak grew in two steps. Warm
+steps then alternate with a plain network's, so that a change in the machine's speed meets both.
 """
 
 import argparse
 import multiprocessing
 import resource
-import statistics
 import time
 from collections import OrderedDict
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import numpy as np
 import peft
 import torch
 from torch import nn
@@ -42,17 +43,14 @@ METHODS = ("thin", "gram-schmidt", "householder", "lowdin", "cayley", "exp", "og
 VARIANTS = {
     **{method: {"method": method} for method in METHODS},
     "S-OPT, p = d/4": {"sample": 0.25},
-    "blocks of 32": {"method": "cayley", "block_size": 32},
+    **{f"blocks of {size}": {"method": "cayley", "block_size": size} for size in (32, 16)},
 }
-MOST_STEPS = 12
+FEWEST_PAIRS, MOST_PAIRS = 3, 15
 
 
-def measure(network, variant, limit, results):
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
+def warm_stepper(network, variant):
+    """A function that takes one more training step, and returns its seconds."""
     build, shape, optimizer = NETWORKS[network]
-    before = peak()
     torch.manual_seed(0)
     model = build()
     if variant == "peft OFT":
@@ -64,42 +62,59 @@ def measure(network, variant, limit, results):
     elif variant != "plain":
         rotate(model, **VARIANTS[variant])
     optimizer = (OGD if variant == "ogd" else optimizer)(parameter_groups(model), lr=1e-3)
-    inputs, labels, times = torch.randn(shape), torch.randint(100, shape[:1]), []
-    while len(times) < MOST_STEPS and sum(times) + 2 * max(times, default=0) < limit:
+    inputs, labels = torch.randn(shape), torch.randint(100, shape[:1])
+
+    def step():
         started = time.perf_counter()
         optimizer.zero_grad()
         (F.cross_entropy(model(inputs), labels) + rotation_penalty(model)).backward()
         optimizer.step()
-        times.append(time.perf_counter() - started)
-    results.put((statistics.median(times[1:] or times), peak() - before))
+        return time.perf_counter() - started
+
+    # The second step is the first that holds the optimiser's state beside the activations.
+    step(), step()
+    return step
 
 
-def in_own_process(network, variant, limit):
-    context = multiprocessing.get_context("fork")
-    results = context.SimpleQueue()
-    process = context.Process(target=measure, args=(network, variant, limit, results))
-    process.start()
-    process.join(None if variant == "plain" else limit)
-    timed_out = process.is_alive()
-    process.kill()
-    return f"over {limit:.0f} s" if timed_out else "failed" if results.empty() else results.get()
+def measure(network, variant, seconds):
+    """Megabytes, and pairs of this variant's time and the plain network's."""
+
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    before = peak()
+    step = warm_stepper(network, variant)
+    memory = peak() - before
+    plain_step, pairs = warm_stepper(network, "plain"), []
+    deadline = time.perf_counter() + seconds
+    while len(pairs) < (MOST_PAIRS if time.perf_counter() < deadline else FEWEST_PAIRS):
+        pairs.append((step(), plain_step()))
+    return memory, pairs
+
+
+def in_own_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(measure, *arguments).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--limit", type=float, default=20, help="seconds for each measurement")
+    parser.add_argument("--seconds", type=float, default=8, help="of timed steps for each variant")
     parser.add_argument("--networks", nargs="+", default=list(NETWORKS), choices=NETWORKS)
     parser.add_argument("--variants", nargs="+", default=[*VARIANTS, "peft OFT"])
     arguments = parser.parse_args()
     keep_freed_memory()
     for network in arguments.networks:
-        seconds, memory = in_own_process(network, "plain", arguments.limit)
-        print(f"{network}, plain: {seconds:.2f} s, {memory:.0f} MB", flush=True)
+        plain_memory, pairs = in_own_process(network, "plain", 0)
+        print(f"{network}, plain: {np.median(pairs):.2f} s, {plain_memory:.0f} MB", flush=True)
         for variant in arguments.variants:
-            result = in_own_process(network, variant, arguments.limit)
-            if not isinstance(result, str):
-                result = f"{result[0] / seconds:.2f} time, {result[1] / memory:.2f} memory"
-            print(f"  {variant}: {result}", flush=True)
+            memory, pairs = in_own_process(network, variant, arguments.seconds)
+            low, median, high = np.quantile([a / b for a, b in pairs], [0.25, 0.5, 0.75])
+            print(
+                f"  {variant}: {median:.2f} time (quartiles {low:.2f} and {high:.2f} of "
+                f"{len(pairs)} pairs), {memory / plain_memory:.2f} memory",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from rotaframe.models.networks import mlp
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import trials
-from rotaframe.studies.opt.contest import Contest
+from rotaframe.studies.opt.contest import Contest, details_of
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.progress import Progress
 from rotaframe.studies.registry import STUDIES, Study
@@ -129,7 +129,8 @@ def test_the_search_passes_over_settings_that_stall_or_diverge(lab):
 
 def test_a_contest_builds_on_the_best_of_each_round(lab):
     contest = Contest({"lr": 1e-9}, [[{"lr": 1e12}, {"lr": 0.02}], [{"weight_decay": 40}]])
-    best, tried = contest.run(lab, problem())
+    details = details_of({"row": contest.run(lab, problem())})
+    best, tried = details["chosen"]["row"], details["tried"]["row"]
     assert (best, len(tried)) == ({"lr": 0.02}, contest.trials)
     assert tried[1]["validation_error"] is None
     assert tried[3]["flags"] == {"lr": 0.02, "weight_decay": 40}

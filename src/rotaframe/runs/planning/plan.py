@@ -129,8 +129,16 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             preprocessings.append(preprocessing_for(each, size))
         tokens = facts.texts.most_tokens if facts.texts else None
         may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
-        inputs = (precision, tuple(preprocessings))
-        return Stage(tune, Deadlines(**due), *inputs, epochs, tokens, may_stop, facts.most_held_out)
+        return Stage(
+            tune,
+            Deadlines(**due),
+            precision,
+            tuple(preprocessings),
+            epochs,
+            tokens,
+            may_stop_early=may_stop,
+            most_held_out=facts.most_held_out,
+        )
 
     if settings.tune != "auto":
         seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf

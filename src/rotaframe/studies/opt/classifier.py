@@ -16,7 +16,7 @@ from rotaframe.models import networks
 from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.contest import Contest
+from rotaframe.studies.opt.contest import Contest, details_of
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Flags, Problem, accuracies
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
@@ -80,11 +80,11 @@ def on_a_wide_network(lab: Lab) -> Findings:
     lab.progress.expect(sum(each.trials + len(lab.seeds()) for each in _CONTESTS.values()))
     train, test = _hold_out(read_omniglot(lab.find("omniglot")))
     validation, problem = _wide_problem(*_hold_out(train), plan), _wide_problem(train, test, plan)
-    searches = {row: contest.run(lab, validation) for row, contest in _CONTESTS.items()}
+    outcomes = {row: contest.run(lab, validation) for row, contest in _CONTESTS.items()}
     column = f"Omniglot, for CASIA, d = {plan.width}"
     table.quote(column, dict(zip(_CONTESTS, _FACES[512], strict=True)))
-    for row, (flags, _) in searches.items():
-        table.ours[row, column] = accuracies(lab, problem, flags, lab.seeds())
+    for row, outcome in outcomes.items():
+        table.ours[row, column] = accuracies(lab, problem, outcome.best, lab.seeds())
     return Findings(
         f"{len(train):,} drawings of {len(train.classes):,} characters at {plan.size} px, and "
         f"{len(test):,} held out: {plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. "
@@ -95,10 +95,7 @@ def on_a_wide_network(lab: Lab) -> Findings:
         "held-out drawings of this same set.",
         [table],
         [table.beats(_STATEMENT, ["CLS-OPT"], ["Oracle"], allowance=_ALLOWANCE)],
-        details={
-            "chosen": {row: flags for row, (flags, _) in searches.items()},
-            "tried": {row: tried for row, (_, tried) in searches.items()},
-        },
+        details=details_of(outcomes),
     )
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import cnn
-from rotaframe.studies.opt.contest import Contest
+from rotaframe.studies.opt.contest import Contest, Outcome, details_of
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import BASELINE, THIN, VARIANTS, Flags, Problem, errors
 from rotaframe.tuning.recipes import RECIPES, Recipe, warm_then_linear
@@ -137,13 +136,11 @@ class _Bench:
         self.posters = replace(RECIPES["opt"], epochs=PLAN.epochs)
         self.tuned = replace(self.posters, lr=0.05, schedule=warm_then_linear)
         self.table = Table("Test error (%)", lower_is_better=True, style=".2f")
-        self.details: dict[str, Any] = {}
+        self.outcomes: dict[str, Outcome] = {}
 
     def choose(self, row: str, contest: Contest) -> Flags:
-        best, tried = contest.run(self.lab, self._problem(self.validation, self.tuned))
-        self.details.setdefault("chosen", {})[row] = best
-        self.details.setdefault("tried", {})[row] = tried
-        return best
+        self.outcomes[row] = contest.run(self.lab, self._problem(self.validation, self.tuned))
+        return self.outcomes[row].best
 
     def fill(self, row: str, flags: Flags, recipe: Recipe) -> None:
         problem = self._problem(self.test, recipe)
@@ -161,7 +158,7 @@ class _Bench:
             f"{len(self.test):,} for the test: {self.plan.epochs} epochs of SGD, "
             f"{len(self.lab.seeds())} seeds. {recipes}"
         )
-        return Findings(setup, [self.table], list(claims), details=self.details)
+        return Findings(setup, [self.table], list(claims), details=details_of(self.outcomes))
 
     def _problem(self, held_out: Samples, recipe: Recipe) -> Problem:
         size = self.plan.size

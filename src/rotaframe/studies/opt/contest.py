@@ -10,6 +10,13 @@ from rotaframe.studies.opt.trials import FIRST_SEARCH_SEED, Flags, Problem, erro
 
 
 @dataclass(frozen=True)
+class Outcome:
+    best: Flags
+    tried: list[tuple[float, Flags]]
+    """Each setting after its validation error, which is infinite if the run diverged."""
+
+
+@dataclass(frozen=True)
 class Contest:
     """In each round, every change is made to the best settings of the rounds before it."""
 
@@ -20,8 +27,7 @@ class Contest:
     def trials(self) -> int:
         return 1 + sum(map(len, self.rounds))
 
-    def run(self, lab: Lab, validation: Problem) -> tuple[Flags, list[dict[str, Any]]]:
-        """The best settings, and all that were tried with their errors (None if it diverged)."""
+    def run(self, lab: Lab, validation: Problem) -> Outcome:
         tried: list[tuple[float, Flags]] = []
         best = self.start
         for changes in ([{}], *self.rounds):
@@ -29,7 +35,18 @@ class Contest:
                 (error,) = errors(lab, validation, best | change, [FIRST_SEARCH_SEED])
                 tried.append((math.inf if math.isnan(error) else error, best | change))
             _, best = min(tried, key=lambda trial: trial[0])
-        return best, [
-            {"flags": flags, "validation_error": error if math.isfinite(error) else None}
-            for error, flags in tried
-        ]
+        return Outcome(best, tried)
+
+
+def details_of(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    """What each row chose and tried, for a study's JSON. A run that diverged has no error."""
+    return {
+        "chosen": {row: outcome.best for row, outcome in outcomes.items()},
+        "tried": {
+            row: [
+                {"flags": flags, "validation_error": error if math.isfinite(error) else None}
+                for error, flags in outcome.tried
+            ]
+            for row, outcome in outcomes.items()
+        },
+    }

@@ -8,6 +8,7 @@ from rotaframe import rotate
 from rotaframe.models import networks
 from rotaframe.models.backbone import block_widths
 from rotaframe.models.catalog import open_backbone
+from rotaframe.models.points import pointnet
 from rotaframe.models.scratch import SCRATCH_NETWORKS
 from rotaframe.nn import count_degrees_of_freedom, layer_energies, model_energy
 from rotaframe.nn.measures import hidden_slots
@@ -75,3 +76,10 @@ def test_resnet32_has_the_standard_size():
 def test_every_network_is_a_backbone(name):
     backbone = open_backbone(name)
     assert block_widths(backbone, backbone.expects.size)["last"] in (64, 256, 512, 2048)
+
+
+def test_pointnet_takes_each_features_maximum_over_a_clouds_own_points():
+    torch.manual_seed(0)
+    pooling, clouds = pointnet().eval().features[0], torch.randn(3, 7, 3)
+    expected = torch.stack([pooling.on_each_point(cloud).amax(0) for cloud in clouds])
+    torch.testing.assert_close(pooling(clouds), expected)

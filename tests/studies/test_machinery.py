@@ -70,6 +70,17 @@ def test_a_tie_is_judged_against_the_published_lead(theirs, verdict):
     assert table.beats("", ["new"], ["old"]).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("behind", "verdict"), [(0.5, "held"), (1.1, "inconclusive"), (1.5, "did not hold")]
+)
+@pytest.mark.parametrize("theirs", [None, -0.5, 4])
+def test_an_allowance_is_judged_by_itself_whatever_was_published(behind, verdict, theirs):
+    new = [value - behind for value in (10.1, 19.9, 30)]
+    table = Table("", ours={("new", ""): new, ("old", ""): [10, 20, 30]})
+    table.quote("", {"new": theirs, "old": 0})
+    assert table.beats("", ["new"], ["old"], allowance=1).verdict == verdict
+
+
 def test_data_is_found_from_its_folder_or_from_above(tmp_path):
     (lists := tmp_path / "imagenet/train.txt").parent.mkdir()
     lists.touch()

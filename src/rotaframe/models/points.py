@@ -4,6 +4,7 @@ from collections import OrderedDict
 from itertools import pairwise
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 def pointnet(classes: int = 40) -> nn.Sequential:
@@ -20,8 +21,10 @@ class _MaxOverPoints(nn.Module):
         self.on_each_point = on_each_point
 
     def forward(self, clouds: Tensor) -> Tensor:
-        features = self.on_each_point(clouds.flatten(0, 1))
-        return features.unflatten(0, clouds.shape[:2]).max(1).values
+        features = self.on_each_point(clouds.flatten(0, 1)).unflatten(0, clouds.shape[:2])
+        # A CPU vectorises the pooling of a channels-last image, but not `max` over a middle axis.
+        as_image = features[:, :, None].permute(0, 3, 1, 2)
+        return F.adaptive_max_pool2d(as_image, 1).flatten(1)
 
 
 def _layers(*widths: int) -> nn.Sequential:

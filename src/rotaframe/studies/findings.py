@@ -94,8 +94,9 @@ class Table:
     ) -> Claim:
         """Whether each winner leads each loser, or trails by less than `allowance`, beyond noise.
 
-        It does not hold if one is behind, or is short of the published lead, beyond noise. Pairs
-        that were not run, or that the published figures do not put in this order, are left out.
+        It does not hold if one is behind beyond noise or, where there is no allowance, is short of
+        the published lead. Pairs that were not run, or that the published figures do not put in
+        this order, are left out.
         """
         winners, run = list(winners), {column for _, column in self.ours}
         columns = [column for column in columns or self.columns if column in run]
@@ -130,8 +131,10 @@ class Table:
         lead, margin = self.lead(first, second)
         if abs(lead + allowance) > margin:
             outcome = "Ahead" if lead + allowance > 0 else "Behind"
+        elif not allowance and lead + margin < claimed:
+            outcome = "Short of the published lead"
         else:
-            outcome = "Short of the published lead" if lead + margin < claimed else "Within noise"
+            outcome = "Within noise"
         return outcome, f"{lead:+{self.style}} ± {margin:{self.style}}"
 
 

@@ -10,6 +10,7 @@ from formats import write_cifar, write_idx, write_modelnet, write_planetoid, wri
 
 from rotaframe.models import networks
 from rotaframe.studies.datasets import train_and_test
+from rotaframe.studies.findings import Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import classifier, cnn, cnn_medium, few_shot, gcn, mlp, pointnet
 from rotaframe.studies.opt.trials import settings_tried
@@ -131,6 +132,16 @@ def test_pointnet(study):
     (table,) = study("opt-pointnet", pointnet.PLANS, points=8, epochs=1).tables
     assert table.columns == ["ModelNet40"]
     assert_whole(table)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "verdict"), [(70, "did not hold"), (99, "not tested at this scale")]
+)
+def test_a_few_shot_tie_refutes_nothing_near_the_ceiling(accuracy, verdict):
+    rows = {"Baseline": [0, 0, 0], "Baseline with OPT": [0.01, -0.01, 0]}
+    table = Table("", ours={(row, ""): [accuracy + v for v in rows[row]] for row in rows})
+    table.quote("", {"Baseline": 62.53, "Baseline with OPT": 63.27})
+    assert few_shot.improves(table, "Baseline", "").verdict == verdict
 
 
 def test_few_shot_reads_mini_imagenet_or_omniglot(study, tmp_path):

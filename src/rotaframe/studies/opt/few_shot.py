@@ -15,7 +15,7 @@ from rotaframe.errors import InputError
 from rotaframe.methods.one_stage import CosineHead
 from rotaframe.models.networks import conv4
 from rotaframe.studies.datasets import cut, read_omniglot
-from rotaframe.studies.findings import Findings, Table
+from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import VARIANTS, Problem, accuracies
@@ -76,11 +76,17 @@ def run(lab: Lab) -> Findings:
         f"then {plan.episodes} 5-way 5-shot episodes from {len(novel.classes)} others; "
         f"{len(lab.seeds())} seeds. The variant is {plan.variant}. No method was tuned.",
         [table],
-        [
-            table.beats(f"OPT improves {n}.", [f"{n} with OPT"], [n])
-            for n in ("Baseline", "Baseline++")
-        ],
+        [improves(table, name, column) for name in ("Baseline", "Baseline++")],
     )
+
+
+def improves(table: Table, name: str, column: str) -> Claim:
+    """A stand-in can be so easy that the published lead has no room to show."""
+    rotated = f"{name} with OPT"
+    claim = table.beats(f"OPT improves {name}.", [rotated], [name])
+    if _PUBLISHED[rotated] - _PUBLISHED[name] > (100 - table.mean((name, column))) / 2:
+        return claim.untested("The published lead is more than half of the error that is left.")
+    return claim
 
 
 def draw_episodes(labels: np.ndarray, count: int) -> np.ndarray:

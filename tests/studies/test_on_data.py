@@ -212,6 +212,8 @@ def test_cls_opt_on_a_wide_network(medium, tmp_path, monkeypatch):
 def test_rbl_against_fixed_and_logit_adjustment(medium, monkeypatch):
     monkeypatch.setattr(tables, "_RATIOS", (2, 3, 4))
     monkeypatch.setattr(tables, "MEDIUM", tables.MEDIUM | BRIEF)
-    (table,) = medium("rbl-cifar").tables
+    findings = medium("rbl-cifar")
+    (table,) = findings.tables
     assert_whole(table)
+    assert findings.claims[-1].verdict == "not tested at this scale"
     assert table.published["RBL", "100 classes, 3"] == 53.1

@@ -28,8 +28,8 @@ class Plan:
 
 PLANS = {
     "small": Plan(64, 2, 128),
-    # OGD has the poster's largest gain, and neither it nor the thin form needs a d×d matrix.
-    "medium": Plan(128, 30, 64, (BASELINE, "OPT (OGD)", THIN)),
+    # OGD has the poster's largest gain, and needs no d×d matrix.
+    "medium": Plan(128, 30, 64, (BASELINE, "OPT (OGD)")),
     "paper": Plan(1024, 250, 32),
 }
 

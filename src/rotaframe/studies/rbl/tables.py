@@ -107,7 +107,9 @@ def cifar_medium(lab: Lab) -> Findings:
         [table],
         [
             table.beats("RBL beats Fixed.", ["RBL"], ["Fixed"]),
-            table.beats("RBL beats logit adjustment.", ["RBL"], ["BS"]),
+            table.beats("RBL beats logit adjustment.", ["RBL"], ["BS"]).untested(
+                "The recipe was tuned with RBL alone, which may be the cause of a lead."
+            ),
         ],
     )
 

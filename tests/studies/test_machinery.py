@@ -17,6 +17,7 @@ from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import trials
 from rotaframe.studies.opt.contest import Contest, details_of
 from rotaframe.studies.opt.feeds import Feed
+from rotaframe.studies.plots import against_the_first_row
 from rotaframe.studies.progress import Progress
 from rotaframe.studies.registry import STUDIES, Study
 from rotaframe.studies.reproduce import reproduce
@@ -175,6 +176,26 @@ def test_a_run_that_is_too_short_passes_no_verdict(scale, verdict, tmp_path, mon
     page = reproduce("short", Lab(tmp_path, scale=scale))
     assert f"**{verdict}:** New is better." in page
     assert "Behind: -9.0" in page
+
+
+def test_a_study_says_which_trials_come_from_an_earlier_run(tmp_path, monkeypatch, capsys):
+    def asks_twice(lab):
+        for _ in range(2):
+            values = lab.each_seed("trial", None, lab.seeds(), float)
+        return Findings("", [Table("", ours={("row", ""): values})], [])
+
+    monkeypatch.setitem(STUDIES, "twice", Study(asks_twice, ""))
+    reproduce("twice", Lab(tmp_path, seed_count=2))
+    assert "were read from" not in capsys.readouterr().err
+    reproduce("twice", Lab(tmp_path, seed_count=3))
+    assert "2 of 3 trials were read from" in capsys.readouterr().err
+
+
+def test_one_failed_run_of_the_first_row_moves_no_other_in_the_plot():
+    table = Table("", ours={("old", ""): [40, 41, 68], ("new", ""): [38, 39, 40]})
+    (axes,) = against_the_first_row(table).axes
+    seeds = [line.get_xdata().tolist() for line in axes.lines if line.get_label() == "One seed"]
+    assert seeds == [[-1, 0, 27], [-3, -2, -1]]
 
 
 def test_a_full_batch_holds_every_sample_once():

@@ -175,15 +175,20 @@ TINY = cnn_medium.Plan(classes=3, trained_per_class=4, validated_per_class=2, si
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("opt-cnn", 4), ("opt-ablation", 4), ("opt-sampled", 2)]
+    ("name", "rows", "verdict"),
+    [
+        ("opt-cnn", 4, "inconclusive"),
+        ("opt-ablation", 4, "inconclusive"),
+        ("opt-sampled", 2, "not tested at this scale"),
+    ],
 )
-def test_the_medium_cnn_studies_choose_fairly(name, rows, medium, monkeypatch):
+def test_the_medium_cnn_studies_choose_fairly(name, rows, verdict, medium, monkeypatch):
     monkeypatch.setattr(cnn_medium, "PLAN", TINY)
     monkeypatch.setattr(networks, "cnn6", partial(networks.plain_cnn, depth=1, widths=(4, 4, 4)))
     findings = medium(name)
     assert_whole(findings.tables[0])
     assert len(findings.tables[0].ours) == rows
-    assert {claim.verdict for claim in findings.claims} == {"inconclusive"}
+    assert {claim.verdict for claim in findings.claims} == {verdict}
     searches = findings.details.get("tried", {})
     assert len({len(tried) for tried in searches.values()}) == (name != "opt-ablation")
     for row, tried in searches.items():

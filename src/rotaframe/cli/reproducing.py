@@ -26,8 +26,8 @@ def reproduce(
         study: Its name. Without one, the studies are listed.
         out: The folder for the results, which studies may share. Default: runs/studies.
         data: The folder that holds the data sets.
-        scale: small checks the code in minutes on a CPU; medium trains smaller problems to the
-            end, in hours on a CPU; paper needs a GPU for most studies.
+        scale: small checks the code in minutes on a CPU; medium gives smaller problems a whole
+            schedule, in hours on a CPU; paper needs a GPU for most studies.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
         bf16: Train in mixed precision, which is up to twice as fast on a processor that has it.

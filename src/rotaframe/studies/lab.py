@@ -33,6 +33,8 @@ class Lab:
     bf16: bool = False
     """Whether networks train in mixed precision. Rotations are made in single precision still."""
     progress: Progress = field(default_factory=Progress, init=False, compare=False)
+    was_on_disk: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
+    """Whether each trial had already finished when this run first asked for it."""
 
     @property
     def precision_flags(self) -> dict[str, str]:
@@ -82,6 +84,7 @@ class Lab:
         folder = self.out / "trials"
         record, checkpoint = folder / f"{name}.json", folder / f"{name}.safetensors"
         with FileLock(folder / f".{name}.lock"):
+            self.was_on_disk.setdefault(name, record.exists())
             if not record.exists():
                 say(f"{self.progress.describe()}: {label}")
                 started, cpu_started = time.monotonic(), time.process_time()

@@ -14,7 +14,10 @@ COLOURS = (BLUE, ORANGE, "#2e9464", GREY)
 
 
 def against_the_first_row(table: Table) -> Figure:
-    """Each row less the first, ours beside the published, since their levels are far apart."""
+    """Each row less the first, ours beside the published, since their levels are far apart.
+
+    Ours are measured from the first row's median, so that one failed run flatters no other row.
+    """
     columns = [c for c in table.columns if any((row, c) in table.ours for row in table.rows)]
     figure, panels = new_figure(
         len(columns), width=3 + 2.6 * len(columns), height=1.7 + 0.3 * len(table.rows)
@@ -23,14 +26,14 @@ def against_the_first_row(table: Table) -> Figure:
         base = next((row, column) for row in table.rows if (row, column) in table.ours)
         for height, row in enumerate(table.rows):
             if (place := (row, column)) in table.ours:
-                gaps = np.array(table.ours[place]) - table.mean(base)
+                gaps = np.array(table.ours[place]) - np.median(table.ours[base])
                 axes.plot(gaps, [height] * len(gaps), ".", color=BLUE, alpha=0.5, label="One seed")
                 axes.plot(gaps.mean(), height, "|", color=BLUE, ms=14, mew=2, label="Our mean")
             if place in table.published and base in table.published:
                 gap = table.published[place] - table.published[base]
                 axes.plot(gap, height, "D", color=ORANGE, mfc="none", label="Published")
         axes.axvline(0, color=GREY, lw=1)
-        axes.set(title=column, xlabel=f"Difference from {base[0]}")
+        axes.set(title=column, xlabel=f"Less the median of {base[0]}")
         axes.set_yticks(range(len(table.rows)), table.rows)
         axes.set_ylim(len(table.rows) - 0.5, -0.5)
         axes.label_outer()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from rotaframe.console import say
 from rotaframe.errors import InputError, look_up
 from rotaframe.files import atomically, write_csv, write_json
 from rotaframe.studies.findings import Findings, Place, Table
@@ -26,6 +27,11 @@ def reproduce(name: str, lab: Lab) -> str:
     study = look_up("study", name, STUDIES)
     _check(study, lab)
     findings = _run(study, lab)
+    if reused := sum(lab.was_on_disk.values()):
+        say(
+            f"{reused} of {len(lab.was_on_disk)} trials were read from {lab.out / 'trials'}, and "
+            "not run again. Give another --out to run them all."
+        )
     stem = f"{name}-{lab.scale}"
     cells = [cell for table in findings.tables for cell in _cells(table)]
     content = {"format": STUDY_FORMAT, "study": name, "scale": lab.scale, "setup": findings.setup}

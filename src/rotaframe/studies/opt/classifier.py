@@ -92,7 +92,8 @@ def on_a_wide_network(lab: Lab) -> Findings:
         "units and the features. CLS-OPT has the thin map and class vectors of equal length. "
         f"Each row chose among {_CONTESTS['Oracle'].trials} settings, on a fifth of the training "
         "drawings. The network and the first settings come from pilots that were scored on "
-        "held-out drawings of this same set.",
+        "held-out drawings of this same set. Both searches were added, and then widened, after the "
+        "untuned rows had been scored on the drawings that are held out here.",
         [table],
         [table.beats(_STATEMENT, ["CLS-OPT"], ["Oracle"], allowance=_ALLOWANCE)],
         details=details_of(outcomes),

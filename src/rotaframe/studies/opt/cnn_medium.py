@@ -1,4 +1,4 @@
-"""CNN-6 trained to the end on a part of CIFAR-100, with only the rows that carry each claim."""
+"""CNN-6 for a whole schedule on a part of CIFAR-100, with only the rows that carry each claim."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -109,12 +109,16 @@ def sampled(lab: Lab) -> Findings:
     bench.fill(_SAMPLED, in_rounds, longer)
     bench.table.quote(_NETWORK, {row: cnn.published_error(row) for row in (BASELINE, _SAMPLED)})
     near = "Given four times the steps, S-OPT is at most a point behind the baseline."
+    claims = [
+        bench.table.beats(near, [_SAMPLED], [BASELINE], allowance=_ALLOWANCE),
+        bench.table.beats("With those steps, it beats the baseline.", [_SAMPLED], [BASELINE]),
+    ]
+    confound = "The baseline's search tuned its rate and decay, and S-OPT's its rounds instead."
     return bench.findings(
         f"S-OPT has {longer.epochs} epochs, four times the baseline's as in the authors' runs. The "
         f"rate warms up and then falls linearly. Each row chose among {_IN_ROUNDS.trials} "
         f"settings, in runs of {bench.tuned.epochs} epochs. {_PILOT}",
-        bench.table.beats(near, [_SAMPLED], [BASELINE], allowance=_ALLOWANCE),
-        bench.table.beats("With those steps, it beats the baseline.", [_SAMPLED], [BASELINE]),
+        *(claim.untested(confound) for claim in claims),
     )
 
 

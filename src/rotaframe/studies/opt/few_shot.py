@@ -85,7 +85,10 @@ def improves(table: Table, name: str, column: str) -> Claim:
     rotated = f"{name} with OPT"
     claim = table.beats(f"OPT improves {name}.", [rotated], [name])
     if _PUBLISHED[rotated] - _PUBLISHED[name] > (100 - table.mean((name, column))) / 2:
-        return claim.untested("The published lead is more than half of the error that is left.")
+        return claim.untested(
+            "The published lead is more than half of the error that is left. That criterion was "
+            "set after the result on Omniglot was seen."
+        )
     return claim
 
 

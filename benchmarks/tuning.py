@@ -1,6 +1,7 @@
 """Rotation tuning beside peft's LoRA and the frozen run: one backbone, input size and time limit.
 
-Each result is added to a JSON file, and is not run again.
+Each result is added to a JSON file, and is not run again. A time limit buys more on a faster
+processor, so give each machine and data set its own file.
 """
 
 import argparse
@@ -27,8 +28,11 @@ MODES = {
     "rotate": TUNED | {"tune": "rotate"},
     "lora": TUNED | {"tune": "full", "last_blocks": 6, "lr": 1e-3},
     "frozen": {"tune": "frozen"},
+    # The default stops taking images once they no longer help, long before the limit.
+    "frozen-all": {"tune": "frozen", "all_images": True},
     "full": TUNED | {"tune": "full"},
 }
+USUAL_MODES = [mode for mode in MODES if mode != "full"]
 FIGURES = ("balanced_accuracy", "many", "medium", "few")
 
 
@@ -49,10 +53,11 @@ def measure(data, mode, options, scratch):
         add_lora(training.tuner.encoder.backbone.network)
     stage, fit = training.fit(scratch / "checkpoint.safetensors", clock, lambda history: None)
     result = {"minutes": clock.elapsed / 60, "precision": stage.precision}
-    if mode != "frozen":
+    is_frozen = stage.tune == "frozen"
+    if not is_frozen:
         result["epochs"] = len(fit.history)
     model, held_out = calibrate(
-        fit, splits["train"], prepared.method, is_frozen=mode == "frozen", precision=stage.precision
+        fit, splits["train"], prepared.method, is_frozen=is_frozen, precision=stage.precision
     )
     machine = prepared.machine.working_in(stage.precision)
     features_of = partial(model.features, machine=machine, cache=None)
@@ -69,7 +74,7 @@ def main() -> None:
     parser.add_argument("--time-limit", default="15m")
     parser.add_argument("--image-size", type=int, default=112)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--modes", nargs="+", default=["rotate", "lora", "frozen"], choices=MODES)
+    parser.add_argument("--modes", nargs="+", default=USUAL_MODES, choices=MODES)
     arguments = parser.parse_args()
     keep_freed_memory()
     file, limit, size = arguments.results, arguments.time_limit, arguments.image_size

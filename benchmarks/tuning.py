@@ -27,12 +27,14 @@ TUNED = {"epochs": 100}
 MODES = {
     "rotate": TUNED | {"tune": "rotate"},
     "lora": TUNED | {"tune": "full", "last_blocks": 6, "lr": 1e-3},
+    "rotate-faster": TUNED | {"tune": "rotate", "lr": 3e-3},
+    "lora-faster": TUNED | {"tune": "full", "last_blocks": 6, "lr": 3e-3},
     "frozen": {"tune": "frozen"},
     # The default stops taking images once they no longer help, long before the limit.
     "frozen-all": {"tune": "frozen", "all_images": True},
     "full": TUNED | {"tune": "full"},
 }
-USUAL_MODES = [mode for mode in MODES if mode != "full"]
+USUAL_MODES = ["rotate", "lora", "frozen", "frozen-all"]
 FIGURES = ("balanced_accuracy", "many", "medium", "few")
 
 
@@ -49,7 +51,7 @@ def measure(data, mode, options, scratch):
     clock = Clock()
     prepared = prepare(data, None, None, options | MODES[mode] | {"cache": scratch / "cache"})
     training, splits = Training(prepared), prepared.splits
-    if mode == "lora":
+    if mode.startswith("lora"):
         add_lora(training.tuner.encoder.backbone.network)
     stage, fit = training.fit(scratch / "checkpoint.safetensors", clock, lambda history: None)
     result = {"minutes": clock.elapsed / 60, "precision": stage.precision}

@@ -41,7 +41,8 @@ def failures(
     if accuracy <= chance + min(margin, (1 - chance) / 2):
         messages.append(
             f"The model is near chance: its balanced accuracy on {len(labels):,} held-out samples "
-            f"is {accuracy:.1%}, and guessing gives {chance:.1%}. Check the labels and the inputs."
+            f"is {accuracy:.1%}, and guessing gives {chance:.1%}. Check the labels and the inputs. "
+            "If a network was trained, try a lower learning rate."
         )
     missing = np.flatnonzero(~scored).tolist() if unscored is None else unscored
     if names := [classes[index] for index in missing]:

@@ -175,25 +175,34 @@ TINY = cnn_medium.Plan(classes=3, trained_per_class=4, validated_per_class=2, si
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "verdict"),
-    [
-        ("opt-cnn", 4, "inconclusive"),
-        ("opt-ablation", 4, "inconclusive"),
-        ("opt-sampled", 2, "not tested at this scale"),
-    ],
+    ("name", "rows"), [("opt-cnn", 4), ("opt-ablation", 4), ("opt-sampled", 2)]
 )
-def test_the_medium_cnn_studies_choose_fairly(name, rows, verdict, medium, monkeypatch):
+def test_the_medium_cnn_studies_choose_fairly(name, rows, medium, monkeypatch):
     monkeypatch.setattr(cnn_medium, "PLAN", TINY)
     monkeypatch.setattr(networks, "cnn6", partial(networks.plain_cnn, depth=1, widths=(4, 4, 4)))
     findings = medium(name)
     assert_whole(findings.tables[0])
     assert len(findings.tables[0].ours) == rows
-    assert {claim.verdict for claim in findings.claims} == {verdict}
+    assert {claim.verdict for claim in findings.claims} == {"inconclusive"}
     searches = findings.details.get("tried", {})
     assert len({len(tried) for tried in searches.values()}) == (name != "opt-ablation")
     for row, tried in searches.items():
         best = min(tried, key=lambda trial: trial["validation_error"])
         assert findings.details["chosen"][row] == best["flags"]
+
+
+def test_every_row_of_the_medium_ablation_warms_up(data, tmp_path, monkeypatch):
+    rates = []
+
+    def errors(lab, problem, flags, seeds):
+        recipe = problem.recipe
+        rates.append([recipe.lr * recipe.schedule(at, 40) for at in (0, 0.1, 0.5, 0.7, 0.9)])
+        return [50.0]
+
+    monkeypatch.setattr(cnn_medium, "PLAN", TINY)
+    monkeypatch.setattr(cnn_medium, "errors", errors)
+    cnn_medium.ablation(Lab(tmp_path, data, "medium", 1))
+    assert rates == [pytest.approx([0.002, 0.1, 0.01, 0.001, 0.0001])] * 4
 
 
 def test_no_image_is_in_two_of_the_medium_splits(data):

@@ -9,15 +9,20 @@ Schedule = Callable[[float, int], float]
 """From the progress, 0 to 1, and the number of epochs, to a share of the peak learning rate."""
 
 _LEAST_HEAD_SHARE = 0.1
+_WARM_UP = 0.08
 
 
 def constant(progress: float, epochs: int) -> float:
     return 1.0
 
 
+def warm_up(progress: float) -> float:
+    """A ceiling on a schedule, which passes 1 early in the run."""
+    return 0.02 + progress / _WARM_UP
+
+
 def warm_then_linear(progress: float, epochs: int) -> float:
-    warm_up = 0.08
-    return min(0.02 + progress / warm_up, (1 - progress) / (1 - warm_up))
+    return min(warm_up(progress), (1 - progress) / (1 - _WARM_UP))
 
 
 def _cosine(progress: float, epochs: int) -> float:
@@ -26,10 +31,10 @@ def _cosine(progress: float, epochs: int) -> float:
 
 def _rbl_paper(progress: float, epochs: int) -> float:
     """Set once an epoch: from half the rate to all of it over 8 epochs of 600, then a cosine."""
-    epoch, warm_up = int(progress * epochs + 1e-9), round(epochs * 8 / 600)
-    if epoch < warm_up:
-        return 0.5 + 0.5 * epoch / max(warm_up - 1, 1)
-    return _cosine((epoch - warm_up) / (epochs - warm_up), epochs)
+    epoch, rising = int(progress * epochs + 1e-9), round(epochs * 8 / 600)
+    if epoch < rising:
+        return 0.5 + 0.5 * epoch / max(rising - 1, 1)
+    return _cosine((epoch - rising) / (epochs - rising), epochs)
 
 
 def _opt_poster(progress: float, epochs: int) -> float:

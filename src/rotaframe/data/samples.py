@@ -33,6 +33,8 @@ class Samples:
     """(N,) names. Samples of one group stay on one side of every split."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """The source's columns that are not inputs, each with the reason."""
+    identifiers: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The (N,) cells, as strings, of each column that names a sample or its owner."""
 
     @classmethod
     def unlabelled(cls, origin: str, columns: Columns | Column) -> Self:
@@ -112,6 +114,7 @@ class Samples:
             labels=self.labels[rows],
             positions=self.positions[rows],
             groups=None if self.groups is None else self.groups[rows],
+            identifiers={name: cells[rows] for name, cells in self.identifiers.items()},
         )
 
     def rows_of(self, part: "Samples") -> np.ndarray:

@@ -18,3 +18,5 @@ class HeldOut:
     """(N, C)"""
     features: np.ndarray
     """(N, d)"""
+    folds: np.ndarray | None = None
+    """(N,) the fold that each was held out in. None for validation data, which is one fold."""

@@ -33,7 +33,8 @@ class Part:
         classifier, held_out = Classifier([(weight[:, columns], bias), *rest]), None
         if len(rows := folds.held_out):
             scored = (selected.logits.numpy(), folds.features.numpy()[np.ix_(rows, columns)])
-            held_out = HeldOut("cross_validation", self.samples.take(rows), *scored)
+            dealt = folds._fold_of[rows]
+            held_out = HeldOut("cross_validation", self.samples.take(rows), *scored, dealt)
         counts = self.samples.counts
         return Fit(encoders, classifier, counts, held_out, selected.tried, selected.chosen)
 

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from rotaframe.cli import demo, predicting, reproducing, reviewing, shell, training, using
+from rotaframe.cli import (
+    demo,
+    inspecting,
+    predicting,
+    reproducing,
+    reviewing,
+    shell,
+    training,
+    using,
+)
 from rotaframe.cli.allocator import keep_freed_memory
 
 app = shell.new_app(
@@ -13,7 +22,7 @@ app = shell.new_app(
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
-    using.inspect,
+    inspecting.inspect,
     training.train,
     training.resume,
     training.compare,

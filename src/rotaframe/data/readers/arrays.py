@@ -128,7 +128,7 @@ def named_numbers(table: Any, schema: Schema) -> np.ndarray | None:
         return None
     names = list(table.columns if is_pandas else table[0])
     places = {column_key(str(name)): place for place, name in enumerate(names)}
-    if len(places) < len(names) or not places.keys() >= schema.keys():
+    if len(places) < len(names) or places.keys() != schema.keys():
         return None
     chosen = [places[name] for name in schema]
     if is_pandas:

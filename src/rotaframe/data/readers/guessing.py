@@ -25,6 +25,11 @@ _IDENTIFIER = re.compile(
     r"|row ?(n[or]\.?|num(ber)?|names)|(.*[ .-])?(id|uid|uuid|guid)|id[ .-].*"
 )
 _CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
+_OWNER = re.compile(
+    r"(patient|subject|participant|person|customer|client|user|account|case|animal|specimen|sample"
+    r"|record|serial|session|device|speaker|author|order|ticket)( ?(no\.?|nr|num(ber)?|code|name))?"
+)
+_CODE = re.compile(r"[\w#/.-]*\d[\w/.-]*")
 _MEASUREMENT = re.compile(
     r"[<>≤≥~]? ?[-+]?\d+([.,]\d+)?( [^\W\d]{1,5}| ?°[CF]?)?|[-+]?inf(inity)?", re.I
 )
@@ -40,6 +45,22 @@ class LeftOut(NamedTuple):
 
 def is_named_as_identifier(cells: Cells) -> bool:
     return bool(_IDENTIFIER.fullmatch(cells.key) or _CAMEL_CASE_ID.fullmatch(cells.name))
+
+
+def is_identifier(cells: Cells) -> bool:
+    """Whether the column names each row, or the patient, customer or the like that it is of."""
+    if cells.is_nested or not cells.sample:
+        return False
+    is_varied = len(cells.distinct) >= min(len(cells.values), LEAST_ROWS_TO_JUDGE)
+    if is_named_as_identifier(cells) or not cells.key:
+        return is_varied or len(cells.distinct) > 2 or not all(map(as_truth, cells.sample))
+    if cells.plain_numbers is not None:
+        is_owner = _OWNER.fullmatch(cells.key) and all(map(str.isdecimal, cells.sample))
+        return bool(is_owner and len(cells.distinct) > 2) or _counts_rows(cells)
+    if guess_form(cells) != Form("category"):
+        return False
+    are_codes = is_varied and all(map(_CODE.fullmatch, cells.sample))
+    return bool(_OWNER.fullmatch(cells.key)) or are_codes or _is_nearly_unique(cells)
 
 
 def guess_form(cells: Cells) -> Form | LeftOut:
@@ -75,7 +96,8 @@ def category_form(cells: Cells) -> Form:
 
 def why_useless(cells: Cells, form: Form) -> str | None:
     """Why a model could learn nothing from the column, or only the order of the rows."""
-    if is_named_as_identifier(cells):
+    is_few = 3 * len(cells.distinct) <= min(len(cells.values), 3 * LEAST_ROWS_TO_JUDGE)
+    if is_named_as_identifier(cells) and not is_few:
         return "an identifier"
     if form.kind == "category" and len(cells.distinct) == 1:
         return "has only one value"

@@ -8,19 +8,21 @@ import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
+from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers import sides
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.formats import WORKBOOK_SUFFIXES
 from rotaframe.data.readers.grids import read_delimited, read_sheets
-from rotaframe.data.readers.headers import find_header, name_columns
+from rotaframe.data.readers.guessing import is_identifier
+from rotaframe.data.readers.headers import UNNAMED, find_header, name_columns
 from rotaframe.data.readers.image_columns import PATH_NAMES
 from rotaframe.data.readers.inputs import choose_inputs, read_as
 from rotaframe.data.readers.labels import LABEL_NAMES, drop_unlabelled, split_off_labels
 from rotaframe.data.readers.records import RECORD_READERS
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
-from rotaframe.data.samples import Columns, Samples, Splits
+from rotaframe.data.samples import Samples, Splits
 from rotaframe.errors import InputError, some
 
 
@@ -66,9 +68,11 @@ def read_table(
         warn(f"{table.origin} has no column {some(sorted(unknown))}, named in --ignore-columns.")
     if schema is not None:
         ignored = [cells for cells in ignored if cells.key not in schema]
+    identifiers = _identifiers(table, reading)
     table = table.without(*ignored)
     if labels is None:
         table, labels = split_off_labels(table, reading)
+    identifiers.pop(labels.key, None)
     lines = table.lines
     table, labels = drop_unlabelled(table, labels, reading)
     inputs = {*(schema or ()), *map(column_key, reading.keep_columns + reading.category_columns)}
@@ -96,7 +100,9 @@ def read_table(
         groups = [name or f"\n{row}" for row, name in enumerate(group.map(str))]
     whole = Samples.of(table.origin, columns, labels.map(str), groups=groups)
     # A row has one name, whether it is trained on or predicted.
-    whole = replace(whole, left_out=left_out, positions=np.searchsorted(lines, table.lines))
+    positions = np.searchsorted(lines, table.lines)
+    identifiers = {name: cells[positions] for name, cells in identifiers.items()}
+    whole = replace(whole, left_out=left_out, positions=positions, identifiers=identifiers)
     if split is None:
         return {"train": whole}
     if not reading.split_column:
@@ -104,7 +110,7 @@ def read_table(
     return sides.divide(whole, sides.read_sides(table, split))
 
 
-def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) -> Columns:
+def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) -> Samples:
     """The columns that a model takes, from a table that may have no labels."""
     if isinstance(source, Path):
         named = [name for name, form in schema.items() if form.kind not in ("image", "vector")]
@@ -114,7 +120,19 @@ def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) ->
     _check_rows(source)
     if skipped := [n for n in source.empty_lines if source.lines[0] < n < source.lines[-1]]:
         warn(f"{source.origin}: empty rows get no prediction, on lines {some(skipped)}.")
-    return read_as(source, schema, reading)
+    samples = Samples.unlabelled(source.origin, read_as(source, schema, reading))
+    spare = source.without(*(cells for cells in source.columns if cells.key in schema))
+    return replace(samples, identifiers=_identifiers(spare, reading))
+
+
+def _identifiers(table: Table, reading: Reading) -> dict[str, np.ndarray]:
+    """Labels and the names of images may look like codes too, but have their own roles."""
+    others = {*LABEL_NAMES, column_key(reading.label_column or "label")}
+    return {
+        cells.key or UNNAMED.format(place): cells.map(str)
+        for place, cells in enumerate(table.columns, start=1)
+        if cells.key not in others and is_identifier(cells) and not names_an_image(cells.sample[0])
+    }
 
 
 def _check_rows(table: Table) -> None:

@@ -141,10 +141,10 @@ def _table(source: Any, reading: Reading, schema: Schema) -> Samples:
 
     if not isinstance(source, Path):
         table = (from_frame if is_frame(source) else from_records)("input", source)
-        return Samples.unlabelled("input", read_table_inputs(table, reading, schema))
-    listed = read_list(source, reading)
-    columns = listed["train"].columns if listed else read_table_inputs(source, reading, schema)
-    return Samples.unlabelled(str(source), columns)
+        return read_table_inputs(table, reading, schema)
+    if listed := read_list(source, reading):
+        return Samples.unlabelled(str(source), listed["train"].columns)
+    return read_table_inputs(source, reading, schema)
 
 
 def _takes_texts(schema: Schema) -> bool:

@@ -23,7 +23,7 @@ from rotaframe.errors import InputError
 from rotaframe.files import read_json
 from rotaframe.runs.planning.plan import Plan
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 IN_MEMORY = "(given in Python)"
 """Stands in a record for the path of data that had none."""
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.decide.prior_shift import estimate_prior
@@ -23,6 +23,7 @@ def test_scores_agree_with_scikit_learn_and_the_group_boundaries():
     recalls = [(predicted[labels == c] == c).mean() for c in range(4)]
     assert scores["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(labels, predicted))
     assert scores["accuracy"] == pytest.approx((predicted == labels).mean())
+    assert scores["macro_f1"] == pytest.approx(f1_score(labels, predicted, average="macro"))
     found = [scores[group] for group in ("many", "medium", "few")]
     assert found == pytest.approx([recalls[0], np.mean(recalls[1:3]), recalls[3]])
 

@@ -8,6 +8,7 @@ from rotaframe.console import printable
 SCORE_COLUMNS = {
     "balanced_accuracy": "Balanced",
     "accuracy": "Plain",
+    "macro_f1": "Macro-F1",
     "many": "Many",
     "medium": "Medium",
     "few": "Few",
@@ -37,7 +38,7 @@ def print_scores(title: str, rows: dict[str, dict[str, Any]], classes: Sequence[
     print_table(
         [title, *SCORE_COLUMNS.values(), "Samples"],
         (
-            [name, *(percent(scores[key]) for key in SCORE_COLUMNS), f"{scores['samples']:,}"]
+            [name, *(percent(scores.get(key)) for key in SCORE_COLUMNS), f"{scores['samples']:,}"]
             for name, scores in rows.items()
         ),
     )

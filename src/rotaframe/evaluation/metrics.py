@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
-from sklearn.metrics import average_precision_score
-from torch import Tensor
+from numpy.typing import ArrayLike
 
 from rotaframe.data.class_sizes import balanced_weights, shot_groups
+from rotaframe.decide.logits import best_columns, softmax
 
 Z_95 = 1.96
 
@@ -34,18 +33,15 @@ class Outcomes:
     """The last class's logit less the first's. Of two, it ranks where probabilities round to 1."""
 
     @classmethod
-    def of(cls, logit_batches: Iterable[np.ndarray | Tensor], labels: np.ndarray) -> Self:
-        ranked, confidence, truth, margin, done = [], [], [], [], 0
-        for logits in map(torch.as_tensor, logit_batches):
-            probabilities = logits.float().softmax(1)
-            top = logits.topk(min(_RANKS_KEPT, logits.shape[1])).indices
-            own = torch.from_numpy(labels[done : (done := done + len(logits))])
-            ranked.append(top)
-            confidence.append(probabilities.gather(1, top[:, :1])[:, 0])
-            truth.append(probabilities.gather(1, own[:, None])[:, 0])
-            margin.append(logits[:, -1] - logits[:, 0])
-        parts = (ranked, confidence, truth, margin)
-        return cls(labels, *(torch.cat(part).numpy() for part in parts))
+    def of(cls, logit_batches: Iterable[ArrayLike], labels: np.ndarray) -> Self:
+        """From batches of (B, C) logits, which together have a row for each of (N,) labels."""
+        parts, done = [], 0
+        for logits in map(np.asarray, logit_batches):
+            probabilities, rows = softmax(logits), np.arange(len(logits))
+            top = best_columns(logits, _RANKS_KEPT)
+            truth = probabilities[rows, labels[done : (done := done + len(logits))]]
+            parts.append((top, probabilities.max(1), truth, logits[:, -1] - logits[:, 0]))
+        return cls(labels, *map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def predicted(self) -> np.ndarray:
@@ -56,8 +52,8 @@ class Outcomes:
         return self.predicted == self.labels
 
 
-def balanced_accuracy(logits: Tensor, labels: np.ndarray) -> float:
-    return float(balanced_weights(labels) @ (logits.argmax(1).numpy() == labels))
+def balanced_accuracy(logits: ArrayLike, labels: np.ndarray) -> float:
+    return float(balanced_weights(labels) @ (np.asarray(logits).argmax(1) == labels))
 
 
 def class_accuracies(correct: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -84,10 +80,19 @@ def calibration_curve(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.nd
     return confidence[used] / shares[used], accuracy[used] / shares[used], shares[used]
 
 
+def precision_recall_curve(outcomes: Outcomes, positive: int) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and precision for one of two classes at each threshold, the strictest first."""
+    doubt = -outcomes.margin if positive else outcomes.margin
+    _, level, called = np.unique(doubt, return_inverse=True, return_counts=True)
+    hits = np.bincount(level, outcomes.labels == positive).cumsum()
+    return hits / max(hits[-1], 1), hits / called.cumsum()
+
+
 def score(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
     """Accuracies as fractions, with 95% intervals for the luck of the sample.
 
-    A group's score is the mean of its classes' accuracies, and None if it has no class.
+    A group's score is the mean of its classes' accuracies, and None if it has no class. `macro_f1`
+    is the mean of 2 · hits / (samples + predictions) over the classes that have samples.
     """
     labels, correct = outcomes.labels, outcomes.correct
     sizes = np.bincount(labels, minlength=len(train_counts))
@@ -101,7 +106,9 @@ def score(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
     confidence, accuracy, shares = calibration_curve(outcomes)
     if len(train_counts) == 2:
         figures["rare_class"] = _rare_class_scores(outcomes, train_counts)
+    called = np.bincount(outcomes.predicted, minlength=len(train_counts))
     return figures | {
+        "macro_f1": float((2 * hits[sizes > 0] / (sizes + called)[sizes > 0]).mean()),
         "top5": float((outcomes.ranked == labels[:, None]).any(1).mean()),
         "calibration_error": float(shares @ np.abs(confidence - accuracy)),
         "samples": len(labels),
@@ -118,13 +125,13 @@ def _rare_class_scores(outcomes: Outcomes, train_counts: np.ndarray) -> Scores:
     rare = int(train_counts[1] <= train_counts[0])
     is_rare, is_called = outcomes.labels == rare, outcomes.predicted == rare
     hits, present, called = (int(x.sum()) for x in (is_rare & is_called, is_rare, is_called))
-    ranking = outcomes.margin if rare else -outcomes.margin
+    recall, precision = precision_recall_curve(outcomes, rare)
     return {
         "index": rare,
         "precision": hits / called if called else None,
         "recall": hits / present if present else None,
         "f1": 2 * hits / (present + called) if present + called else None,
-        "average_precision": float(average_precision_score(is_rare, ranking)) if present else None,
+        "average_precision": float(np.diff(recall, prepend=0) @ precision) if present else None,
     }
 
 

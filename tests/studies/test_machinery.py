@@ -15,13 +15,13 @@ from rotaframe.models.networks import mlp
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import trials
-from rotaframe.studies.opt.contest import Contest, details_of
 from rotaframe.studies.opt.feeds import Feed
+from rotaframe.studies.opt.search import Search, details_of
+from rotaframe.studies.opt.variants import CP, VARIANTS
 from rotaframe.studies.plots import against_the_first_row
 from rotaframe.studies.progress import Progress
 from rotaframe.studies.registry import STUDIES, Study
 from rotaframe.studies.reproduce import reproduce
-from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.recipes import Recipe, constant
 
 
@@ -103,63 +103,39 @@ def test_a_trial_is_rerun_only_on_other_terms(lab):
 def test_bf16_trials_are_rounded_and_kept_apart(lab):
     weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
     exact, rounded = (
-        trials.accuracies(replace(lab, bf16=bf16), weight, trials.VARIANTS["OPT (CP)"], [0])[0]
+        trials.accuracies(replace(lab, bf16=bf16), weight, VARIANTS[CP], [0])[0]
         for bf16 in (False, True)
     )
     assert 0 < abs(exact - rounded) < 0.1
 
 
-def test_an_interrupted_trial_carries_on_to_the_same_result(lab, tmp_path, monkeypatch):
-    flags, steps, step = trials.VARIANTS["OPT (CP)"], [], Objective.forward
-    weight = replace(problem(), measure=lambda network, *_: network[1].weight.detach().sum().item())
-    (tmp_path / "other/trials").mkdir(parents=True)
-    unbroken = trials.accuracies(Lab(tmp_path / "other"), weight, flags, [0])
-
-    def counted(*arguments):
-        steps.append(1)
-        if len(steps) == 14:
-            raise KeyboardInterrupt
-        return step(*arguments)
-
-    monkeypatch.setattr(Objective, "forward", counted)
-    with pytest.raises(KeyboardInterrupt):
-        trials.accuracies(lab, weight, flags, [0])
-    assert trials.accuracies(lab, weight, flags, [0]) == unbroken
-    assert len(steps) == 14 + 6
-    assert not list(lab.out.glob("trials/*.safetensors"))
-
-
 def test_the_search_passes_over_settings_that_stall_or_diverge(lab):
-    space = {"lr": (1e-9, 0.02, 1e12), "length": (1, 1e-9)}
-    assert trials.search(lab, problem(), {}, space, repeats=1)["lr"] == 0.02
+    search = Search.one_at_a_time({"lr": (1e-9, 0.02, 1e12), "length": (1, 1e-9)})
+    assert search.run(lab, problem(), {}).best["lr"] == 0.02
     seeds = {
         json.loads(file.read_text())["terms"]["seed"] for file in lab.out.glob("trials/*.json")
     }
-    assert len(list(lab.out.glob("trials/*.json"))) == trials.settings_tried(space)
+    assert len(list(lab.out.glob("trials/*.json"))) == len(search)
     assert seeds.isdisjoint(lab.seeds(10))
 
 
-def test_a_contest_builds_on_the_best_of_each_round(lab):
-    contest = Contest({"lr": 1e-9}, [[{"lr": 1e12}, {"lr": 0.02}], [{"weight_decay": 40}]])
-    details = details_of({"row": contest.run(lab, problem())})
+def test_a_search_builds_on_the_best_of_each_round(lab):
+    search = Search({"lr": 1e-9}, [[{"lr": 1e12}, {"lr": 0.02}], [{"weight_decay": 40}]])
+    details = details_of({"row": search.run(lab, problem(), {})})
     best, tried = details["chosen"]["row"], details["tried"]["row"]
-    assert (best, len(tried)) == ({"lr": 0.02}, contest.trials)
+    assert (best, len(tried)) == ({"lr": 0.02}, len(search))
     assert tried[1]["validation_error"] is None
     assert tried[3]["flags"] == {"lr": 0.02, "weight_decay": 40}
 
 
-def test_the_time_left_follows_the_lengths_of_the_trials_to_come():
-    progress = Progress()
-    progress.expect(2)
-    progress.expect(1, length=4)
-    assert progress.describe() == "Trial 1 of 3"
-    progress.finish(120)
-    assert progress.describe() == "Trial 2 of 3, about 10 min left"
+def test_the_time_left_follows_the_pace_so_far():
+    assert Progress(3).describe() == "Trial 1 of 3"
+    assert Progress(3, [300]).describe() == "Trial 2 of 3, about 10 min left"
 
 
 def test_a_resumed_study_counts_its_finished_trials(lab, capsys):
     trials.accuracies(lab, problem(), {}, [0])
-    (resumed := Lab(lab.out)).progress.expect(2)
+    (resumed := Lab(lab.out)).progress.expected = 2
     capsys.readouterr()
     trials.accuracies(resumed, problem(), {}, [0, 1])
     assert capsys.readouterr().err.startswith("Trial 2 of 2, about ")
@@ -171,7 +147,7 @@ def test_a_resumed_study_counts_its_finished_trials(lab, capsys):
 def test_a_run_that_is_too_short_passes_no_verdict(scale, verdict, tmp_path, monkeypatch):
     table = Table("", ours={("old", ""): [10, 20, 30], ("new", ""): [1, 11.1, 20.9]})
     findings = Findings("", [table], [table.beats("New is better.", ["new"], ["old"])])
-    study = Study(lambda _: findings, "", medium=lambda _: findings, small_is_too_short=True)
+    study = Study(lambda _: findings, "", "CIFAR", medium=lambda _: findings)
     monkeypatch.setitem(STUDIES, "short", study)
     page = reproduce("short", Lab(tmp_path, scale=scale))
     assert f"**{verdict}:** New is better." in page
@@ -223,7 +199,8 @@ def test_the_command_lists_studies_and_writes_results(tmp_path, capsys):
         (["opt-gcn", "--data=."], "needs cora.npz"),
         (["opt-gcn", "--data=nowhere"], "nowhere does not exist"),
         (["rbl-toy", "--seeds=0"], "at least 1"),
-        (["rbl-toy", "--bf16"], "is for the studies that train on a data set"),
+        (["rbl-toy", "--bf16"], "are for studies that train on a data set"),
+        (["rbl-toy", "--rows", "rbl"], "are for studies that train on a data set"),
         (["rbl-toy", "--scale=medium"], "no medium scale. These have: rbl-cifar"),
     ],
 )

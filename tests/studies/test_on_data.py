@@ -13,7 +13,6 @@ from rotaframe.studies.datasets import train_and_test
 from rotaframe.studies.findings import Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import classifier, cnn, cnn_medium, few_shot, gcn, mlp, pointnet
-from rotaframe.studies.opt.trials import settings_tried
 from rotaframe.studies.rbl import figures, tables
 from rotaframe.studies.registry import STUDIES
 
@@ -64,7 +63,7 @@ def medium(data, tmp_path):
 def counted(run, lab):
     """The findings of a study, which must have run as many trials as it announced."""
     findings = run(lab)
-    assert len(lab.progress.seconds) == len(lab.progress.lengths) > 0
+    assert len(lab.progress.seconds) == lab.progress.expected > 0
     return findings
 
 
@@ -107,7 +106,7 @@ def test_the_mlp_table(study, monkeypatch):
 
 @pytest.mark.parametrize("module", [mlp, gcn])
 def test_the_baseline_gets_as_many_tries_as_opt(module):
-    assert len({settings_tried(space) for space in module._SPACES.values()}) == 1
+    assert len({len(search) for search in module.SEARCHES.values()}) == 1
 
 
 @pytest.mark.parametrize("name", ["opt-cnn", "opt-ablation", "opt-sampled", "opt-energy"])
@@ -117,7 +116,7 @@ def test_the_cnn_tables(name, study, monkeypatch):
     monkeypatch.setattr(cnn, "_RESNETS", dict.fromkeys(cnn._RESNETS, partial(narrow, size=8)))
     monkeypatch.setattr(cnn, "_IMAGENET_RECIPE", {})
     monkeypatch.setattr(networks, "resnet18", partial(narrow, size=224))
-    for table in study(name, cnn.PLANS, size=8, epochs=1).tables:
+    for table in study(name, cnn.PLANS, size=8, steps=1).tables:
         assert_whole(table)
 
 

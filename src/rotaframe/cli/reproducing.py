@@ -1,9 +1,13 @@
 """The command that reruns the papers."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from rotaframe.console import quietly
+
+_Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True, negative=())]
 
 
 def reproduce(
@@ -13,6 +17,8 @@ def reproduce(
     out: Path | None = None,
     data: Path | None = None,
     scale: Literal["small", "medium", "paper"] = "small",
+    rows: _Names = (),
+    columns: _Names = (),
     seeds: int | None = None,
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto",
     bf16: bool = False,
@@ -28,6 +34,9 @@ def reproduce(
         data: The folder that holds the data sets.
         scale: small checks the code in minutes on a CPU; medium gives smaller problems a whole
             schedule, in hours on a CPU; paper needs a GPU for most studies.
+        rows: Train only these rows of the table, such as baseline, or cp for "OPT (CP)". The result
+            also has the rows that other calls finished with the same --out, --seeds and --bf16.
+        columns: Train only these columns, such as CNN-6.
         seeds: How many seeds. Default: the study's, at least 3.
         device: Where networks are trained.
         bf16: Train in mixed precision, which is up to twice as fast on a processor that has it.
@@ -43,5 +52,5 @@ def reproduce(
         return
     folder = out or Path("runs", "studies")
     with quietly(quiet):
-        print(reproduce(study, Lab(folder, data, scale, seeds, device, bf16)))
+        print(reproduce(study, Lab(folder, data, scale, seeds, device, bf16, rows, columns)))
     print(f"Table, JSON and plots: {folder / study}-{scale}*")

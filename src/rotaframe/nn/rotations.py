@@ -188,6 +188,9 @@ class RelaxedRotation(Rotation):
     With β = 0 this is its unconstrained ablation, UPT. It is the one rotation that is not exact.
     """
 
+    power = 2
+    """Of the norm. The poster has 2, and its authors' code has 1."""
+
     def __init__(self, shape: tuple[int, ...], beta: float) -> None:
         super().__init__()
         self.beta = beta
@@ -199,7 +202,7 @@ class RelaxedRotation(Rotation):
 
     def penalty(self) -> Tensor:
         identity = torch.eye(self.free.shape[-1], device=self.free.device)
-        return self.beta * (maps.gram(self.matrix()) - identity).square().sum()
+        return self.beta * (maps.gram(self.matrix()) - identity).square().sum() ** (self.power / 2)
 
     @torch.no_grad()
     def reset(self) -> None:

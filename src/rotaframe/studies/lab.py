@@ -3,7 +3,8 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -11,8 +12,9 @@ from typing import Any, Literal, TypeVar
 from filelock import FileLock
 
 from rotaframe.console import hushed, say
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, look_up
 from rotaframe.files import read_json, remove, write_json
+from rotaframe.studies.findings import Place
 from rotaframe.studies.progress import Progress
 
 STUDY_FORMAT = 1
@@ -21,9 +23,14 @@ _REVISION = 1
 
 Scale = Literal["small", "medium", "paper"]
 Plan = TypeVar("Plan")
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
+class _NotRun(Exception):
+    """A cell that was not asked for needs a trial that has not finished."""
+
+
+@dataclass
 class Lab:
     out: Path
     data: Path | None = None
@@ -32,9 +39,14 @@ class Lab:
     device: str = "auto"
     bf16: bool = False
     """Whether networks train in mixed precision. Rotations are made in single precision still."""
-    progress: Progress = field(default_factory=Progress, init=False, compare=False)
-    was_on_disk: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
+    rows: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    """The rows and columns to train. Empty means all."""
+    progress: Progress = field(default_factory=Progress, init=False)
+    was_on_disk: dict[str, bool] = field(default_factory=dict, init=False)
     """Whether each trial had already finished when this run first asked for it."""
+    missing_cells: int = field(default=0, init=False)
+    _may_train: bool = field(default=True, init=False)
 
     @property
     def precision_flags(self) -> dict[str, str]:
@@ -66,6 +78,32 @@ class Lab:
             raise InputError(f"This study needs --data, a folder that holds {wanted}.")
         raise InputError(f"This study needs {wanted}, which {self.data} does not hold.")
 
+    def run_cells(
+        self,
+        places: Iterable[Place],
+        run: Callable[[str, str], Result],
+        trials: Callable[[str], int] | None = None,
+    ) -> dict[Place, Result]:
+        """`run(row, column)` for the cells that were asked for, and for others that have finished.
+
+        A row's cell takes `trials(row)` trials, or by default one for each seed.
+        """
+        places = list(places)
+        rows = _chosen("row", self.rows, [row for row, _ in places])
+        columns = _chosen("column", self.columns, [column for _, column in places])
+        wanted = [(row, column) for column in columns for row in rows if (row, column) in places]
+        if not wanted:
+            raise InputError("This study runs none of these rows in these columns, at this scale.")
+        self.progress.expected += sum(trials(r) if trials else len(self.seeds()) for r, _ in wanted)
+        found = {place: run(*place) for place in wanted}
+        # The others are read last, to include whatever other calls have finished meanwhile.
+        self._may_train = False
+        for place in [place for place in places if place not in wanted]:
+            with suppress(_NotRun):
+                found[place] = run(*place)
+        self._may_train, self.missing_cells = True, len(places) - len(found)
+        return {place: found[place] for place in places if place in found}
+
     def each_seed(self, name: str, plan: Any, seeds: range, run: Callable[[int], Any]) -> list[Any]:
         """`run(seed)`, once for each, where a trial is too short to need a checkpoint."""
 
@@ -83,17 +121,28 @@ class Lab:
         name = hashlib.sha256(described.encode()).hexdigest()[:20]
         folder = self.out / "trials"
         record, checkpoint = folder / f"{name}.json", folder / f"{name}.safetensors"
+        if not (self._may_train or record.exists()):
+            raise _NotRun
         with FileLock(folder / f".{name}.lock"):
             self.was_on_disk.setdefault(name, record.exists())
             if not record.exists():
                 say(f"{self.progress.describe()}: {label}")
                 started, cpu_started = time.monotonic(), time.process_time()
-                with hushed():
+                # A trial at the paper's scale is long enough for its epochs to be worth watching.
+                with nullcontext() if self.scale == "paper" else hushed():
                     result = run(checkpoint)
                 timed = {"result": result, "seconds": time.monotonic() - started}
                 timed["cpu_seconds"] = time.process_time() - cpu_started
                 write_json(record, {"format": STUDY_FORMAT, "terms": terms, **timed})
             remove(checkpoint)
         finished = read_json(record, newest_format=STUDY_FORMAT)
-        self.progress.finish(finished["seconds"])
+        self.progress.seconds.append(finished["seconds"])
         return finished["result"]
+
+
+def _chosen(kind: str, asked: Sequence[str], names: list[str]) -> list[str]:
+    """The names that were asked for, in any case, or all. "cp" stands for "OPT (CP)"."""
+    short = {name.lower().removeprefix("opt (").removesuffix(")"): name for name in names}
+    known = short | {name.lower(): name for name in names}
+    chosen = [known.get(each.lower()) or look_up(kind, each, short) for each in asked]
+    return list(dict.fromkeys(chosen or names))

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
+from matplotlib import color_sequences
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rotaframe.evaluation.plots import BLUE, GREY, ORANGE, new_figure
 from rotaframe.studies.findings import Table
+from rotaframe.tuning.checkpoint import History
 
 COLOURS = (BLUE, ORANGE, "#2e9464", GREY)
 
@@ -42,12 +45,24 @@ def against_the_first_row(table: Table) -> Figure:
     return figure
 
 
+def learning_curves(histories: Mapping[str, list[History]], titles: Mapping[str, str]) -> Figure:
+    """A panel for each key of `titles`, with a line for each row's seeds."""
+    figure, panels = new_figure(len(titles), width=12)
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        lines = {name: [[row[key] for row in h] for h in runs] for name, runs in histories.items()}
+        draw_lines(axes, lines)
+        axes.set(title=title, xlabel="Epoch")
+    add_legend(figure)
+    return figure
+
+
 def draw_lines(
-    axes: Axes, steps: Sequence[float], lines: Mapping[str, Sequence[Sequence[float]]]
+    axes: Axes, lines: Mapping[str, Sequence[Sequence[float]]], at: Sequence[float] = ()
 ) -> None:
-    """Each line is (seeds, steps). Its mean is drawn, inside the band of its range."""
-    for (label, runs), colour in zip(lines.items(), COLOURS, strict=False):
-        values = np.array(runs, dtype=float)
+    """Each line is (seeds, steps). Its mean is drawn at 1, 2, … inside the band of its range."""
+    colours = cycle([*COLOURS, *color_sequences["Set2"]])
+    for (label, runs), colour in zip(lines.items(), colours, strict=False):
+        values, steps = np.array(runs, dtype=float), at or range(1, len(runs[0]) + 1)
         marker = "o" if len(steps) <= 12 else None
         axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
         axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)

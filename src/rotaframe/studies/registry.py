@@ -27,8 +27,8 @@ class Study:
     """The paper's data sets, and after "or" what stands in for them."""
     medium: Callable[[Lab], Findings] | None = None
     """What runs at the medium scale, if the study has one."""
-    small_is_too_short: bool = False
-    """Whether the small scale only checks the code, and so passes no verdict."""
+    small_suffices: bool = False
+    """Whether a study on data is long enough at the small scale to pass a verdict."""
 
 
 STUDIES: dict[str, Study] = {
@@ -36,66 +36,37 @@ STUDIES: dict[str, Study] = {
     "rbl-bound": Study(bound.run, "Lemma 4.1, the Welch bound and Theorem 4.2"),
     "rbl-stability": Study(stability.run, "Theorems 4.5 and 4.7, beside twin runs"),
     "rbl-cifar": Study(
-        tables.cifar,
-        "Table 1: eleven methods, three ratios",
-        "CIFAR",
-        medium=tables.cifar_medium,
-        small_is_too_short=True,
+        tables.cifar, "Table 1: eleven methods, three ratios", "CIFAR", tables.cifar_medium
     ),
-    "rbl-imagenet": Study(
-        tables.imagenet, "Table 2: ResNeXt-50", "ImageNet-LT or plankton", small_is_too_short=True
-    ),
-    "rbl-curves": Study(
-        figures.curves, "Figures 3 and 4: RBL against Fixed", "CIFAR-100", small_is_too_short=True
-    ),
-    "rbl-width": Study(
-        figures.width, "Figure 5: the width of the features", "CIFAR", small_is_too_short=True
-    ),
+    "rbl-imagenet": Study(tables.imagenet, "Table 2: ResNeXt-50", "ImageNet-LT or plankton"),
+    "rbl-curves": Study(figures.curves, "Figures 3 and 4: RBL against Fixed", "CIFAR-100"),
+    "rbl-width": Study(figures.width, "Figure 5: the width of the features", "CIFAR"),
     "opt-counts": Study(counts.run, "The parameter tables"),
     "opt-factorization": Study(factorization.run, "Descent on two factors, and the nuclear norm"),
-    "opt-mlp": Study(mlp.run, "MLPs: six variants and three regularisers", "MNIST"),
+    "opt-mlp": Study(
+        mlp.run, "MLPs: six variants and three regularisers", "MNIST", small_suffices=True
+    ),
     "opt-cnn": Study(
-        cnn.variants,
-        "The same for CNNs and ResNets",
-        "CIFAR-100",
-        medium=cnn_medium.variants,
-        small_is_too_short=True,
+        cnn.variants, "The same for CNNs and ResNets", "CIFAR-100", cnn_medium.variants
     ),
     "opt-ablation": Study(
-        cnn.ablation,
-        "UPT: free maps and free neurons",
-        "CIFAR-100",
-        medium=cnn_medium.ablation,
-        small_is_too_short=True,
+        cnn.ablation, "UPT: free maps and free neurons", "CIFAR-100", cnn_medium.ablation
     ),
     "opt-sampled": Study(
-        cnn.sampled,
-        "S-OPT and its sampling dimension",
-        "CIFAR-100, ImageNet",
-        medium=cnn_medium.sampled,
-        small_is_too_short=True,
+        cnn.sampled, "S-OPT and its sampling dimension", "CIFAR-100, ImageNet", cnn_medium.sampled
     ),
-    "opt-energy": Study(cnn.energy, "Error against the initial energy", "CIFAR-100"),
-    "opt-gcn": Study(gcn.run, "A graph network", "Cora, Pubmed or Citeseer"),
-    "opt-pointnet": Study(
-        pointnet.run,
-        "PointNet",
-        "ModelNet40 or ModelNet10",
-        medium=pointnet.run,
-        small_is_too_short=True,
+    "opt-energy": Study(
+        cnn.energy, "Error against the initial energy", "CIFAR-100", small_suffices=True
     ),
+    "opt-gcn": Study(gcn.run, "A graph network", "Cora, Pubmed or Citeseer", small_suffices=True),
+    "opt-pointnet": Study(pointnet.run, "PointNet", "ModelNet40 or ModelNet10", pointnet.run),
     "opt-few-shot": Study(
-        few_shot.run,
-        "Baseline and Baseline++",
-        "mini-ImageNet or Omniglot",
-        medium=few_shot.run,
-        small_is_too_short=True,
+        few_shot.run, "Baseline and Baseline++", "mini-ImageNet or Omniglot", few_shot.run
     ),
     "opt-classifier": Study(
         classifier.run,
         "CLS-OPT with many classes",
         "ImageNet, CASIA-WebFace or Omniglot",
-        medium=classifier.on_a_wide_network,
-        small_is_too_short=True,
+        classifier.on_a_wide_network,
     ),
 }

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from rotaframe.console import say
 from rotaframe.errors import InputError, look_up
@@ -52,7 +51,10 @@ def _run(study: Study, lab: Lab) -> Findings:
     findings = study.medium(lab) if study.medium and lab.scale == "medium" else study.run(lab)
     if lab.bf16:
         findings = replace(findings, setup=f"{findings.setup} Training was in bf16.")
-    if lab.scale == "small" and study.small_is_too_short:
+    if lab.missing_cells:
+        missing = f"Cells that have yet to be run, and that no verdict covers: {lab.missing_cells}."
+        findings = replace(findings, setup=f"{findings.setup} {missing}")
+    if lab.scale == "small" and study.data != "none" and not study.small_suffices:
         return replace(findings, claims=[claim.untested(_TOO_SHORT) for claim in findings.claims])
     return findings
 
@@ -61,22 +63,18 @@ def _check(study: Study, lab: Lab) -> None:
     if lab.scale == "medium" and study.medium is None:
         names = ", ".join(name for name, each in STUDIES.items() if each.medium)
         raise InputError(f"This study has no medium scale. These have: {names}.")
-    if lab.bf16 and study.data == "none":
-        raise InputError("--bf16 is for the studies that train on a data set. This one is exact.")
+    if (lab.bf16 or lab.rows or lab.columns) and study.data == "none":
+        raise InputError("--bf16, --rows and --columns are for studies that train on a data set.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("A study runs in one process. Start it without torchrun.")
     if lab.seed_count is not None and lab.seed_count < 1:
         raise InputError(f"--seeds must be at least 1, not {lab.seed_count}.")
     if lab.data is not None and not lab.data.exists():
         raise InputError(f"{lab.data} does not exist.")
-    _make_folder(lab.out)
-
-
-def _make_folder(path: Path) -> None:
     try:
-        (path / "trials").mkdir(parents=True, exist_ok=True)
+        (lab.out / "trials").mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot write to {lab.out}: {error.strerror}.") from error
 
 
 def _cells(table: Table) -> Iterator[dict[str, object]]:

@@ -130,7 +130,7 @@ class Loop:
 
     def _progress(self, position: Position) -> float:
         """The share of the steps taken, or more where the time limit needs the schedule hurried."""
-        by_steps = position.step / (self.recipe.epochs * self.sampler.steps)
+        by_steps = position.step / (self.recipe.steps or self.recipe.epochs * self.sampler.steps)
         if self.deadline is None:
             return by_steps
         reached = max(by_steps, position.progress)

@@ -42,6 +42,11 @@ def _opt_poster(progress: float, epochs: int) -> float:
     return 0.1 ** sum(progress >= step / 75 for step in (30, 50, 65))
 
 
+def _warm_then_posters(progress: float, epochs: int) -> float:
+    """Started at the full rate, the loss can spike within ten steps and then stay at chance."""
+    return min(warm_up(progress), _opt_poster(progress, epochs))
+
+
 @dataclass(frozen=True)
 class Recipe:
     epochs: int
@@ -74,6 +79,8 @@ class Recipe:
     """Whether a pretrained encoder's batch norms keep their statistics. It needs a low rate."""
     for_length: Callable[[int], dict[str, Any]] | None = None
     """The fields that depend on the number of epochs."""
+    steps: int = 0
+    """If not zero, the schedule spans this many steps, and ends within the last epoch."""
 
     def for_classes(self, count: int) -> "Recipe":
         if count >= self.classes_for_full_rate:
@@ -95,6 +102,11 @@ def _fast_for_length(epochs: int) -> dict[str, Any]:
     strong = {"augment": "autoaugment", "last_augment": "nudge"} if epochs >= 60 else {}
     return {"muon_share": 0.4 * min(1.0, (14 / epochs) ** 0.4), **strong}
 
+
+# About 75,000 steps on CIFAR-100.
+OPT_POSTER = Recipe(
+    epochs=192, batch_size=128, lr=0.1, schedule=_opt_poster, augment="crop", optimizer="sgd"
+)
 
 RECIPES = {
     "fast": Recipe(
@@ -147,8 +159,5 @@ RECIPES = {
         head_map="exp",
         projection=512,
     ),
-    # 75,000 steps on CIFAR-100.
-    "opt": Recipe(
-        epochs=192, batch_size=128, lr=0.1, schedule=_opt_poster, augment="crop", optimizer="sgd"
-    ),
+    "opt": replace(OPT_POSTER, schedule=_warm_then_posters),
 }

@@ -11,7 +11,7 @@ from rotaframe.nn.layers import find_slots
 from rotaframe.nn.muon import Muon
 from rotaframe.nn.neurons import Neurons
 from rotaframe.nn.rotated_layer import RotatedWeight
-from rotaframe.nn.rotations import Rotation, ThinRotation
+from rotaframe.nn.rotations import RelaxedRotation, Rotation, ThinRotation
 from rotaframe.nn.sampled import SampledNeurons
 
 PREFIX = "candidate."
@@ -26,6 +26,10 @@ class Candidate:
     """S-OPT carries its momentum over to the next round's coordinates, as the authors' does."""
     gaussian_start: bool = False
     """A rotation's free matrix starts from N(0, 1), as the authors' does, and not from I."""
+    start_deviation: float = 1.0
+    unsquared_penalty: bool = False
+    """The relaxed map's penalty is the norm itself, as in the authors' code."""
+    label_smoothing: float = 0.0
     rotation_decay: float = 0.0
     """The free matrix decays. A map that ignores its scale then turns ever faster."""
     two_sided: bool = False
@@ -41,10 +45,12 @@ class Candidate:
     def change_layers(self, features: nn.Module) -> None:
         """Call this after rotating, and before making the optimiser."""
         for parameter in _free_parameters(features) if self.gaussian_start else ():
-            parameter.normal_()
+            parameter.copy_(self.start_deviation * torch.randn(parameter.shape))
         for module in list(features.modules()):
             if isinstance(module, SampledNeurons):
                 module.keeps_momentum = self.keep_momentum
+            elif isinstance(module, RelaxedRotation) and self.unsquared_penalty:
+                module.power = 1
             elif isinstance(module, RotatedWeight) and self.two_sided:
                 module.neurons = TwoSidedNeurons(module.neurons)
 

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from torch import nn
@@ -16,9 +16,10 @@ from rotaframe.models import networks
 from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.contest import Contest, details_of
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import Flags, Problem, accuracies
+from rotaframe.studies.opt.search import Outcome, Search, details_of
+from rotaframe.studies.opt.trials import Problem, accuracies
+from rotaframe.studies.opt.variants import Flags
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 _ROWS: dict[str, Flags] = {
@@ -59,9 +60,9 @@ _TURNED: Flags = {
 }
 _MORE_DECAY: list[Flags] = [{"weight_decay": 2e-3}]
 _MOST_DECAY: list[Flags] = [{"lr": 0.1, "weight_decay": 5e-3}]
-_CONTESTS = {
-    "Oracle": Contest({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}], _MOST_DECAY, [{"lr": 0.05}]]),
-    "CLS-OPT": Contest(
+_SEARCHES = {
+    "Oracle": Search({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}], _MOST_DECAY, [{"lr": 0.05}]]),
+    "CLS-OPT": Search(
         _TURNED,
         [
             [{"rotation.neuron_scale": 2.0}],
@@ -77,20 +78,24 @@ _CONTESTS = {
 def on_a_wide_network(lab: Lab) -> Findings:
     """Conv-4's 64 outputs cannot meet 1,623 fixed vectors, so this network is wider at its end."""
     plan, table = MEDIUM, Table("Held-out accuracy (%)", style=".2f")
-    lab.progress.expect(sum(each.trials + len(lab.seeds()) for each in _CONTESTS.values()))
     train, test = _hold_out(read_omniglot(lab.find("omniglot")))
     validation, problem = _wide_problem(*_hold_out(train), plan), _wide_problem(train, test, plan)
-    outcomes = {row: contest.run(lab, validation) for row, contest in _CONTESTS.items()}
     column = f"Omniglot, for CASIA, d = {plan.width}"
-    table.quote(column, dict(zip(_CONTESTS, _FACES[512], strict=True)))
-    for row, outcome in outcomes.items():
-        table.ours[row, column] = accuracies(lab, problem, outcome.best, lab.seeds())
+    table.quote(column, dict(zip(_SEARCHES, _FACES[512], strict=True)))
+    outcomes: dict[str, Outcome] = {}
+
+    def run_cell(row: str, _: str) -> list[float]:
+        outcomes[row] = _SEARCHES[row].run(lab, validation, {})
+        return accuracies(lab, problem, outcomes[row].best, lab.seeds())
+
+    seeds = len(lab.seeds())
+    table.ours = lab.run_cells(table.published, run_cell, lambda row: len(_SEARCHES[row]) + seeds)
     return Findings(
         f"{len(train):,} drawings of {len(train.classes):,} characters at {plan.size} px, and "
         f"{len(test):,} held out: {plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. "
         f"Convolutions of {', '.join(map(str, plan.channels))} channels, {plan.hidden:,} hidden "
         "units and the features. CLS-OPT has the thin map and class vectors of equal length. "
-        f"Each row chose among {_CONTESTS['Oracle'].trials} settings, on a fifth of the training "
+        f"Each row chose among {len(_SEARCHES['Oracle'])} settings, on a fifth of the training "
         "drawings. The network and the first settings come from pilots that were scored on "
         "held-out drawings of this same set. Both searches were added, and then widened, after the "
         "untuned rows had been scored on the drawings that are held out here.",
@@ -104,28 +109,25 @@ def run(lab: Lab) -> Findings:
     plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)", style=".2f"), []
     lab.find("imagenet", "casia-webface", "omniglot")
     faces = "CASIA" if lab.look_for("casia-webface") else "Omniglot, for CASIA"
-    sets = {"ImageNet": _IMAGENET, faces: _FACES}
-    read = {name: _read(lab, name) for name in sets}
-    widths = sum(len(sets[name]) for name in sets if read[name] is not None)
-    lab.progress.expect(widths * len(_ROWS) * len(lab.seeds()))
-    for name, published in sets.items():
+    problems = {}
+    for name, published in {"ImageNet": _IMAGENET, faces: _FACES}.items():
         for width, figures in published.items():
             table.quote(f"{name}, d = {width}", dict(zip(_ROWS, figures, strict=True)))
-        if (found := read[name]) is None:
+        if (found := _read(lab, name)) is None:
             continue
         train, test, usual_size, augment = found
         train, size = cut(train, each=plan.most_per_class), min(usual_size, plan.largest_size)
         sizes.append(f"{len(train):,} images of {len(train.classes):,} classes at {size} px")
+        recipe = Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd")
         for width in published:
-            problem = Problem(
+            column, network = (
                 f"{name}, d = {width}",
                 partial(_network, len(train.classes), width, size),
-                Feed.of_images(train, size, augment),
-                Feed.of_images(test, size),
-                Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd"),
             )
-            for row, flags in _ROWS.items():
-                table.ours[row, problem.name] = accuracies(lab, problem, flags, lab.seeds())
+            problems[column] = Problem.of_images(column, network, train, test, size, recipe)
+    table.ours = lab.run_cells(
+        product(_ROWS, problems), lambda r, c: accuracies(lab, problems[c], _ROWS[r], lab.seeds())
+    )
     wide = [column for column in table.columns if not column.endswith("d = 128")]
     return Findings(
         f"{'; '.join(sizes)}: {plan.epochs} epochs of SGD on ResNet-18, or Conv-4 up to 32 px; "

@@ -1,8 +1,10 @@
 """The poster's four tables on CIFAR-100. They share their trials."""
 
+import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import nn
@@ -11,26 +13,30 @@ from rotaframe.compute.seeding import seeded
 from rotaframe.models import networks
 from rotaframe.nn.measures import hidden_slots, model_energy
 from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test
-from rotaframe.studies.findings import Claim, Findings, Table
+from rotaframe.studies.findings import Claim, Findings, Place, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import (
+from rotaframe.studies.opt.trials import Problem, histories
+from rotaframe.studies.opt.variants import (
     BASELINE,
+    GS,
     REGULARISED,
     ROTATED,
     THIN,
     VARIANTS,
     Flags,
-    Problem,
-    errors,
+    as_published,
 )
-from rotaframe.tuning.recipes import RECIPES
+from rotaframe.studies.plots import against_the_first_row, learning_curves
+from rotaframe.tuning.checkpoint import History
+from rotaframe.tuning.recipes import OPT_POSTER
 
 _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": networks.wide_cnn9}
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
 _IMAGENET = "ResNet-18, ImageNet"
-_IMAGENET_RECIPE: Flags = {"epochs": 90, "batch_size": 256, "weight_decay": 1e-4}
-GS = "OPT (GS)"
+_IMAGENET_RECIPE: Flags = {"epochs": 90, "steps": 0, "batch_size": 256, "weight_decay": 1e-4}
+STEPS_FOR_SAMPLED = 4
+"""The authors ran S-OPT for this many times the others' steps."""
+_CURVES = {"loss": "Training loss", "error": "Test error (%)"}
 
 _VARIANTS_PUBLISHED = {
     "CNN-6": (37.59, 36.32, 34.82, 34.97, 33.02, 35.67, 34.48, 33.53, 33.33, 34.70),
@@ -74,26 +80,26 @@ _MEANS = {
 class Plan:
     classes: int = 100
     size: int = 32
-    epochs: int = RECIPES["opt"].epochs
-    batch_size: int = RECIPES["opt"].batch_size
-    lr: float = RECIPES["opt"].lr
+    steps: int = 75_000
+    lr: float = OPT_POSTER.lr
     round_steps: int = 750
     is_whole: bool = True
-    """If not, other networks than CNN-6 get only the baseline and the thin form, or no run."""
+    """If not, rotations have `rotate`'s settings, since the authors' barely turn in a short run.
+    Other networks than CNN-6 then get only the baseline and the thin form, or no run."""
 
 
-PLANS = {"small": Plan(10, 16, epochs=2, lr=0.02, round_steps=8, is_whole=False), "paper": Plan()}
+PLANS = {"small": Plan(10, 16, steps=78, lr=0.02, round_steps=8, is_whole=False), "paper": Plan()}
 
 
 def variants(lab: Lab) -> Findings:
-    bench = _Bench(lab)
+    cifar = _Experiment(lab)
     for network, figures in _VARIANTS_PUBLISHED.items():
-        names = VARIANTS if bench.runs_everything_on(network) else (BASELINE, THIN)
-        bench.table.quote(network, dict(zip(VARIANTS, figures, strict=False)))
-        bench.add(network, {name: VARIANTS[name] for name in names})
-    bench.run()
-    beats = bench.table.beats
-    return bench.findings(
+        names = VARIANTS if cifar.runs_everything_on(network) else (BASELINE, THIN)
+        cifar.table.quote(network, dict(zip(VARIANTS, figures, strict=False)))
+        cifar.cells |= {(name, network): VARIANTS[name] for name in names}
+    cifar.run()
+    beats = cifar.table.beats
+    return cifar.findings(
         beats("OPT improves CNNs and ResNets.", ROTATED, [BASELINE]),
         beats("The thin form improves them.", [THIN], [BASELINE]),
         beats("The regularisers improve them.", REGULARISED, [BASELINE]),
@@ -102,13 +108,13 @@ def variants(lab: Lab) -> Findings:
 
 
 def ablation(lab: Lab) -> Findings:
-    bench = _Bench(lab)
+    cifar = _Experiment(lab)
     for network, figures in _ABLATIONS_PUBLISHED.items():
-        bench.table.quote(network, dict(zip(ABLATIONS, figures, strict=True)))
-        if bench.runs_everything_on(network):
-            bench.add(network, ABLATIONS)
-    bench.run()
-    return bench.findings(*ablation_claims(bench.table))
+        cifar.table.quote(network, dict(zip(ABLATIONS, figures, strict=True)))
+        if cifar.runs_everything_on(network):
+            cifar.cells |= {(row, network): flags for row, flags in ABLATIONS.items()}
+    cifar.run()
+    return cifar.findings(*ablation_claims(cifar.table))
 
 
 def ablation_claims(table: Table) -> list[Claim]:
@@ -121,54 +127,55 @@ def ablation_claims(table: Table) -> list[Claim]:
 def published_error(row: str) -> float | None:
     """On CNN-6, for a row of the ablation or for S-OPT at p = d/4."""
     figures = dict(zip(ABLATIONS, _ABLATIONS_PUBLISHED["CNN-6"], strict=True))
-    return (figures | {"S-OPT, p = d/4": _SAMPLED_PUBLISHED["CNN-6"][-1]})[row]
+    return (figures | {"S-OPT, p = d/4": _SAMPLED_PUBLISHED["CNN-6"][-1]}).get(row)
 
 
 def sampled(lab: Lab) -> Findings:
-    bench = _Bench(lab)
-    rounds = VARIANTS[GS] | {"rotation.round_steps": bench.plan.round_steps}
+    cifar = _Experiment(lab)
+    rounds = VARIANTS[GS] | {"rotation.round_steps": cifar.plan.round_steps}
     by_size = {f"S-OPT, p = {p}": rounds | {"rotation.sample": n} for p, n in _SAMPLES.items()}
     rows = {name: VARIANTS[name] for name in (BASELINE, "HS-MHE", GS)} | by_size
     for network, figures in _SAMPLED_PUBLISHED.items():
-        bench.table.quote(network, dict(zip(rows, figures, strict=False)))
+        cifar.table.quote(network, dict(zip(rows, figures, strict=False)))
         can_run = network != _IMAGENET or lab.look_for("imagenet") is not None
-        if can_run and bench.runs_everything_on(network):
-            published = [row for row in rows if (row, network) in bench.table.published]
-            bench.add(network, rows if network == "CNN-6" else {r: rows[r] for r in published})
-    bench.run()
+        if can_run and cifar.runs_everything_on(network):
+            run = (
+                rows
+                if network == "CNN-6"
+                else [r for r, n in cifar.table.published if n == network]
+            )
+            cifar.cells |= {(row, network): rows[row] for row in run}
+    cifar.run()
     quarter, *smaller = by_size
-    return bench.findings(
-        bench.table.beats("S-OPT at p = d/4 beats the baseline.", [quarter], [BASELINE]),
-        bench.table.beats("A smaller p is worse.", [quarter], smaller),
+    return cifar.findings(
+        cifar.table.beats("S-OPT at p = d/4 beats the baseline.", [quarter], [BASELINE]),
+        cifar.table.beats("A smaller p is worse.", [quarter], smaller),
     )
 
 
 def energy(lab: Lab) -> Findings:
-    bench = _Bench(lab)
+    cifar = _Experiment(lab)
     energies = Table("Energy of CNN-6's neurons", style=".4f")
     # The thin form reaches the same networks as GS for a fraction of the work.
-    flags = VARIANTS[GS if bench.plan.is_whole else THIN]
-    plain = bench.problem("CNN-6")
-    lab.progress.expect(len(_MEANS) * len(lab.seeds()))
+    flags = VARIANTS[GS if cifar.plan.is_whole else THIN]
     for mean, (published_energy, published_error) in _MEANS.items():
         row = f"Mean {mean:g}"
         energies.quote("32 px", {row: published_energy})
         energies.ours[row, "32 px"] = [_initial_energy(mean, seed) for seed in lab.seeds()]
-        network = partial(_shifted, plain.network, mean)
-        problem = replace(plain, name=f"CNN-6, mean {mean}", network=network) if mean else plain
-        bench.table.quote("CNN-6", {row: published_error})
-        bench.table.ours[row, "CNN-6"] = errors(lab, problem, flags, lab.seeds())
+        cifar.table.quote("CNN-6", {row: published_error})
+        cifar.cells[row, "CNN-6"], cifar.means[row] = flags, mean
+    cifar.run()
     lowest, _, *higher = energies.rows
-    lower = bench.table.beats("A lower initial energy gives a lower error.", [lowest], higher)
+    lower = cifar.table.beats("A lower initial energy gives a lower error.", [lowest], higher)
     confound = "The mean also gives a layer's neurons a shared component, which may be the cause."
-    return bench.findings(
+    return cifar.findings(
         energies.beats("A larger mean raises the energy.", higher, [lowest]),
         lower.untested(confound, "not tested"),
         others=[energies],
     )
 
 
-class _Bench:
+class _Experiment:
     """CIFAR-100 at the lab's scale, and a table of errors on it."""
 
     def __init__(self, lab: Lab) -> None:
@@ -176,46 +183,60 @@ class _Bench:
         splits = train_and_test(lab.find(*CIFAR_100))
         self.train, self.test = (cut(split, classes=self.plan.classes) for split in splits)
         self.table = Table("Test error (%)", lower_is_better=True, style=".2f")
-        self._rows: dict[str, dict[str, Flags]] = {}
+        self.cells: dict[Place, Flags] = {}
+        self.means: dict[str, float] = {}
+        """Of the neurons' Gaussian, for the rows in which it is not zero."""
+        self.curves: dict[str, dict[str, list[History]]] = {}
+        self._problem = cache(self._make_problem)
 
     def runs_everything_on(self, network: str) -> bool:
         return self.plan.is_whole or network == "CNN-6"
 
-    def add(self, network: str, rows: dict[str, Flags]) -> None:
-        self._rows[network] = rows
-        self.lab.progress.expect(len(rows) * len(self.lab.seeds()))
-
     def run(self) -> None:
-        for network, rows in self._rows.items():
-            problem = self.problem(network)
-            for row, flags in rows.items():
-                self.table.ours[row, network] = errors(self.lab, problem, flags, self.lab.seeds())
+        for (row, network), by_seed in self.lab.run_cells(self.cells, self._run_cell).items():
+            self.table.ours[row, network] = [h[-1]["error"] if h else math.nan for h in by_seed]
+            if finished := [history for history in by_seed if history]:
+                self.curves.setdefault(network, {})[row] = finished
 
-    def problem(self, name: str) -> Problem:
+    def findings(self, *claims: Claim, others: Iterable[Table] = ()) -> Findings:
+        plan, whose = self.plan, "the authors'" if self.plan.is_whole else "our"
+        setup = (
+            f"{len(self.train):,} images of {len(self.train.classes)} CIFAR-100 classes at "
+            f"{plan.size} px: {plan.steps:,} steps of the poster's SGD from a rate of {plan.lr}, "
+            f"with {whose} settings for each row; {len(self.lab.seeds())} seeds. Nothing was "
+            "tuned, and the error is that of the last step."
+        )
+        plots = {"table": against_the_first_row(self.table)}
+        for network, by_row in self.curves.items():
+            plots[re.sub(r"\W+", "-", f"curves {network.lower()}")] = learning_curves(
+                by_row, _CURVES
+            )
+        return Findings(setup, [self.table, *others], list(claims), plots, {"curves": self.curves})
+
+    def _run_cell(self, row: str, network: str) -> list[History]:
+        flags, steps = self.cells[row, network], self.plan.steps
+        if self.plan.is_whole and "rotation.sample" in flags:
+            steps *= STEPS_FOR_SAMPLED
+        problem = self._problem(network, steps)
+        if mean := self.means.get(row):
+            shifted = partial(_shifted, problem.network, mean)
+            problem = replace(problem, name=f"{network}, mean {mean}", network=shifted)
+        flags = as_published(flags, problem.recipe) if self.plan.is_whole else flags
+        return histories(self.lab, problem, flags, self.lab.seeds())
+
+    def _make_problem(self, name: str, steps: int) -> Problem:
         plan, train, test = self.plan, self.train, self.test
-        recipe = replace(RECIPES["opt"], epochs=plan.epochs, batch_size=plan.batch_size, lr=plan.lr)
+        epochs = math.ceil(steps / max(1, len(train) // OPT_POSTER.batch_size))
+        recipe = replace(OPT_POSTER, epochs=epochs, steps=steps, lr=plan.lr)
         size, build = plan.size, _RESNETS.get(name, networks.resnet18)
         if name in _PLAIN_CNNS:
             build = partial(_PLAIN_CNNS[name], size=size)
         elif name == _IMAGENET:
             train, test = train_and_test(self.lab.find("imagenet"))
             size, recipe = 224, replace(recipe, **_IMAGENET_RECIPE)
-        return Problem(
-            name,
-            partial(build, len(train.classes)),
-            Feed.of_images(train, size, recipe.augment),
-            Feed.of_images(test, size),
-            recipe,
+        return Problem.of_images(
+            name, partial(build, len(train.classes)), train, test, size, recipe
         )
-
-    def findings(self, *claims: Claim, others: Iterable[Table] = ()) -> Findings:
-        plan = self.plan
-        setup = (
-            f"{len(self.train):,} images of {len(self.train.classes)} CIFAR-100 classes at "
-            f"{plan.size} px: {plan.epochs} epochs of the poster's SGD from a rate of {plan.lr}, "
-            f"{len(self.lab.seeds())} seeds. No method was tuned."
-        )
-        return Findings(setup, [self.table, *others], list(claims))
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -14,22 +15,21 @@ from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import cnn
-from rotaframe.studies.opt.contest import Contest, Outcome, details_of
-from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import BASELINE, THIN, VARIANTS, Flags, Problem, errors
-from rotaframe.tuning.recipes import RECIPES, Recipe, warm_then_linear, warm_up
+from rotaframe.studies.opt.search import Outcome, Search, details_of
+from rotaframe.studies.opt.trials import Problem, errors
+from rotaframe.studies.opt.variants import BASELINE, CP, GS, THIN, VARIANTS, Flags
+from rotaframe.tuning.recipes import OPT_POSTER, RECIPES, Recipe, warm_then_linear
 
 _NETWORK = "CNN-6"
 _TUNED_BASELINE, _TUNED_OPT, _SAMPLED = "Baseline, tuned", "OPT, tuned", "S-OPT, p = d/4"
-_STEPS_FOR_SAMPLED = 4
 _ALLOWANCE = 1.0
 
-_AUTHORS_START: Flags = VARIANTS[cnn.GS] | {"candidate.gaussian_start": True, "rotation.lr": 0.1}
+_AUTHORS_START: Flags = VARIANTS[GS] | {"candidate.gaussian_start": True, "rotation.lr": 0.1}
 _MUON: list[Flags] = [{"candidate.muon_lr": rate} for rate in (0.02, 0.06)]
 _DECAY_THEN_RATE: list[list[Flags]] = [[{"weight_decay": 3e-3}], [{"lr": 0.1}]]
 
 # A baseline gets as many trials as its rival, and Muon too, so that Muon's gain is not OPT's.
-_PLAIN_BY_SGD = Contest(
+_PLAIN_BY_SGD = Search(
     {},
     [
         *_DECAY_THEN_RATE,
@@ -37,8 +37,8 @@ _PLAIN_BY_SGD = Contest(
         [{"lr": 0.025}, {"lr": 0.2}],
     ],
 )
-_PLAIN = Contest({}, [*_PLAIN_BY_SGD.rounds, _MUON])
-_TURNED = Contest(
+_PLAIN = Search({}, [*_PLAIN_BY_SGD.rounds, _MUON])
+_TURNED = Search(
     VARIANTS[THIN] | {"rotation.lr": 0.1},
     [
         [{"weight_decay": 3e-3}],
@@ -53,8 +53,8 @@ _TURNED = Contest(
         ],
     ],
 )
-_IN_ROUNDS = Contest(
-    VARIANTS["OPT (CP)"] | {"rotation.sample": 0.25, "rotation.round_steps": 4, "rotation.lr": 0.6},
+_IN_ROUNDS = Search(
+    VARIANTS[CP] | {"rotation.sample": 0.25, "rotation.round_steps": 4, "rotation.lr": 0.6},
     [
         # Momentum builds up further in a longer round, or when kept, so those get a lower rate.
         [{"rotation.round_steps": 16, "rotation.lr": 0.3}],
@@ -75,60 +75,60 @@ class Plan:
 
 
 PLAN = Plan()
+_TUNED = replace(OPT_POSTER, lr=0.05, schedule=warm_then_linear)
+
+
+@dataclass(frozen=True)
+class _Row:
+    recipe: Recipe
+    search: Search | None = None
+    """Without one, the row has the flags of the poster's ablation."""
+    length: int = 1
+    """Its test runs have this many times the plan's epochs."""
 
 
 def variants(lab: Lab) -> Findings:
-    bench, seeds = _Bench(lab), len(lab.seeds())
-    lab.progress.expect(_PLAIN.trials + _TURNED.trials + 4 * seeds)
-    bench.fill(_TUNED_BASELINE, bench.choose(_TUNED_BASELINE, _PLAIN), bench.tuned)
-    bench.fill(_TUNED_OPT, bench.choose(_TUNED_OPT, _TURNED), bench.tuned)
-    bench.fill_published([BASELINE, cnn.GS], bench.posters)
-    beats = bench.table.beats
-    return bench.findings(
-        f"{BASELINE} and {cnn.GS} have the poster's rate, decay and schedule. The tuned rows warm "
-        f"up and then fall linearly, and each chose among {_PLAIN.trials} settings, Muon among "
+    rows = {_TUNED_BASELINE: _Row(_TUNED, _PLAIN), _TUNED_OPT: _Row(_TUNED, _TURNED)}
+    found = _run(lab, rows | dict.fromkeys([BASELINE, GS], _Row(OPT_POSTER)))
+    beats = found.tables[0].beats
+    return _with_claims(
+        found,
+        f"{BASELINE} and {GS} have the poster's rate, decay and schedule. The tuned rows warm "
+        f"up and then fall linearly, and each chose among {len(_PLAIN)} settings, Muon among "
         f"them. {_PILOT}",
-        beats("Under the poster's recipe, OPT improves CNN-6.", [cnn.GS], [BASELINE]),
+        beats("Under the poster's recipe, OPT improves CNN-6.", [GS], [BASELINE]),
         beats("Tuned OPT beats the baseline under the poster's recipe.", [_TUNED_OPT], [BASELINE]),
         beats("Tuned OPT beats a tuned baseline.", [_TUNED_OPT], [_TUNED_BASELINE]),
     )
 
 
 def ablation(lab: Lab) -> Findings:
-    bench, rows = _Bench(lab), [BASELINE, cnn.GS, "UPT", "OPT (GS), free neurons"]
-    lab.progress.expect(len(rows) * len(lab.seeds()))
-    bench.fill_published(rows, replace(bench.posters, schedule=_warm_then_posters))
-    return bench.findings(
+    rows = [BASELINE, GS, "UPT", "OPT (GS), free neurons"]
+    found = _run(lab, dict.fromkeys(rows, _Row(RECIPES["opt"])))
+    (table,) = found.tables
+    return _with_claims(
+        found,
         "Every row has the poster's rate, decay and schedule, and none was tuned. A warm-up was "
         "added to all of them, after runs without one had failed to train on one of these seeds.",
-        *cnn.ablation_claims(bench.table),
-        bench.table.beats("OPT improves CNN-6 under this recipe.", [cnn.GS], [BASELINE]),
+        *cnn.ablation_claims(table),
+        table.beats("OPT improves CNN-6 under this recipe.", [GS], [BASELINE]),
     )
 
 
-def _warm_then_posters(progress: float, epochs: int) -> float:
-    """Started at the full rate, the loss can spike within ten steps and then stay at chance."""
-    return min(warm_up(progress), RECIPES["opt"].schedule(progress, epochs))
-
-
 def sampled(lab: Lab) -> Findings:
-    bench, seeds = _Bench(lab), len(lab.seeds())
-    lab.progress.expect(_PLAIN_BY_SGD.trials + _IN_ROUNDS.trials + seeds)
-    lab.progress.expect(seeds, length=_STEPS_FOR_SAMPLED)
-    plain, in_rounds = bench.choose(BASELINE, _PLAIN_BY_SGD), bench.choose(_SAMPLED, _IN_ROUNDS)
-    longer = replace(bench.tuned, epochs=_STEPS_FOR_SAMPLED * bench.tuned.epochs)
-    bench.fill(BASELINE, plain, bench.tuned)
-    bench.fill(_SAMPLED, in_rounds, longer)
-    bench.table.quote(_NETWORK, {row: cnn.published_error(row) for row in (BASELINE, _SAMPLED)})
+    in_rounds = _Row(_TUNED, _IN_ROUNDS, cnn.STEPS_FOR_SAMPLED)
+    found = _run(lab, {BASELINE: _Row(_TUNED, _PLAIN_BY_SGD), _SAMPLED: in_rounds})
+    (table,) = found.tables
     near = "Given four times the steps, S-OPT is at most a point behind the baseline."
-    return bench.findings(
-        f"S-OPT has {longer.epochs} epochs, four times the baseline's as in the authors' runs. The "
-        f"rate warms up and then falls linearly. Each row chose among {_IN_ROUNDS.trials} "
-        f"settings, its rate and decay among them, in runs of {bench.tuned.epochs} epochs. Both "
+    return _with_claims(
+        found,
+        f"S-OPT has four times the baseline's epochs, as in the authors' runs. The "
+        f"rate warms up and then falls linearly. Each row chose among {len(_IN_ROUNDS)} "
+        f"settings, its rate and decay among them, in runs of {PLAN.epochs} epochs. Both "
         f"searches were widened from 3 settings after the test errors of those had been seen. "
         f"{_PILOT}",
-        bench.table.beats(near, [_SAMPLED], [BASELINE], allowance=_ALLOWANCE),
-        bench.table.beats("With those steps, it beats the baseline.", [_SAMPLED], [BASELINE]),
+        table.beats(near, [_SAMPLED], [BASELINE], allowance=_ALLOWANCE),
+        table.beats("With those steps, it beats the baseline.", [_SAMPLED], [BASELINE]),
     )
 
 
@@ -138,49 +138,38 @@ _PILOT = (
 )
 
 
-class _Bench:
+def _run(lab: Lab, rows: dict[str, _Row]) -> Findings:
     """One training set, with validation images to choose settings and test images to report."""
+    splits = (cut(each, classes=PLAN.classes) for each in train_and_test(lab.find(*CIFAR_100)))
+    train, validation, test = split_three_ways(*splits, plan=PLAN)
+    network = partial(networks.cnn6, len(train.classes), size=PLAN.size)
+    outcomes: dict[str, Outcome] = {}
 
-    def __init__(self, lab: Lab) -> None:
-        self.lab, self.plan = lab, PLAN
-        splits = (cut(each, classes=PLAN.classes) for each in train_and_test(lab.find(*CIFAR_100)))
-        self.train, self.validation, self.test = split_three_ways(*splits, plan=PLAN)
-        self.posters = replace(RECIPES["opt"], epochs=PLAN.epochs)
-        self.tuned = replace(self.posters, lr=0.05, schedule=warm_then_linear)
-        self.table = Table("Test error (%)", lower_is_better=True, style=".2f")
-        self.outcomes: dict[str, Outcome] = {}
+    def run_cell(name: str, _: str) -> list[float]:
+        def problem(held_out: Samples, length: int = 1) -> Problem:
+            recipe = replace(rows[name].recipe, epochs=length * PLAN.epochs)
+            return Problem.of_images(_NETWORK, network, train, held_out, PLAN.size, recipe)
 
-    def choose(self, row: str, contest: Contest) -> Flags:
-        self.outcomes[row] = contest.run(self.lab, self._problem(self.validation, self.tuned))
-        return self.outcomes[row].best
+        if search := rows[name].search:
+            outcomes[name] = search.run(lab, problem(validation), {})
+        flags = outcomes[name].best if search else cnn.ABLATIONS[name]
+        return errors(lab, problem(test, rows[name].length), flags, lab.seeds())
 
-    def fill(self, row: str, flags: Flags, recipe: Recipe) -> None:
-        problem = self._problem(self.test, recipe)
-        self.table.ours[row, _NETWORK] = errors(self.lab, problem, flags, self.lab.seeds())
+    table = Table("Test error (%)", lower_is_better=True, style=".2f")
+    table.quote(_NETWORK, {row: cnn.published_error(row) for row in rows})
+    table.ours = lab.run_cells(
+        product(rows, [_NETWORK]), run_cell, lambda r: len(rows[r].search or ()) + len(lab.seeds())
+    )
+    setup = (
+        f"{len(train):,} images of {len(train.classes)} CIFAR-100 classes at {PLAN.size} px, with "
+        f"{len(validation):,} more for validation and {len(test):,} for the test: {PLAN.epochs} "
+        f"epochs of SGD, {len(lab.seeds())} seeds."
+    )
+    return Findings(setup, [table], [], details=details_of(outcomes))
 
-    def fill_published(self, rows: list[str], recipe: Recipe) -> None:
-        for row in rows:
-            self.table.quote(_NETWORK, {row: cnn.published_error(row)})
-            self.fill(row, cnn.ABLATIONS[row], recipe)
 
-    def findings(self, recipes: str, *claims: Claim) -> Findings:
-        setup = (
-            f"{len(self.train):,} images of {len(self.train.classes)} CIFAR-100 classes at "
-            f"{self.plan.size} px, with {len(self.validation):,} more for validation and "
-            f"{len(self.test):,} for the test: {self.plan.epochs} epochs of SGD, "
-            f"{len(self.lab.seeds())} seeds. {recipes}"
-        )
-        return Findings(setup, [self.table], list(claims), details=details_of(self.outcomes))
-
-    def _problem(self, held_out: Samples, recipe: Recipe) -> Problem:
-        size = self.plan.size
-        return Problem(
-            _NETWORK,
-            partial(networks.cnn6, len(self.train.classes), size=size),
-            Feed.of_images(self.train, size, recipe.augment),
-            Feed.of_images(held_out, size),
-            recipe,
-        )
+def _with_claims(found: Findings, recipes: str, *claims: Claim) -> Findings:
+    return replace(found, setup=f"{found.setup} {recipes}", claims=list(claims))
 
 
 def split_three_ways(

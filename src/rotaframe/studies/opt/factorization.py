@@ -31,7 +31,7 @@ PLANS = {"small": Plan(30, 0.4, 4000), "paper": Plan(100, 0.2, 20_000)}
 
 def run(lab: Lab) -> Findings:
     plan = lab.plan(PLANS)
-    lab.progress.expect(len(lab.seeds(10)))
+    lab.progress.expected = len(lab.seeds(10))
     trials = lab.each_seed("Matrix completion", plan, lab.seeds(10), partial(_trial, plan))
     table = Table("Completion", lower_is_better=True, style=".3f")
     for name in trials[0]:
@@ -95,7 +95,7 @@ def _descend(seen: Tensor, mask: Tensor, start: float, steps: int) -> Tensor:
 
 def _plot(spectra: dict[str, list[list[float]]]) -> Figure:
     figure, (axes,) = new_figure(1, width=10, height=4)
-    draw_lines(axes, range(1, len(spectra[_DIRECT][0]) + 1), spectra)
+    draw_lines(axes, spectra)
     axes.set(xlabel="Rank", ylabel="Singular value of the solution", yscale="log", ylim=(1e-6, 2))
     add_legend(figure)
     return figure

@@ -1,6 +1,6 @@
 """Baseline and Baseline++ (Chen et al., 2019): 5-way 5-shot episodes on a frozen Conv-4."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,8 @@ from rotaframe.studies.datasets import cut, read_omniglot
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import VARIANTS, Problem, accuracies
+from rotaframe.studies.opt.trials import Problem, accuracies
+from rotaframe.studies.opt.variants import GS, THIN, VARIANTS
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 WAYS, SHOTS, QUERIES = 5, 5, 15
@@ -44,9 +45,9 @@ class Plan:
 
 
 PLANS = {
-    "small": Plan(240, 100, 20, 4, 600, "OPT (thin)"),
-    "medium": Plan(480, None, 20, 40, 600, "OPT (thin)"),
-    "paper": Plan(None, None, 84, 400, 600, "OPT (GS)"),
+    "small": Plan(240, 100, 20, 4, 600, THIN),
+    "medium": Plan(480, None, 20, 40, 600, THIN),
+    "paper": Plan(None, None, 84, 400, 600, GS),
 }
 
 
@@ -59,18 +60,20 @@ def run(lab: Lab) -> Findings:
     size = min(size, plan.largest_size)
     table = Table("Episode accuracy (%)", style=".2f")
     table.quote(column, _PUBLISHED)
-    lab.progress.expect(len(_PUBLISHED) * len(lab.seeds()))
-    for name, cosine in (("Baseline", False), ("Baseline++", True)):
-        problem = Problem(
-            f"{name}, {plan.episodes} episodes",
-            partial(_network, len(base.classes), size, cosine=cosine),
-            Feed.of_images(base, size, augment),
-            Feed.of_images(novel, size),
-            Recipe(plan.epochs, 64, 0.05, warm_then_linear, augment, optimizer="sgd"),
-            partial(_score, episodes=plan.episodes, cosine=cosine),
+    recipe = Recipe(plan.epochs, 64, 0.05, warm_then_linear, augment, optimizer="sgd")
+
+    def run_cell(row: str, _: str) -> list[float]:
+        name, cosine = row.removesuffix(" with OPT"), "++" in row
+        network = partial(_network, len(base.classes), size, cosine=cosine)
+        problem = replace(
+            Problem.of_images(
+                f"{name}, {plan.episodes} episodes", network, base, novel, size, recipe
+            ),
+            measure=partial(_score, episodes=plan.episodes, cosine=cosine),
         )
-        for row, flags in ((name, {}), (f"{name} with OPT", VARIANTS[plan.variant])):
-            table.ours[row, column] = accuracies(lab, problem, flags, lab.seeds())
+        return accuracies(lab, problem, {} if row == name else VARIANTS[plan.variant], lab.seeds())
+
+    table.ours = lab.run_cells(table.published, run_cell)
     return Findings(
         f"Conv-4 at {size} px, trained for {plan.epochs} epochs on {len(base.classes)} classes, "
         f"then {plan.episodes} 5-way 5-shot episodes from {len(novel.classes)} others; "
@@ -84,7 +87,8 @@ def improves(table: Table, name: str, column: str) -> Claim:
     """A stand-in can be so easy that the published lead has no room to show."""
     rotated = f"{name} with OPT"
     claim = table.beats(f"OPT improves {name}.", [rotated], [name])
-    if _PUBLISHED[rotated] - _PUBLISHED[name] > (100 - table.mean((name, column))) / 2:
+    lead = _PUBLISHED[rotated] - _PUBLISHED[name]
+    if (name, column) in table.ours and lead > (100 - table.mean((name, column))) / 2:
         return claim.untested(
             "The published lead is more than half of the error that is left. That criterion was "
             "set after the result on Omniglot was seen."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -14,17 +15,18 @@ from rotaframe.studies.datasets import train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import (
+from rotaframe.studies.opt.search import Outcome, Search, details_of
+from rotaframe.studies.opt.trials import Problem, errors
+from rotaframe.studies.opt.variants import (
     BASELINE,
+    CP,
+    GS,
+    OGD,
     REGULARISED,
     ROTATED,
     THIN,
     VARIANTS,
     Flags,
-    Problem,
-    errors,
-    search,
-    settings_tried,
 )
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
@@ -36,28 +38,28 @@ _PUBLISHED = {
 _VALIDATION_SHARE = 1 / 6
 _NORMAL_DEVIATION = 0.25
 
-# Every space has seven settings.
-_PLAIN: Flags = {
-    "lr": (0.5, 0.25, 0.8),
-    "weight_decay": (5e-4, 2.5e-4, 1e-4),
-    "length": (1, 0.5, 2),
-}
-_WEIGHTED: Flags = {"penalty_weight": (1, 0.1, 10)}
+# Every search has seven settings.
+_PLAIN = Search.one_at_a_time(
+    {"lr": (0.5, 0.25, 0.8), "weight_decay": (5e-4, 2.5e-4, 1e-4), "length": (1, 0.5, 2)}
+)
+_WEIGHTED = Search.one_at_a_time({"penalty_weight": (1, 0.1, 10)})
 _TURNED: Flags = {
     "length": (2, 1.4),
     "weight_decay": (3e-3, 1e-3),
     "lr": (0.2, 0.4),
     "rotation.gain": (False, True),
 }
-_SPACES: dict[str, Flags] = {
-    BASELINE: _PLAIN,
-    "OPT (CP)": {"rotation.lr": (0.3, 0.1, 0.6), **_TURNED},
-    "OPT (OGD)": {"rotation.lr": (0.3, 0.1, 0.6), **_TURNED},
-    "OPT (OR)": {"rotation.lr": (0.1, 0.03, 0.3), **_TURNED},
-    THIN: {"rotation.lr": (2, 0.7, 4), **_TURNED},
+_RATES = {
+    CP: (0.3, 0.1, 0.6),
+    OGD: (0.3, 0.1, 0.6),
+    "OPT (OR)": (0.1, 0.03, 0.3),
+    THIN: (2, 0.7, 4),
+}
+SEARCHES = {BASELINE: _PLAIN} | {
+    row: Search.one_at_a_time({"rotation.lr": rates, **_TURNED}) for row, rates in _RATES.items()
 }
 # From the identity these agree with Cayley's map to first order, at so many times its rate.
-_RATE_AGAINST_CAYLEY = {"OPT (GS)": 1, "OPT (HR)": 1, "OPT (LS)": 2}
+_RATE_AGAINST_CAYLEY = {GS: 1, "OPT (HR)": 1, "OPT (LS)": 2}
 
 
 @dataclass(frozen=True)
@@ -81,21 +83,26 @@ def run(lab: Lab) -> Findings:
     is_held = rank_within_class(train.labels, 0) < _VALIDATION_SHARE * train.counts[train.labels]
     parts = [_samples(train.take(np.flatnonzero(rows))) for rows in (~is_held, is_held)]
     recipe = Recipe(plan.epochs, plan.batch_size, 0.1, warm_then_linear, "none", optimizer="sgd")
-    table, chosen = Table("Test error (%)", lower_is_better=True, style=".2f"), {}
-    for name in (*VARIANTS, *plan.with_normal_start):
-        lab.progress.expect(_settings_looked_at(name) * plan.search_seeds + len(lab.seeds()))
+    table = Table("Test error (%)", lower_is_better=True, style=".2f")
     for start, figures in _PUBLISHED.items():
         table.quote(start, dict(zip(VARIANTS, figures, strict=False)))
-        network = partial(_network, start)
-        validation = Problem(start, network, parts[0], parts[1], recipe)
-        final = Problem(start, network, whole, tested, recipe)
-        for name in VARIANTS if start == _XAVIER else plan.with_normal_start:
-            flags = chosen[f"{start}, {name}"] = _tune(lab, validation, name, plan.search_seeds)
-            table.ours[name, start] = errors(lab, final, flags, lab.seeds())
+    outcomes: dict[str, Outcome] = {}
+
+    def run_cell(row: str, start: str) -> list[float]:
+        problem = partial(Problem, start, partial(_network, start), recipe=recipe)
+        found = outcomes[f"{start}, {row}"] = _tune(lab, problem(*parts), row, plan.search_seeds)
+        return errors(lab, problem(whole, tested), found.best, lab.seeds())
+
+    def trials(row: str) -> int:
+        settings = len(_PLAIN) + (len(_WEIGHTED) if row in REGULARISED else 0)
+        return settings * plan.search_seeds + len(lab.seeds())
+
+    places = [*product(VARIANTS, [_XAVIER]), *product(plan.with_normal_start, [_NORMAL])]
+    table.ours = lab.run_cells(places, run_cell, trials)
     return Findings(
         f"784-256-256-10 on {len(train):,} images: {plan.epochs} epochs of SGD in batches of "
         f"{plan.batch_size}, {len(lab.seeds())} seeds. The baseline and each map chose among "
-        f"{settings_tried(_PLAIN)} settings on a sixth of the training set. GS, HR and LS took "
+        f"{len(_PLAIN)} settings on a sixth of the training set. GS, HR and LS took "
         "CP's; the regularisers took the baseline's, and chose among 3 weights. MLP-X starts from "
         f"Xavier's draw and MLP-N, by our guess, from a deviation of {_NORMAL_DEVIATION}. "
         "The search may scale either.",
@@ -105,28 +112,21 @@ def run(lab: Lab) -> Findings:
             table.beats("OPT improves the normal MLP.", ROTATED, [BASELINE], [_NORMAL]),
             table.beats("The thin form improves the MLP.", [THIN], [BASELINE]),
             table.beats("The regularisers improve the MLP.", REGULARISED, [BASELINE], [_XAVIER]),
-            table.beats("GS beats the regularisers.", ["OPT (GS)"], REGULARISED, [_XAVIER]),
+            table.beats("GS beats the regularisers.", [GS], REGULARISED, [_XAVIER]),
         ],
-        details={"chosen": chosen},
+        details=details_of(outcomes),
     )
 
 
-def _tune(lab: Lab, validation: Problem, name: str, seeds: int) -> Flags:
-    if name in _RATE_AGAINST_CAYLEY:
-        cayley = _tune(lab, validation, "OPT (CP)", seeds)
-        rate = _RATE_AGAINST_CAYLEY[name] * cayley["rotation.lr"]
-        return cayley | VARIANTS[name] | {"rotation.lr": rate}
-    if name in REGULARISED:
-        plain = _tune(lab, validation, BASELINE, seeds)
-        return search(lab, validation, plain | VARIANTS[name], _WEIGHTED, seeds)
-    return search(lab, validation, VARIANTS[name], _SPACES[name], seeds)
-
-
-def _settings_looked_at(name: str) -> int:
-    """By `_tune`, counting those that it shares with another row."""
-    if name in REGULARISED:
-        return settings_tried(_PLAIN) + settings_tried(_WEIGHTED)
-    return settings_tried(_SPACES["OPT (CP)" if name in _RATE_AGAINST_CAYLEY else name])
+def _tune(lab: Lab, validation: Problem, row: str, seeds: int) -> Outcome:
+    if row in _RATE_AGAINST_CAYLEY:
+        cayley = _tune(lab, validation, CP, seeds).best
+        rate = _RATE_AGAINST_CAYLEY[row] * cayley["rotation.lr"]
+        return Outcome(cayley | VARIANTS[row] | {"rotation.lr": rate}, tried=[])
+    if row in REGULARISED:
+        plain = _tune(lab, validation, BASELINE, seeds).best
+        return _WEIGHTED.run(lab, validation, plain | VARIANTS[row], seeds)
+    return SEARCHES[row].run(lab, validation, VARIANTS[row], seeds)
 
 
 def _network(start: str) -> nn.Sequential:

@@ -11,10 +11,11 @@ from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.shape_files import read_clouds
-from rotaframe.studies.opt.trials import BASELINE, ROTATED, THIN, VARIANTS, Problem, accuracies
+from rotaframe.studies.opt.trials import Problem, accuracies
+from rotaframe.studies.opt.variants import BASELINE, CP, GS, OGD, ROTATED, THIN, VARIANTS
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
-_PUBLISHED = {BASELINE: 87.1, "OPT (GS)": 87.23, "OPT (CP)": 87.81, "OPT (OGD)": 87.86}
+_PUBLISHED = {BASELINE: 87.1, GS: 87.23, CP: 87.81, OGD: 87.86}
 _JITTER = 0.01
 
 
@@ -29,7 +30,7 @@ class Plan:
 PLANS = {
     "small": Plan(64, 2, 128),
     # OGD has the poster's largest gain, and needs no d×d matrix.
-    "medium": Plan(128, 30, 64, (BASELINE, "OPT (OGD)")),
+    "medium": Plan(128, 30, 64, (BASELINE, OGD)),
     "paper": Plan(1024, 250, 32),
 }
 
@@ -49,9 +50,10 @@ def run(lab: Lab) -> Findings:
     table = Table("Test accuracy (%)", style=".2f")
     column = "ModelNet40" if path.name == "ModelNet40" else "ModelNet10, for ModelNet40"
     table.quote(column, _PUBLISHED)
-    lab.progress.expect(len(plan.rows) * len(lab.seeds()))
-    for name in plan.rows:
-        table.ours[name, column] = accuracies(lab, problem, VARIANTS[name], lab.seeds())
+    table.ours = lab.run_cells(
+        [(row, column) for row in plan.rows],
+        lambda row, _: accuracies(lab, problem, VARIANTS[row], lab.seeds()),
+    )
     return Findings(
         f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "
         f"{plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. No method was tuned.",

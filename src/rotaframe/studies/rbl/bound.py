@@ -48,7 +48,7 @@ def least_loss(classes: int, width: int, radius: float, *, printed: bool = False
 
 def run(lab: Lab) -> Findings:
     plan, seeds = lab.plan(PLANS), lab.seeds()
-    lab.progress.expect((len(_PROBLEMS) + len(_FRAMES)) * len(seeds))
+    lab.progress.expected = (len(_PROBLEMS) + len(_FRAMES)) * len(seeds)
     lemma = Table("Lemma 4.1: squared length", style=".4f")
     theorem, curves = Table("Theorem 4.2: least loss", style=".4f"), {}
     for classes, width, radius in _PROBLEMS:
@@ -136,7 +136,7 @@ def _least_coherence(plan: Plan, classes: int, width: int, seed: int) -> float:
 def _plot(curves: dict[str, list[list[float]]], theorem: Table) -> Figure:
     figure, panels = new_figure(len(curves), width=11)
     for axes, (case, runs) in zip(panels, curves.items(), strict=True):
-        draw_lines(axes, range(1, len(runs[0]) + 1), {"Training loss": runs})
+        draw_lines(axes, {"Training loss": runs})
         axes.axhline(theorem.mean((case, _CORRECTED)), color=GREY, ls="--", label="Corrected bound")
         axes.axhline(theorem.mean((case, _PRINTED)), color=ORANGE, ls=":", label="As printed")
         axes.set(title=case, xlabel="Step", xscale="log", ylim=(0, 4 * runs[0][-1]))

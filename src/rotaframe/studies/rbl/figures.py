@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ from rotaframe.runs.fitting.stages import tuner
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.plots import add_legend, draw_lines
+from rotaframe.studies.plots import draw_lines, learning_curves
 from rotaframe.studies.rbl.runs import PAPER, SMALL, Flags, Runs, percentages
+from rotaframe.tuning.checkpoint import History
 from rotaframe.tuning.tuner import Tuner
 
 _WIDTHS = (8, 16, 32, 64, 128)
@@ -52,22 +54,19 @@ def curves(lab: Lab) -> Findings:
     plan = lab.plan(PLANS)
     accuracy = Table("Last epoch (%)")
     loss = Table("Last epoch", lower_is_better=True, style=".2f")
-    plots, details = {}, {}
-    lab.progress.expect(len(plan.ratios) * len(_COMPARED) * len(lab.seeds()))
-    for ratio in plan.ratios:
-        runs = _hundred_classes(lab, plan, ratio)
-        histories = details[f"ratio {ratio}"] = {
-            row: [
-                runs.once([row, "curves"], {"seed": seed}, partial(_history, runs, row, seed))
-                for seed in lab.seeds()
-            ]
-            for row in _COMPARED
-        }
-        plots[f"ratio-{ratio}"] = _plot_curves(histories)
+    runs = {f"ratio {ratio}": _hundred_classes(lab, plan, ratio) for ratio in plan.ratios}
+
+    def run_cell(row: str, ratio: str) -> list[History]:
+        trial = partial(runs[ratio].once, [row, "curves"])
+        return [trial({"seed": s}, partial(_history, runs[ratio], row, s)) for s in lab.seeds()]
+
+    details: dict[str, dict[str, list[History]]] = {}
+    for (row, ratio), by_seed in lab.run_cells(product(_COMPARED, runs), run_cell).items():
+        details.setdefault(ratio, {})[row] = by_seed
         for key, title in _CURVES.items():
             table, scale = (loss, 1) if key.endswith("loss") else (accuracy, 100)
-            for row, by_seed in histories.items():
-                table.ours[row, f"{title}, {ratio}"] = [scale * h[-1][key] for h in by_seed]
+            table.ours[row, f"{title}, {ratio}"] = [scale * h[-1][key] for h in by_seed]
+    plots = {ratio.replace(" ", "-"): learning_curves(h, _CURVES) for ratio, h in details.items()}
     claims = [
         table.beats(statement, ["RBL"], ["Fixed"], [c for c in table.columns if "Test" in c])
         for table, statement in (
@@ -75,7 +74,8 @@ def curves(lab: Lab) -> Findings:
             (loss, "RBL ends with a lower test loss than Fixed."),
         )
     ]
-    setup = f"{runs.name}: {runs.describe()}. {len(lab.seeds())} seeds. The paper has plots only."
+    *_, last = runs.values()
+    setup = f"{last.name}: {last.describe()}. {len(lab.seeds())} seeds. The paper has plots only."
     return Findings(setup, [accuracy, loss], claims, plots, details)
 
 
@@ -87,11 +87,11 @@ def width(lab: Lab) -> Findings:
         for ratio in plan.ratios
     ]
     hundred = [_hundred_classes(lab, plan, ratio) for ratio in plan.ratios]
-    lab.progress.expect((len(ten) + len(hundred)) * len(_WIDTHS) * len(lab.seeds()))
-    for runs in (*ten, *hundred):
-        for size in _WIDTHS:
-            scores = runs.scores(["RBL"], projection=size)["RBL"]
-            table.ours[f"d = {size}", runs.name] = percentages(scores)
+    runs, widths = {each.name: each for each in (*ten, *hundred)}, {f"d = {d}": d for d in _WIDTHS}
+    table.ours = lab.run_cells(
+        product(widths, runs),
+        lambda row, column: percentages(runs[column].scores("RBL", projection=widths[row])),
+    )
     steady = f"With 10 classes, d = 8 is within {_STEADY_WITHIN:g} points of d = 128."
     drop = "With 100 classes, accuracy drops from d = 16 to d = 8."
     return Findings(
@@ -102,7 +102,7 @@ def width(lab: Lab) -> Findings:
             table.beats(steady, ["d = 8"], ["d = 128"], [r.name for r in ten], _STEADY_WITHIN),
             table.beats(drop, ["d = 16"], ["d = 8"], [runs.name for runs in hundred]),
         ],
-        {"widths": _plot_widths(table)},
+        {"widths": _plot_widths(table, widths)},
     )
 
 
@@ -123,7 +123,7 @@ class _Watched(Tuner):
         }
 
 
-def _history(runs: Runs, row: str, seed: int, checkpoint: Path) -> list[dict[str, float]]:
+def _history(runs: Runs, row: str, seed: int, checkpoint: Path) -> History:
     trial = runs.trial(row, {"seed": seed})
     # The test set is watched, as in the paper. Neither method chooses anything by it.
     trial = replace(trial, splits={"train": trial.splits["train"], "val": trial.splits["test"]})
@@ -136,22 +136,13 @@ def _hundred_classes(lab: Lab, plan: Plan, ratio: int) -> Runs:
     return Runs(lab, f"CIFAR-100, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
 
 
-def _plot_curves(histories: dict[str, list[list[dict[str, float]]]]) -> Figure:
-    figure, panels = new_figure(len(_CURVES), width=12)
-    epochs = [row["epoch"] for row in histories["RBL"][0]]
-    for axes, (key, title) in zip(panels, _CURVES.items(), strict=True):
-        lines = {name: [[row[key] for row in h] for h in runs] for name, runs in histories.items()}
-        draw_lines(axes, epochs, lines)
-        axes.set(title=title, xlabel="Epoch")
-    add_legend(figure)
-    return figure
-
-
-def _plot_widths(table: Table) -> Figure:
+def _plot_widths(table: Table, widths: dict[str, int]) -> Figure:
     figure, panels = new_figure(len(table.columns), width=4 * len(table.columns))
     for axes, column in zip(panels, table.columns, strict=True):
-        by_width = np.array([table.ours[row, column] for row in table.rows])
-        draw_lines(axes, _WIDTHS, {"RBL": by_width.T.tolist()})
+        found = {
+            d: table.ours[row, column] for row, d in widths.items() if (row, column) in table.ours
+        }
+        draw_lines(axes, {"RBL": list(zip(*found.values(), strict=True))}, list(found))
         axes.set(title=column, xlabel="Width of the features", ylabel=table.title, xscale="log")
         axes.set_xticks(_WIDTHS, [str(size) for size in _WIDTHS])
         axes.minorticks_off()

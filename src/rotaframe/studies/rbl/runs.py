@@ -1,5 +1,6 @@
 """Runs of `rotaframe train` on one long-tailed set, scored on its test set."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -46,17 +47,12 @@ class Runs:
         self.lab, self.name, self.train, self.test = lab, name, train, test
         self.flags = flags | {"val_fraction": 0} | lab.precision_flags
 
-    def scores(self, rows: list[str], **flags: Any) -> dict[str, list[Scores]]:
-        """Each row's test scores at the last epoch, by seed."""
-        found: dict[str, list[Scores]] = {row: [] for row in rows}
-        for learner in dict.fromkeys(METHODS[PAPER_NAMES[row]].learner for row in rows):
-            siblings = [row for row in rows if METHODS[PAPER_NAMES[row]].learner is learner]
-            for seed in self.lab.seeds():
-                varied = flags | {"seed": seed}
-                trial = self.once(siblings, varied, partial(self._score, siblings, varied))
-                for row in siblings:
-                    found[row].append(trial[row])
-        return found
+    def scores(self, row: str, among: Iterable[str] = (), **flags: Any) -> list[Scores]:
+        """A row's test scores at the last epoch, by seed. Rows with one learner share a trial."""
+        learner = METHODS[PAPER_NAMES[row]].learner
+        rows = [each for each in among if METHODS[PAPER_NAMES[each]].learner is learner] or [row]
+        seeded = [flags | {"seed": seed} for seed in self.lab.seeds()]
+        return [self.once(rows, each, partial(self._score, rows, each))[row] for each in seeded]
 
     def once(self, rows: list[str], flags: Flags, run: Any) -> Any:
         shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
@@ -99,12 +95,6 @@ class Runs:
             logits = fit.classifier(extract(fit.encoders[0], test, machine))
             scores[row] = score(Outcomes.of([logits], test.labels), trial.splits["train"].counts)
         return scores
-
-
-def expect(lab: Lab, rows: list[str]) -> None:
-    """Announce the trials of one call of `Runs.scores`. Rows with one learner share theirs."""
-    learners = {METHODS[PAPER_NAMES[row]].learner for row in rows}
-    lab.progress.expect(len(learners) * len(lab.seeds()))
 
 
 def percentages(scores: list[Scores], key: str = "balanced_accuracy") -> list[float]:

@@ -85,7 +85,7 @@ class Twins:
 def run(lab: Lab) -> Findings:
     plan, table = lab.plan(PLANS), Table("Distance after the last step", style=".3g")
     found: dict[int, list[Curves]] = {}
-    lab.progress.expect(len(plan.sizes) * len(lab.seeds()))
+    lab.progress.expected = len(plan.sizes) * len(lab.seeds())
     for size in plan.sizes:
         work = partial(_trial, plan, size)
         found[size] = lab.each_seed(f"Twins of {size} samples", plan, lab.seeds(), work)
@@ -205,7 +205,7 @@ def _plot(trials: list[Curves], size: int) -> Figure:
     figure, panels = new_figure(len(trials[0]), width=11)
     for axes, (name, kinds) in zip(panels, trials[0].items(), strict=True):
         lines = {kind: [trial[name][kind] for trial in trials] for kind in kinds}
-        draw_lines(axes, range(1, len(kinds[_MEASURED]) + 1), lines)
+        draw_lines(axes, lines)
         axes.set(title=f"{name}, N = {size}", xlabel="Step", yscale="log")
     panels[0].set(ylabel="Mean distance between twins")
     add_legend(figure)

@@ -1,6 +1,7 @@
 """Tables 1 and 2. Every method gets one recipe, where the paper quotes each under its own."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
@@ -8,7 +9,7 @@ from rotaframe.data.samples import Samples
 from rotaframe.studies.datasets import CIFAR_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.rbl.runs import MEDIUM, PAPER, SMALL, Flags, Runs, expect, percentages
+from rotaframe.studies.rbl.runs import MEDIUM, PAPER, SMALL, Flags, Runs, percentages
 
 _RATIOS = (50, 100, 200)
 # CIFAR-10 at the three ratios, then CIFAR-100.
@@ -66,22 +67,26 @@ IMAGENET_PLANS = {
 
 
 def cifar(lab: Lab) -> Findings:
-    plan, table, setups = lab.plan(CIFAR_PLANS), Table("Test accuracy (%)"), []
+    plan, table = lab.plan(CIFAR_PLANS), Table("Test accuracy (%)")
     columns = [f"{classes} classes, {ratio}" for classes in (10, 100) for ratio in _RATIOS]
     for position, column in enumerate(columns):
         table.quote(column, {row: figures[position] for row, figures in _TABLE_1.items()})
     sets = [ten_classes(lab)]
     if plan.is_whole:
         sets.append(("CIFAR-100", *train_and_test(lab.find(*CIFAR_100))))
-    cases = [(*each, ratio) for each in sets for ratio in _RATIOS]
-    rows = {r: list(_TABLE_1) if plan.is_whole or r == 100 else ["RBL", "Fixed"] for r in _RATIOS}
-    for *_, ratio in cases:
-        expect(lab, rows[ratio])
-    for column, (name, train, test, ratio) in zip(columns, cases, strict=False):
-        runs = Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
-        table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows[ratio]).items()}
-        if ratio == 100:
-            setups.append(f"{runs.name}: {runs.describe()}.")
+    runs = {
+        column: Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
+        for column, ((name, train, test), ratio) in zip(
+            columns, product(sets, _RATIOS), strict=False
+        )
+    }
+    quoted = [column for column in runs if runs[column].flags["imbalance"] == _RATIOS[1]]
+    rows = {c: list(_TABLE_1) if plan.is_whole or c in quoted else ["RBL", "Fixed"] for c in runs}
+    table.ours = lab.run_cells(
+        [(row, column) for column in runs for row in rows[column]],
+        lambda row, column: percentages(runs[column].scores(row, rows[column])),
+    )
+    setups = [f"{runs[column].name}: {runs[column].describe()}." for column in quoted]
     for column, figure in zip(columns, _AUTHORS_LAST_EPOCH, strict=True):
         table.quote(column, {"RBL, the authors' last epoch": figure})
     setup = (
@@ -98,8 +103,7 @@ def cifar_medium(lab: Lab) -> Findings:
     table.quote(column, {row: _TABLE_1[row][position] for row in rows})
     train, test = train_and_test(lab.find(*CIFAR_100))
     runs = Runs(lab, f"CIFAR-100, ratio {ratio}", train, test, MEDIUM | {"imbalance": ratio})
-    expect(lab, rows)
-    table.ours |= {(row, column): percentages(s) for row, s in runs.scores(rows).items()}
+    table.ours = lab.run_cells(table.published, lambda row, _: percentages(runs.scores(row)))
     return Findings(
         f"{runs.name}: {runs.describe()}. {len(lab.seeds())} seeds. BS, Balanced Softmax, is logit "
         "adjustment in the loss. Every row has the recipe that was set for RBL. Ours is the last "
@@ -119,11 +123,12 @@ def imagenet(lab: Lab) -> Findings:
     name, train, test = _read_imagenet(lab)
     train = cut(train, classes=plan.classes, each=plan.most_per_class)
     runs = Runs(lab, name, train, cut(test, classes=plan.classes), plan.flags)
-    expect(lab, list(_TABLE_2))
-    scores = runs.scores(list(_TABLE_2))
+    scores = lab.run_cells(product(_TABLE_2, ["All"]), lambda row, _: runs.scores(row, _TABLE_2))
     for position, (column, key) in enumerate(_GROUPS.items()):
         table.quote(column, {row: figures[position] for row, figures in _TABLE_2.items()})
-        table.ours |= {(row, column): v for row in scores if (v := percentages(scores[row], key))}
+        table.ours |= {
+            (row, column): v for (row, _), s in scores.items() if (v := percentages(s, key))
+        }
     setup = f"{name}: {runs.describe()}. {len(lab.seeds())} seeds."
     return Findings(setup, [table], _claims(table, ["All"]))
 

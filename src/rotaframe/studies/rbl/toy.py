@@ -43,7 +43,7 @@ PLANS = {"small": Plan(600, 6), "paper": Plan(5000, 24)}
 
 def run(lab: Lab) -> Findings:
     plan, seeds = lab.plan(PLANS), lab.seeds(8)
-    lab.progress.expect((len(_HEADS) + len(_RADII) * len(_FREE_FEATURES)) * len(seeds))
+    lab.progress.expected = (len(_HEADS) + len(_RADII) * len(_FREE_FEATURES)) * len(seeds)
 
     starts, chosen = Table("Figure 1: test accuracy (%)"), []
     for name in _HEADS:

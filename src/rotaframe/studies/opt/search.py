@@ -1,38 +1,49 @@
-"""Choosing a method's settings on validation data, from changes that may set several at once."""
+"""Choosing a method's settings on validation data, by a greedy search."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.trials import FIRST_SEARCH_SEED, Flags, Problem, errors
+from rotaframe.studies.opt.trials import Problem, errors
+from rotaframe.studies.opt.variants import Flags
+
+# Apart from the seeds that are reported, so that no lucky start is both chosen and shown.
+_FIRST_SEED = 1000
 
 
 @dataclass(frozen=True)
 class Outcome:
     best: Flags
     tried: list[tuple[float, Flags]]
-    """Each setting after its validation error, which is infinite if the run diverged."""
+    """Each setting after its mean validation error, which is infinite if a run diverged."""
 
 
 @dataclass(frozen=True)
-class Contest:
+class Search:
     """In each round, every change is made to the best settings of the rounds before it."""
 
     start: Flags
     rounds: Sequence[Sequence[Flags]]
 
-    @property
-    def trials(self) -> int:
+    @classmethod
+    def one_at_a_time(cls, space: dict[str, Sequence[Any]]) -> Self:
+        """Start from each flag's first value, and give each flag a round for its others."""
+        start = {flag: values[0] for flag, values in space.items()}
+        return cls(start, [[{flag: value} for value in space[flag][1:]] for flag in space])
+
+    def __len__(self) -> int:
         return 1 + sum(map(len, self.rounds))
 
-    def run(self, lab: Lab, validation: Problem) -> Outcome:
+    def run(self, lab: Lab, validation: Problem, fixed: Flags, repeats: int = 1) -> Outcome:
+        """Try each setting on `repeats` seeds, on top of the `fixed` flags."""
         tried: list[tuple[float, Flags]] = []
-        best = self.start
+        best, seeds = fixed | self.start, range(_FIRST_SEED, _FIRST_SEED + repeats)
         for changes in ([{}], *self.rounds):
             for change in changes:
-                (error,) = errors(lab, validation, best | change, [FIRST_SEARCH_SEED])
+                error = fmean(errors(lab, validation, best | change, seeds))
                 tried.append((math.inf if math.isnan(error) else error, best | change))
             _, best = min(tried, key=lambda trial: trial[0])
         return Outcome(best, tried)

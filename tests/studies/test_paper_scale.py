@@ -1,0 +1,166 @@
+"""The poster's CNN table at the paper scale: the authors' settings, single rows, and resuming."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from formats import write_cifar
+from support import blobs, fail_on_call
+from torch import nn
+from torch.nn import functional as F
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt import cnn
+from rotaframe.studies.opt.feeds import Feed
+from rotaframe.studies.opt.trials import Problem, accuracies, histories
+from rotaframe.studies.opt.variants import VARIANTS, as_published
+from rotaframe.studies.reproduce import reproduce
+from rotaframe.tuning import loop
+from rotaframe.tuning.objective import Objective
+from rotaframe.tuning.recipes import OPT_POSTER, RECIPES
+
+INPUTS, LABELS = blobs([20] * 3, width=6)
+FEED = Feed.of_tensor(torch.tensor(INPUTS), LABELS)
+IDENTITY = torch.eye(6)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    (tmp_path / "trials").mkdir()
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def command(shell, tmp_path, monkeypatch):
+    """Runs five steps of the real table, in epochs of two, on small images."""
+    write_cifar(tmp_path / "cifar-100-binary", classes=3, each=90)
+    monkeypatch.setitem(cnn.PLANS, "paper", replace(cnn.PLANS["paper"], size=8, steps=5))
+    fixed = ["reproduce", "opt-cnn", "--scale=paper", "--seeds=1", "--data", tmp_path]
+    return lambda out, *flags: shell(*fixed, "--out", tmp_path / out, *flags)
+
+
+def network():
+    features = nn.Sequential(nn.Linear(6, 4, bias=False), nn.BatchNorm1d(4), nn.ReLU())
+    return nn.Sequential(features, nn.Linear(4, 3, bias=False))
+
+
+def cayley(free):
+    skew = free.triu() - free.triu().T
+    return (IDENTITY + skew) @ (IDENTITY - skew).inverse()
+
+
+def gram_schmidt(free):
+    basis, triangle = torch.linalg.qr(free)
+    return basis * triangle.diagonal().sign()
+
+
+@pytest.mark.parametrize("row", ["Baseline", "OPT (CP)", "OPT (GS)", "OPT (OR)"])
+def test_a_row_takes_the_steps_of_the_authors_formulas(row, lab):
+    recipe = replace(OPT_POSTER, epochs=25, batch_size=20)
+    flags = as_published(VARIANTS[row], recipe)
+    (history,) = histories(lab, Problem("", network, FEED, FEED, recipe), flags, [0])
+
+    torch.manual_seed(0)
+    ((linear, *rest), classifier), free = network(), torch.zeros(6, 6)
+    if row == "OPT (CP)":
+        free.T[tuple(torch.tril_indices(6, 6, -1))] = torch.randn(15)
+    else:
+        free = torch.randn(6, 6).T
+    turn = {"OPT (CP)": cayley, "OPT (GS)": gram_schmidt, "OPT (OR)": torch.clone}.get(row)
+    after, losses = nn.Sequential(*rest, classifier), []
+    trained = [free.requires_grad_() if turn else linear.weight, *after.parameters()]
+    optimizer = torch.optim.SGD(trained, lr=0.1, momentum=0.9, weight_decay=5e-4)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [30, 50, 65])
+    for draw in (draw for epoch in range(25) for draw in FEED.sampler(20, 0).epoch(epoch)):
+        batch, neurons = FEED(draw), turn(free) @ linear.weight.T if turn else linear.weight.T
+        loss = F.cross_entropy(after(batch.inputs @ neurons), batch.labels, label_smoothing=0.01)
+        if row == "OPT (OR)":
+            loss = loss + 0.1 * (free.T @ free - IDENTITY).norm()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        losses.append(loss.item())
+    expected = np.reshape(losses, (25, 3)).mean(1)
+    assert [epoch["loss"] for epoch in history] == pytest.approx(expected, rel=1e-4)
+
+
+def test_rows_from_separate_calls_add_up_and_a_killed_one_ends_as_an_unbroken_one(
+    command, tmp_path, monkeypatch
+):
+    assert command("whole", "--rows", "cp", "baseline", "--columns", "cnn-6")[0] == 0
+    assert command("parts", "--rows", "Baseline", "--columns", "CNN-6")[0] == 0
+    monkeypatch.setattr(loop, "STEPS_BETWEEN_LOOKS", 1)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with monkeypatch.context() as patch:
+        fail_on_call(patch, Objective, "forward", 4)
+        assert command("parts", "--rows", "OPT (CP)", "--columns", "CNN-6")[0] != 0
+    status, page, progress = command("parts", "--rows", "cp", "--columns", "CNN-6")
+    assert (status, "Continuing from step 3" in progress) == (0, True)
+    assert "no verdict covers: 42" in page
+    whole, parts = (
+        json.loads((tmp_path / out / "opt-cnn-paper.json").read_text())
+        for out in ("whole", "parts")
+    )
+    curves = [result["details"]["curves"]["CNN-6"] for result in (whole, parts)]
+    assert whole["cells"] == parts["cells"]
+    assert list(curves[1]) == ["Baseline", "OPT (CP)"]
+    assert [len(history) for (history,) in curves[1].values()] == [3, 3]
+    # An epoch's losses are summed in other groups, so only their last digits may differ.
+    torch.testing.assert_close(*curves, rtol=1e-6, atol=0)
+    assert (tmp_path / "parts/opt-cnn-paper-curves-cnn-6.png").exists()
+    assert not list(tmp_path.glob("parts/trials/*.safetensors"))
+
+
+@pytest.mark.parametrize("row", ["Baseline", "OPT (CP)", "OPT (thin)"])
+def test_a_trial_killed_within_an_epoch_ends_on_the_same_weights(row, tmp_path, monkeypatch):
+    def weights(trained, *_):
+        return [parameter.tolist() for parameter in trained.parameters()]
+
+    def run(folder):
+        (tmp_path / folder / "trials").mkdir(parents=True, exist_ok=True)
+        recipe = replace(OPT_POSTER, epochs=2, batch_size=2, steps=55)
+        problem = Problem("", network, FEED, FEED, recipe, weights)
+        return accuracies(Lab(tmp_path / folder), problem, as_published(VARIANTS[row], recipe), [0])
+
+    unbroken, steps = run("unbroken"), []
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    fail_on_call(monkeypatch, Objective, "forward", 45)
+    with pytest.raises(KeyboardInterrupt):
+        run("killed")
+    with register_optimizer_step_pre_hook(lambda *_: steps.append(1)):
+        assert run("killed") == unbroken
+    assert len(steps) == 55 - 40
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--rows", "cp", "basline"], "Did you mean 'baseline'"), (["--columns=cnn6"], "'cnn-6'")],
+)
+def test_an_unknown_name_is_refused_before_any_training(flags, message, command, tmp_path):
+    status, _, errors = command("out", *flags)
+    assert (status, message in errors) == (1, True)
+    assert not list(tmp_path.glob("out/trials/*"))
+
+
+def test_the_study_has_the_posters_schedule_and_the_recipe_warms_up():
+    steps = [0, 29_999, 30_000, 49_999, 50_000, 64_999, 65_000]
+    published, recipe = (
+        [each.lr * each.schedule(step / cnn.PLANS["paper"].steps, 193) for step in steps]
+        for each in (OPT_POSTER, RECIPES["opt"])
+    )
+    assert published == pytest.approx([0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3, 1e-4])
+    assert recipe == pytest.approx([0.002, *published[1:]])
+
+
+def test_trials_that_a_release_stored_are_read_and_not_run(tmp_path, capsys):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/study-1", tmp_path, dirs_exist_ok=True)
+    stored = json.loads((tmp_path / "opt-factorization-small.json").read_text())
+    reproduce("opt-factorization", Lab(tmp_path, seed_count=2))
+    assert "2 of 2 trials were read" in capsys.readouterr().err
+    assert json.loads((tmp_path / "opt-factorization-small.json").read_text()) == stored

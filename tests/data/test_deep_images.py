@@ -4,7 +4,6 @@ from PIL import Image
 
 from rotaframe import RotaframeWarning, load, train
 from rotaframe.data.kinds.depth import choose_grey_range
-from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
@@ -46,11 +45,13 @@ def test_dim_arrays_are_neither_black_nor_copies():
     assert levels_seen((images, [0, 1])) == ((0, 255), [[0, 20], [40, 100]])
 
 
-def test_the_key_of_cached_features_is_as_released():
-    assert repr(Preprocessing(8, (0.5,), (0.2,), "bilinear", None)) == (
-        "Preprocessing(size=8, mean=(0.5,), std=(0.2,), interpolation='bilinear', "
-        "crop_fraction=None)"
-    )
+@pytest.mark.parametrize(
+    "fault", [np.s_[0, 3, 3], np.s_[:, 3, 3], np.s_[:, :, 5], np.s_[7]], ids=str
+)
+def test_hot_pixels_and_a_saturated_frame_do_not_set_the_range(fault):
+    images = np.random.default_rng(0).integers(20, 111, (12, 16, 16), np.uint16)
+    images[fault] = 65535
+    assert levels_seen((images, [0, 1] * 6))[0] == (0, 255)
 
 
 @pytest.mark.usefixtures("no_report")

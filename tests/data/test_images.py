@@ -1,4 +1,3 @@
-import hashlib
 import struct
 import unicodedata
 
@@ -11,7 +10,6 @@ from rotaframe import InputError
 from rotaframe.data.inspection import inspect_data
 from rotaframe.data.kinds import decode as decoding
 from rotaframe.data.kinds.decode import UnreadableImage, decode, to_rgb
-from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.readers.folders import read_folders
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
@@ -94,43 +92,24 @@ def write_tiff(path, samples, *, bits, photometric=1, sample_format=1):
 
 
 @pytest.mark.parametrize(
-    ("samples", "layout", "levels", "is_as_released"),
+    ("samples", "layout", "levels"),
     [
-        (struct.pack("<2H", 0, 13107), {"bits": 16}, [0, 51], True),
-        (bytes([0, 51]), {"bits": 8, "photometric": 0}, [255, 204], True),
-        (struct.pack("<2H", 0, 13107), {"bits": 16, "photometric": 0}, [255, 204], False),
+        (struct.pack("<2H", 0, 13107), {"bits": 16}, [0, 51]),
+        (bytes([0, 51]), {"bits": 8, "photometric": 0}, [255, 204]),
+        (struct.pack("<2H", 0, 13107), {"bits": 16, "photometric": 0}, [255, 204]),
         (
             struct.pack("<2f", 0, 0.2),
             {"bits": 32, "photometric": 0, "sample_format": 3},
             [255, 204],
-            False,
         ),
-        (struct.pack("<2h", 0, 32767), {"bits": 16, "sample_format": 2}, [0, 255], False),
-        (bytes([0, 0x0F, 0xFF]), {"bits": 12}, [0, 255], False),
+        (struct.pack("<2h", 0, 32767), {"bits": 16, "sample_format": 2}, [0, 255]),
+        (bytes([0, 0x0F, 0xFF]), {"bits": 12}, [0, 255]),
     ],
     ids=["16 bits", "8 inverted", "16 inverted", "float inverted", "signed", "12 bits"],
 )
-def test_a_tiff_is_scaled_by_its_header_and_cached_apart_if_that_is_new(
-    samples, layout, levels, is_as_released, tmp_path
-):
+def test_a_tiff_is_scaled_by_its_header(samples, layout, levels, tmp_path):
     write_tiff(path := tmp_path / "a.tif", samples, **layout)
     assert np.asarray(decode(path))[0, :, 0].tolist() == levels
-    released_key = hashlib.sha256(path.read_bytes()).digest()
-    assert (ImageFile(str(path)).digest() == released_key) == is_as_released
-
-
-@pytest.mark.parametrize(
-    ("name", "mode", "is_kept"),
-    [
-        ("a.jpg", "RGB", True),
-        ("a.png", "I;16", True),
-        ("a.pgm", "L", True),
-        ("a.pgm", "I;16", False),
-    ],
-)
-def test_other_files_keep_their_cached_features(name, mode, is_kept, tmp_path):
-    Image.new(mode, (2, 2)).save(path := tmp_path / name)
-    assert (ImageFile(str(path)).digest() == hashlib.sha256(path.read_bytes()).digest()) == is_kept
 
 
 @pytest.mark.parametrize(
@@ -147,14 +126,15 @@ def test_transparency_is_laid_over_white(tmp_path):
     assert saved_and_decoded(image, tmp_path / "a.png")[0, :, 0].tolist() == [255, 0]
 
 
-def test_heic_is_read_and_its_extra_named_when_missing(tmp_path, monkeypatch):
-    pytest.importorskip("pillow_heif")
-    colour = saved_and_decoded(Image.new("RGB", (64, 64), (200, 40, 40)), tmp_path / "a.heic")
-    assert np.abs(colour - (200, 40, 40)).max() < 6
-    monkeypatch.setattr(decoding, "_HAS_HEIC", False)
-    monkeypatch.setattr(decoding, "_FORMATS", ["PNG"])
-    with pytest.raises(UnreadableImage, match=r"a\.heic.*`heic` extra"):
-        decode(tmp_path / "a.heic")
+def test_a_white_icon_is_laid_over_black(tmp_path):
+    image = Image.fromarray(np.array([[[255, 255, 255, 0], [250, 255, 255, 255]]], dtype=np.uint8))
+    assert saved_and_decoded(image, tmp_path / "a.png")[0, :, 0].tolist() == [0, 250]
+
+
+def test_heic_is_read(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(Image.new("RGB", (64, 64), (200, 40, 40))).save(tmp_path / "a.heic")
+    assert np.abs(np.asarray(decode(tmp_path / "a.heic"), int) - (200, 40, 40)).max() < 6
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):

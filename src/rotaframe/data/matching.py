@@ -27,9 +27,11 @@ def find_columns(origin: str, present: Sequence[str], wanted: Iterable[str]) -> 
 
 def match_columns(origin: str, columns: Mapping[str, Column], schema: Schema) -> dict[str, Column]:
     """Match by name where both sides have names, and otherwise by place."""
-    found = {name: column.form for name, column in columns.items()}
+    found = {name: column.form._replace(notation=None) for name, column in columns.items()}
+    notations = {name: form.notation for name, form in schema.items()}
+    schema = {name: form._replace(notation=None) for name, form in schema.items()}
     if all(found.get(name) == form for name, form in schema.items()):
-        return {name: columns[name] for name in schema}
+        return {name: columns[name].in_notation(notations[name]) for name in schema}
     if _has_names(found.values()) and _has_names(schema.values()):
         find_columns(origin, list(columns), schema)
     ours, theirs = _as_one(found.values()), _as_one(schema.values())
@@ -46,12 +48,12 @@ def match_columns(origin: str, columns: Mapping[str, Column], schema: Schema) ->
                 f"{origin} has a gap in the column {list(columns)[gaps[0, 1]]!r}, "
                 "but the model was trained on embeddings, which have none."
             )
-    return dict(zip(schema, chosen, strict=True))
+    return {n: each.in_notation(notations[n]) for n, each in zip(schema, chosen, strict=True)}
 
 
 def as_one_vector(schema: Schema) -> Schema | None:
     """The schema of the matrix that can stand for these columns, if they are all numbers."""
-    are_numbers = set(schema.values()) == {Form("number")}
+    are_numbers = {form.kind for form in schema.values()} == {"number"}
     return {"vector": Form("vector", len(schema))} if are_numbers else None
 
 

@@ -35,6 +35,10 @@ class Samples:
     """The source's columns that are not inputs, each with the reason."""
     identifiers: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The (N,) cells, as strings, of each column that names a sample or its owner."""
+    grouped_by: tuple[str, ...] = ()
+    """Why the samples of a group belong together, as phrases for the plan and the report."""
+    label_column: str | None = None
+    """The table's column that the labels came from."""
 
     @classmethod
     def unlabelled(cls, origin: str, columns: Columns | Column) -> Self:

@@ -9,20 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from rotaframe.console import track, warn
 from rotaframe.data.cache import Cache
 from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.kinds.depth import OWN_RANGE
-from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.limits import MAX_PIXELS
 from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError, some
 
 _IMAGES_PER_WRITE = 512
-_MEASURES = struct.Struct("<IIddd")
-"""Width, height and `Levels`."""
+_MEASURES = struct.Struct("<IIddd192s")
+"""Width, height, `Levels` and a thumbnail."""
 
 
 def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[UnreadableImage]]:
@@ -32,9 +32,10 @@ def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[U
     pictures = images.values
     digests = np.zeros(len(pictures), dtype="V32")
     measures = np.zeros((len(pictures), 5))
+    thumbnails = np.zeros((len(pictures), 8, 8, 3), np.uint8)
     faults: list[UnreadableImage] = []
     starts = range(0, len(pictures), _IMAGES_PER_WRITE)
-    with closing(Cache(cache, "image-measures")) as known:
+    with closing(Cache(cache, "image-facts")) as known:
         for start in track(starts, "Checking images", len(starts)):
             fresh: dict[bytes, bytes] = {}
             for row, picture in enumerate(pictures[start : start + _IMAGES_PER_WRITE], start):
@@ -42,11 +43,13 @@ def screen(samples: Samples, cache: Path | None = None) -> tuple[Samples, list[U
                     digests[row] = digest = picture.digest()
                     if (packed := known.get(digest, _are_measures)) is None:
                         fresh[digest] = packed = _measure(picture)
-                    measures[row] = _MEASURES.unpack(packed)
+                    *measures[row], thumbnail = _MEASURES.unpack(packed)
+                    thumbnails[row].flat = np.frombuffer(thumbnail, np.uint8)
                 except UnreadableImage as fault:
                     faults.append(UnreadableImage(picture.name, fault.cause))
             known.put(fresh.items())
-    measured = Images(pictures, digests, measures[:, :2].astype(np.int64), measures[:, 2:])
+    sides, levels = measures[:, :2].astype(np.int64), measures[:, 2:]
+    measured = replace(images, digests=digests, sides=sides, levels=levels, thumbnails=thumbnails)
     columns = {name: measured if c is images else c for name, c in samples.columns.items()}
     screened = replace(samples, columns=columns)
     return screened.take(np.flatnonzero(measures[:, 0])), faults
@@ -94,7 +97,8 @@ def _are_measures(packed: bytes) -> bool:
 
 
 def _measure(picture: Picture) -> bytes:
-    # The smallest size that a decoder offers still reads the whole file.
-    image = picture.open(least_side=1, grey_range=OWN_RANGE)
+    # Decoding at a small size still reads the whole file.
+    image = picture.open(least_side=16, grey_range=OWN_RANGE)
     levels = image.info["levels"] or [math.nan] * 3
-    return _MEASURES.pack(*image.info.get("full_size", image.size), *levels)
+    thumbnail = image.resize((8, 8), Image.Resampling.BOX).tobytes()
+    return _MEASURES.pack(*image.info.get("full_size", image.size), *levels, thumbnail)

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,12 +12,16 @@ Kind = Literal["image", "text", "vector", "number", "date", "category"]
 
 
 class Form(NamedTuple):
-    """What a model needs to know of a column, to tell whether another can take its place."""
+    """A column's type, and how training read it. Models store this as a list, in this order."""
 
     kind: Kind
     width: int = 1
     is_truth: bool = False
     """Whether these categories are True and False, which have many spellings."""
+    notation: str | None = None
+    """What settles a value that could be read in two ways. For numbers "point" or "comma", for
+    dates "day-first" or "month-first", for texts "cells" or "files", and for arrays of pixels the
+    value of white. It is "either" where training could not tell, and None where it had no need."""
 
     def __str__(self) -> str:
         return f"embeddings of width {self.width}" if self.kind == "vector" else f"{self.kind}s"
@@ -33,13 +37,14 @@ class Column(ABC):
 
     kind: ClassVar[Kind]
     values: np.ndarray
+    notation: str | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.values)
 
     @property
     def form(self) -> Form:
-        return Form(self.kind, *self.values.shape[1:])
+        return Form(self.kind, math.prod(self.values.shape[1:]), notation=self.notation)
 
     @property
     @abstractmethod
@@ -47,9 +52,23 @@ class Column(ABC):
         """(N, k) bytes, the same for two samples only if their values are."""
 
     def take(self, rows: np.ndarray) -> Self:
-        """A kind's further fields are also arrays with a row a sample, or None."""
-        arrays = {name: array for name, array in vars(self).items() if array is not None}
-        return replace(self, **{name: array[rows] for name, array in arrays.items()})
+        return replace(self, **{name: array[rows] for name, array in self._arrays.items()})
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """These columns end to end. An array that one of them lacks is dropped."""
+        joined: dict[str, Any] = dict.fromkeys(self._arrays)
+        for name in set(joined).intersection(*(each._arrays for each in others)):
+            joined[name] = np.concatenate([each._arrays[name] for each in (self, *others)])
+        return replace(self, **joined)
+
+    def in_notation(self, notation: str | None) -> Self:
+        """The same column, as one of a model that was trained in this notation."""
+        return self if notation == self.notation else replace(self, notation=notation)
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        """The fields that have a row for each sample."""
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 import io
 import warnings
+from collections.abc import Iterable
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from rotaframe.data.kinds.depth import GreyRange, grey_depth
+from rotaframe.data.kinds.depth import OVERSHOOT, OWN_RANGE, GreyRange, grey_depth
 from rotaframe.data.limits import MAX_PIXELS
 from rotaframe.errors import InputError, first_line
 
@@ -17,15 +19,6 @@ IMAGE_SUFFIXES = _HEIC_SUFFIXES | {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 }
-
-_HAS_HEIC = find_spec("pillow_heif") is not None
-if _HAS_HEIC:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-
-# Pillow would also try formats such as EPS, which it decodes by running another program.
-_FORMATS = sorted({v for k, v in Image.registered_extensions().items() if k in IMAGE_SUFFIXES})
 
 # Pillow refuses at twice its limit, and its default would turn away a 200-megapixel phone photo.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -41,6 +34,8 @@ _UPRIGHT_FROM = {
     8: Image.Transpose.ROTATE_90,
 }
 _HOLDING_ORIENTATION = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
+_ALMOST_WHITE = 224
+_DARK_SHARE = 0.1
 
 
 class UnreadableImage(InputError):
@@ -64,7 +59,7 @@ def decode(
     The size before any reduction is left in `info["full_size"]`.
     """
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=_formats()) as image:
             full_size = image.size
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -82,7 +77,7 @@ def decode(
 
 
 def to_rgb(image: Image.Image, grey_range: GreyRange | None = None) -> Image.Image:
-    """Apply the EXIF orientation, bring deep samples down to 8 bits and lay alpha over white.
+    """Apply the EXIF orientation, bring deep samples down to 8 bits and fill in what is clear.
 
     The `Levels` of a deep image are left in `info["levels"]`.
     """
@@ -93,13 +88,16 @@ def to_rgb(image: Image.Image, grey_range: GreyRange | None = None) -> Image.Ima
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = _through_profile(image, profile)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+        image = _flattened(image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     image.info["levels"] = levels
     return image
 
 
-def array_to_rgb(array: np.ndarray, grey_range: GreyRange | None = None) -> Image.Image:
+def array_to_rgb(
+    array: np.ndarray, grey_range: GreyRange | None = None, least_white: int = 0
+) -> Image.Image:
     """An (H, W), (H, W, channels) or (channels, H, W) array as an image."""
     if array.ndim == 3 and array.shape[-1] > 4 >= array.shape[0]:
         array = np.moveaxis(array, 0, -1)
@@ -107,27 +105,58 @@ def array_to_rgb(array: np.ndarray, grey_range: GreyRange | None = None) -> Imag
         array = array[..., 0]
     if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
         raise ValueError(f"an array of shape {array.shape} is not an image")
-    is_deep_grey = array.ndim == 2 and array.dtype == np.uint16
-    return to_rgb(Image.fromarray(array if is_deep_grey else to_8_bits(array)), grey_range)
+    if array.ndim == 2 and array.dtype == np.uint16:
+        return to_rgb(Image.fromarray(array), grey_range)
+    if array.ndim == 2 and array.itemsize > 1 and grey_range not in (None, OWN_RANGE):
+        return to_rgb(Image.fromarray(array.astype(np.float32)), grey_range)
+    return to_rgb(Image.fromarray(to_8_bits(array, least_white)))
 
 
-def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Scale an array by its type's range. Floats and wide integers go by the range they fit in."""
+def to_8_bits(samples: np.ndarray, least_white: int = 0) -> np.ndarray:
+    """Scale one image by its type's range, or for floats and wide integers the range it fits in."""
     if samples.dtype == np.uint8:
         return samples
+    white = max(_white(samples), least_white if samples.itemsize > 1 else 0)
+    return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def shared_white(images: Iterable[np.ndarray]) -> int | None:
+    """The white of these arrays, if some are so dark that alone they might seem to have another."""
+    whites, peaks = zip(*((_white(each), each.max()) for each in images), strict=True)
+    white = max(whites)
+    return white if white > 1 and min(peaks) < _DARK_SHARE * white else None
+
+
+def _white(samples: np.ndarray) -> int:
     low, high = float(samples.min()), float(samples.max())
     if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
-        whites: tuple[int, ...] = (65535,)
-    else:
-        whites = (1, 255, 65535) if samples.dtype.kind in "fb" else (255, 65535)
-    # Resizing a float image overshoots its range at sharp edges.
-    slack = 0.25 if samples.dtype.kind == "f" else 0
+        return 65535
+    whites = (1, 255, 65535) if samples.dtype.kind in "fb" else (255, 65535)
+    slack = OVERSHOOT if samples.dtype.kind == "f" else 0
     white = next((white for white in whites if high <= (1 + slack) * white), None)
-    if white is None or low < -slack * high:
+    if white is None or low < -slack * max(high, 1):
         raise ValueError(
             f"pixel values run from {low:g} to {high:g}; expected 0 to 1, 255 or 65535"
         )
-    return np.rint(samples.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+    return white
+
+
+@cache
+def _formats() -> list[str]:
+    """Pillow would also try formats such as EPS, which it decodes by running another program."""
+    if find_spec("pillow_heif") is not None:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    return sorted({v for k, v in Image.registered_extensions().items() if k in IMAGE_SUFFIXES})
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """Over white, unless nothing would be left to see, as of a white icon."""
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    if np.asarray(flat).min() < _ALMOST_WHITE or image.getbbox() is None:
+        return flat
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -158,6 +187,6 @@ def _why_unidentified(path: Path | io.BytesIO) -> str:
         return "not an image in a known format"
     if path.stat().st_size == 0:
         return "the file is empty"
-    if path.suffix.lower() in _HEIC_SUFFIXES and not _HAS_HEIC:
+    if path.suffix.lower() in _HEIC_SUFFIXES and "HEIF" not in _formats():
         return "reading HEIC needs rotaframe's `heic` extra (pip install pillow-heif)"
     return "not an image in a known format"

@@ -1,7 +1,8 @@
 """Grey images of more than 8 bits: scaled by their data set or their format, never one by one."""
 
+import math
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
@@ -16,10 +17,12 @@ OWN_RANGE: GreyRange = (0.0, 0.0)
 _WHITE_IS_ZERO = 0
 _SIGNED = 2
 # Resizing a float image overshoots its range at sharp edges.
-_OVERSHOOT = 0.25
+OVERSHOOT = 0.25
 _LEAST_SHARE_OF_A_RANGE = 0.25
 _USUAL_TOPS = (255, 65535)
-_TIFF_AND_PGM_STARTS = (b"II", b"MM", b"P2", b"P5", b"Pf")
+# An outlier that would stretch a range this many times over is clipped.
+_MOST_STRETCH = 8
+_OUTLYING_IMAGES = 0.05
 
 
 class Levels(NamedTuple):
@@ -30,7 +33,7 @@ class Levels(NamedTuple):
     top: float
 
     def fit_within(self, white: float) -> bool:
-        slack = _OVERSHOOT if self.top == 1 else 0
+        slack = OVERSHOOT if self.top == 1 else 0
         return -slack * white <= self.low and self.high <= (1 + slack) * white
 
     def fill(self, white: float) -> bool:
@@ -42,7 +45,10 @@ def choose_grey_range(levels: np.ndarray) -> GreyRange | None:
     deep = levels[~np.isnan(levels[:, 0])]
     if len(tops := np.unique(deep[:, 2])) != 1:
         return None
-    whole = Levels(float(deep[:, 0].min()), float(deep[:, 1].max()), float(tops[0]))
+    lows, highs = np.sort(deep[:, :2], axis=0).T
+    odd = math.ceil(_OUTLYING_IMAGES * len(deep)) if len(deep) > 4 else 0
+    ends = _unstretched((lows[0], highs[-1]), (lows[odd], highs[-1 - odd]))
+    whole = Levels(*ends, float(tops[0]))
     if whole.fill(whole.top) or whole.low == whole.high:
         return None
     usual = ((0.0, float(white)) for white in _USUAL_TOPS if whole.fill(white))
@@ -58,9 +64,9 @@ class Depth:
     def to_8_bits(self, image: Image.Image, grey_range: GreyRange | None) -> Image.Image:
         """Pillow's own conversion clips at 255, which turns most 16-bit images white."""
         samples = np.asarray(image)
-        found = Levels(float(samples.min()), float(samples.max()), self.top)
-        if not np.isfinite(found).all():
+        if not np.isfinite(samples).all():
             raise ValueError("some pixel values are not finite")
+        found = Levels(*_without_hot_pixels(samples), self.top)
         if grey_range == OWN_RANGE:
             grey_range = (found.low, found.high if found.high > found.low else found.low + 1)
         black, white = grey_range or (0, self._white_for(found, image.mode))
@@ -76,7 +82,7 @@ class Depth:
 
     def _white_for(self, found: Levels, mode: str) -> int:
         """For a model that has no range of its own."""
-        is_brightness = mode == "F" and found.low >= -_OVERSHOOT * found.high
+        is_brightness = mode == "F" and found.low >= -OVERSHOOT * found.high
         whites = (self.top, *_USUAL_TOPS) if is_brightness else (self.top,)
         if (white := next(filter(found.fit_within, whites), None)) is None:
             raise ValueError(
@@ -107,13 +113,20 @@ def grey_depth(image: Image.Image) -> Depth | None:
     )
 
 
-def is_scaled_by_header(file: BinaryIO) -> bool:
-    """Whether this is a deep grey TIFF or PGM, other than a TIFF of plain unsigned 16 bits."""
-    file.seek(0)
-    if file.read(2) not in _TIFF_AND_PGM_STARTS:
-        return False
-    try:
-        with Image.open(file, formats=["TIFF", "PPM"]) as image:
-            return image.mode == "I" or grey_depth(image) not in (None, Depth(2**16 - 1))
-    except Exception:  # Decoding will name the damage.
-        return False
+def _without_hot_pixels(samples: np.ndarray) -> GreyRange:
+    """The image's range. A faulty pixel, row or column stands out from its diagonal neighbours."""
+    ends, pairs = (samples.min(), samples.max()), (samples[1:, 1:], samples[:-1, :-1])
+    if not pairs[0].size:
+        return _unstretched(ends, ends)
+    return _unstretched(ends, (np.maximum(*pairs).min(), np.minimum(*pairs).max()))
+
+
+def _unstretched(ends: GreyRange, usual: GreyRange) -> GreyRange:
+    """The `ends` of a range, but the `usual` one in place of each that lies far beyond it."""
+    low, high, usual_low, usual_high = map(float, (*ends, *usual))
+    if (reach := _MOST_STRETCH * (usual_high - usual_low)) <= 0:
+        return low, high
+    return (
+        low if usual_low - low < reach else usual_low,
+        high if high - usual_high < reach else usual_high,
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.data.kinds.decode import UnreadableImage, array_to_rgb, decode, to_rgb
-from rotaframe.data.kinds.depth import OWN_RANGE, GreyRange, is_scaled_by_header
+from rotaframe.data.kinds.depth import OWN_RANGE, GreyRange
 from rotaframe.errors import first_line
 
 
@@ -39,11 +39,7 @@ class ImageFile:
     def digest(self) -> bytes:
         try:
             with Path(self.name).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256")
-                # The cache may hold features of these files from when they were scaled otherwise.
-                if is_scaled_by_header(file):
-                    digest.update(b"scaled by its header")
-                return digest.digest()
+                return hashlib.file_digest(file, "sha256").digest()
         except OSError as error:
             raise UnreadableImage(self.name, error.strerror or first_line(error)) from error
 
@@ -74,20 +70,26 @@ class ImageInMemory:
     collection: Any
     index: int
     origin: str
+    least_white: int = 0
+    """The scale of the training arrays, so that a dark one is not taken to run from 0 to 1."""
 
     @property
     def name(self) -> str:
         return f"{self.origin}[{self.index}]"
 
+    @property
+    def content(self) -> Any:
+        item = self.collection[self.index]
+        return item[0] if isinstance(item, tuple | list) else item
+
     def open(
         self, least_side: int | None = None, grey_range: GreyRange | None = None
     ) -> Image.Image:
-        item = self.collection[self.index]
-        image = item[0] if isinstance(item, tuple | list) else item
+        image = self.content
         try:
             if isinstance(image, Image.Image):
                 return to_rgb(image, grey_range)
-            return array_to_rgb(np.asarray(image), grey_range)
+            return array_to_rgb(np.asarray(image), grey_range, self.least_white)
         except (TypeError, ValueError, OSError) as error:
             raise UnreadableImage(self.name, first_line(error)) from error
 

@@ -1,6 +1,6 @@
 """From a picture to the square of pixels that a backbone sees."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -8,6 +8,9 @@ from PIL import Image
 from rotaframe.data.kinds.depth import GreyRange
 from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.samples import Samples
+
+# Pillow first averages blocks of a camera's photo, which is quicker and cannot be seen.
+_PIXELS_OF_A_PHOTO, _REDUCING_GAP = 2**21, 3
 
 
 @dataclass(frozen=True)
@@ -19,15 +22,15 @@ class Preprocessing:
     crop_fraction: float | tuple[float, float] | None
     """The share of the shorter side that a centre crop keeps. A pair is the share of the width and
     of the height, stretched to a square. None stretches the whole image."""
-    grey_range: GreyRange | None = field(default=None, repr=False)
-    """Black and white in deep grey images. None goes by their format. It is kept out of `repr`,
-    which is in the key of cached features."""
+    grey_range: GreyRange | None = None
+    """Black and white in deep grey images. None goes by their format."""
 
     def __call__(self, samples: Samples) -> np.ndarray:
-        return self.stack([self.fit(self.open(picture)) for picture in samples.pictures])
+        # Decoded in full, or a JPEG would get another answer by its path than by its pixels.
+        return self.stack([self.fit(each.open(None, self.grey_range)) for each in samples.pictures])
 
     def open(self, picture: Picture) -> Image.Image:
-        # JPEG's reduced decoding is a box filter; twice the size leaves the real filter work to do.
+        """For augmenting: a large JPEG is decoded quickly, at no less than twice the size."""
         return picture.open(2 * self.size, self.grey_range)
 
     def fit(self, image: Image.Image) -> Image.Image:
@@ -39,9 +42,9 @@ class Preprocessing:
                 width, height = image.width * kept[0], image.height * kept[1]
             left, top = (image.width - width) / 2, (image.height - height) / 2
             box = (left, top, left + width, top + height)
-        return image.resize(
-            (self.size, self.size), Image.Resampling[self.interpolation.upper()], box
-        )
+        resampling = Image.Resampling[self.interpolation.upper()]
+        gap = _REDUCING_GAP if image.width * image.height > _PIXELS_OF_A_PHOTO else None
+        return image.resize((self.size, self.size), resampling, box, reducing_gap=gap)
 
     def stack(self, images: list[Image.Image]) -> np.ndarray:
         """Fitted images as (B, 3, size, size) bytes, laid out channels-last."""

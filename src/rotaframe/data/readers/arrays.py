@@ -12,7 +12,7 @@ import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.column import Schema
-from rotaframe.data.kinds.decode import to_8_bits
+from rotaframe.data.kinds.decode import shared_white
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageInMemory
@@ -99,12 +99,6 @@ def as_inputs(origin: str, values: Any) -> Columns:
         if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
             raise InputError(f"{origin}: rows {some(bad)} hold NaN or infinity.")
         return {"vector": Vectors(array)}
-    try:
-        # The whole array decides the range, or a dark image would be brightened.
-        is_deep_grey = array.dtype == np.uint16 and (array.ndim == 3 or 1 in array.shape[1::2])
-        array = array if is_deep_grey else to_8_bits(array)
-    except ValueError as error:
-        raise InputError(f"{origin}: {error}.") from error
     return _images(origin, array)
 
 
@@ -170,8 +164,15 @@ def _labelled(samples: Samples) -> Samples:
 
 
 def _images(origin: str, collection: Any) -> Columns:
-    pictures = (ImageInMemory(collection, index, origin) for index in range(len(collection)))
-    return {"image": Images.of(pictures)}
+    images = Images.of(ImageInMemory(collection, n, origin) for n in range(len(collection)))
+    first = images.values[0].content if len(images) else None
+    try:
+        if not hasattr(first, "dtype") or np.asarray(first).dtype in (np.uint8, np.uint16):
+            return {"image": images}
+        white = shared_white(np.asarray(picture.content) for picture in images.values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{origin}: {error}.") from error
+    return {"image": images.in_notation(str(white) if white else None)}
 
 
 def label_names(origin: str, values: Any, class_names: Any = None) -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from rotaframe.console import warn
-from rotaframe.data.kinds.column import Form, Schema
+from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
@@ -148,7 +148,7 @@ def _table(source: Any, reading: Reading, schema: Schema) -> Samples:
 
 
 def _takes_texts(schema: Schema) -> bool:
-    return list(schema.values()) == [Form("text")]
+    return [form.kind for form in schema.values()] == ["text"]
 
 
 def _plainly_names_a_path(text: str) -> bool:

@@ -101,14 +101,7 @@ def identities(samples: Samples) -> list[bytes]:
 
 
 def _joined(columns: Sequence[Column]) -> Column:
-    if len(columns) == 1:
-        return columns[0]
-    fields = {name: [vars(column)[name] for column in columns] for name in vars(columns[0])}
-    arrays = {
-        name: None if any(part is None for part in parts) else np.concatenate(parts)
-        for name, parts in fields.items()
-    }
-    return type(columns[0])(**arrays)  # type: ignore[arg-type]
+    return columns[0].followed_by(columns[1:])
 
 
 def _groups(samples: Samples, part: int) -> np.ndarray:

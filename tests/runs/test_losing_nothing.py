@@ -83,16 +83,16 @@ def test_the_old_model_outlasts_a_failure_and_can_be_the_new_ones_backbone(
     assert "'ce'" in repr(load(tmp_path))
 
 
-@pytest.mark.parametrize(("owner", "step"), [(Path, "unlink"), (shutil, "move")])
 @pytest.mark.parametrize("call", [1, 2, 5, 8])
-def test_a_kill_while_changing_over_is_finished_by_resume(owner, step, call, here, monkeypatch):
+def test_a_kill_while_changing_over_is_finished_by_resume(call, here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "adopt_replacement", lambda _: None)
         train(blobs([5, 5]), "run", overwrite=True)
     with monkeypatch.context() as patch:
-        fail_on_call(patch, owner, step, call)
+        fail_on_call(patch, Path, "replace", call)
         with pytest.raises(KeyboardInterrupt):
             RunFolder(here / "run").adopt_replacement()
+    assert Path("run/results.json").exists()
     with pytest.raises(InputError, match="rotaframe resume"):
         load("run")
     assert len(resume("run").classes) == 2

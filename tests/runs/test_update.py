@@ -81,7 +81,7 @@ def test_updates_follow_one_another_and_repeat_nothing(picture_run):
     update("run", labels, "second")
     Path("pile/dog/3.png").unlink()
     del labels["pile/dog/3.png"]
-    with pytest.warns(RotaframeWarning, match="Left out 1 of the run's files"):
+    with pytest.warns(RotaframeWarning, match="Left out 1 of the run's samples"):
         third = update(
             "second", labels | {"pile/dog/0.png": "cat", "pile/cat/0.png": "cat"}, "third"
         )
@@ -201,7 +201,7 @@ def test_rows_are_named_by_number_by_id_or_in_full():
     # The run keeps the rows that were added, and the same name may mean another by now.
     frame([2, 2, 2, 4], seed=2).to_csv("pile.csv", index=False)
     assert sizes(update("by number", {"pile.csv[9]": "dog"}, "again"))["dog"] == (1, 2)
-    pd.concat([table, frame([1], seed=3)]).to_csv("train.csv", index=False)
+    pd.concat([table, frame([1], seed=3).assign(label="")]).to_csv("train.csv", index=False)
     assert sizes(update("run", {"train.csv[26]": "ant"}, "appended"))["ant"] == (11, 12)
     table[::-1].to_csv("train.csv", index=False)
     with pytest.raises(InputError, match="has changed since"):

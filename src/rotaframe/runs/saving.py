@@ -1,18 +1,19 @@
 """Writing a finished run: its model, its samples with their held-out scores, and its report."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, repeat, starmap
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import save_file
 
 from rotaframe.compute.clock import Clock
 from rotaframe.console import warn
-from rotaframe.data.kinds.pictures import ImageFile
+from rotaframe.data.identity import ROW_HASH, row_hashes
+from rotaframe.data.named import NamedSamples, concatenate, full_names
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.suspects import Suspects, suspected_labels
@@ -29,7 +30,19 @@ from rotaframe.runs.planning.preparation import Prepared
 from rotaframe.runs.run import Run
 from rotaframe.runs.settings import Settings
 from rotaframe.runs.stored.folder import RunFolder
+from rotaframe.runs.stored.manifest import Manifest
 from rotaframe.runs.stored.model import Model
+from rotaframe.runs.updating.added import write_added
+
+
+class Listing(NamedTuple):
+    """A run's samples, as it saves them."""
+
+    manifest: Manifest
+    held_out: np.ndarray
+    """The manifest's row for each held-out score."""
+    stored: Sequence[Samples]
+    """Those that the manifest marks as stored, in its order."""
 
 
 def save_run(
@@ -46,7 +59,8 @@ def save_run(
     features_of = partial(model.features, machine=machine, cache=settings.cache)
     result = Result(fit, model, held_out, splits, assess(model, held_out, splits, features_of))
     if machine.is_main:
-        result.write(folder, place.path.name, _shown_settings(settings, stage), seconds)
+        listing = _list_samples(splits, held_out, fit.chosen, time.time() - clock.elapsed)
+        result.write(folder, listing, place.path.name, _shown_settings(settings, stage), seconds)
         remove(folder.checkpoint)
         place.adopt_replacement()
     machine.wait_for_everyone()
@@ -76,7 +90,14 @@ class Result:
     def warnings(self) -> list[str]:
         return [*self.fit.failures, *_failures(self.evidence, self.model.classes.names)]
 
-    def write(self, folder: RunFolder, name: str, settings: dict[str, Any], seconds: float) -> None:
+    def write(
+        self,
+        folder: RunFolder,
+        listing: Listing,
+        name: str,
+        settings: dict[str, Any],
+        seconds: float,
+    ) -> None:
         """Finish a folder that holds its record and its model. The report shows `settings`."""
         fit, model = self.fit, self.model
         folder.write_metrics(fit.history)
@@ -84,7 +105,7 @@ class Result:
         if (held_out := self.held_out) is not None:
             suspects = suspected_labels(held_out.logits, held_out.samples.labels, model.classes)
         if folder.samples in folder.own_files():
-            _write_samples(folder, self.splits, held_out)
+            _write_samples(folder, listing, held_out)
             _write_suspects(folder, next(iter(self.evidence.values())).samples, suspects)
         train = self.splits["train"] if model.is_frozen else for_tuning(self.splits["train"])
         found = (self.evidence, suspects, fit.history, self.warnings, model.losses_in(train))
@@ -110,44 +131,51 @@ def _shown_settings(settings: Settings, stage: Stage) -> dict[str, Any]:
     return shown | settings.model_dump(mode="json", exclude_defaults=True)
 
 
-def _write_samples(folder: RunFolder, splits: Splits, held_out: HeldOut | None) -> None:
-    """A line for each sample, split after split. Held-out scores name theirs by its index there."""
+def _list_samples(
+    splits: Splits, held_out: HeldOut | None, chosen: dict[str, Any], read_at: float
+) -> Listing:
+    """Samples that were put together from several sources have none to be read from again."""
     ordered = {name: splits[name] for name in ("train", "val", "test") if name in splits}
-    lines = chain.from_iterable(starmap(_lines, ordered.items()))
+    kept = {name: each for name, each in ordered.items() if isinstance(each, NamedSamples)}
+    parts = {name: Manifest.of(each, name, read_at=read_at) for name, each in ordered.items()}
+    parts |= {name: parts[name].as_stored() for name in kept}
+    rows, folds = np.empty(0, int), None
+    if held_out is not None:
+        split = "val" if held_out.name == "validation" and "val" in splits else "train"
+        rows, folds = splits[split].rows_of(held_out.samples), held_out.folds
+        rows = rows + len(splits["train"]) * (split == "val")
+    manifest = Manifest.concatenate(list(parts.values()))
+    manifest = manifest.as_fitted(rows, 0 if folds is None else folds, chosen.get("most_per_class"))
+    return Listing(manifest, rows, list(kept.values()))
+
+
+def _write_samples(folder: RunFolder, listing: Listing, held_out: HeldOut | None) -> None:
+    """Held-out scores name their samples by their rows in the manifest and in samples.csv."""
+    manifest, rows, stored = listing
+    if folder.manifest in folder.own_files():
+        manifest.write(folder.manifest)
+    groups = (None if group < 0 else group for group in manifest.groups.tolist())
+    lines = zip(manifest.names, manifest.splits, manifest.labels, groups, strict=True)
     write_csv(folder.samples, ["sample", "split", "label", "group"], lines)
-    if held_out is None:
-        return
-    if held_out.name == "validation" and "val" in splits:
-        rows = len(splits["train"]) + splits["val"].rows_of(held_out.samples)
-    else:
-        rows = splits["train"].rows_of(held_out.samples)
-    tensors = {"rows": rows, "labels": held_out.samples.labels, "logits": held_out.logits}
-    with atomically(folder.held_out) as file:
-        save_file(tensors, file, {"measured_by": held_out.name})
+    if stored:
+        write_added(folder.added, concatenate(stored))
+    if held_out is not None:
+        order = np.lexsort([rows, manifest.folds[rows]])
+        tensors = {"rows": rows, "labels": held_out.samples.labels, "logits": held_out.logits}
+        with atomically(folder.held_out) as file:
+            metadata = {"measured_by": held_out.name}
+            save_file({name: each[order] for name, each in tensors.items()}, file, metadata)
 
 
 def _write_suspects(folder: RunFolder, samples: Samples, suspects: Suspects) -> None:
-    doubted, classes = samples.take(suspects.rows), samples.classes
-    rows = (
-        [name, classes[label], classes[suggested], round(float(probability), 4)]
-        for name, label, suggested, probability in zip(
-            _lasting_names(doubted), doubted.labels, *suspects[1:], strict=True
-        )
-    )
-    write_csv(folder.suspects, ["path", "label", "suggested", "probability"], rows)
-
-
-def _lasting_names(samples: Samples) -> Iterable[str]:
-    """Paths hold from any working folder."""
-    if samples.images is not None and len(samples) and isinstance(samples.pictures[0], ImageFile):
-        return map(os.path.abspath, samples.names())
-    return samples.names()
-
-
-def _lines(split: str, samples: Samples) -> Iterator[Sequence[object]]:
-    """Groups are numbered, and include those of copies."""
-    labels = (samples.classes[label] for label in samples.labels.tolist())
-    groups: Iterable[object] = repeat(None)
-    if samples.groups is not None:
-        groups = np.unique(samples.groups, return_inverse=True)[1].tolist()
-    return zip(_lasting_names(samples), repeat(split), labels, groups)
+    """`update` takes this table, and by its hash finds a row that has moved since."""
+    doubted, classes = samples.take(suspects.rows), np.array(samples.classes, object)
+    columns = {
+        "path": full_names(doubted).tolist(),
+        "label": classes[doubted.labels].tolist(),
+        "suggested": classes[suspects[1]].tolist(),
+        "probability": [round(float(probability), 4) for probability in suspects[2]],
+    }
+    if samples.images is None:
+        columns[ROW_HASH] = row_hashes(doubted)
+    write_csv(folder.suspects, list(columns), zip(*columns.values(), strict=True))

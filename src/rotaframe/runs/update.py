@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +27,14 @@ from rotaframe.runs.fitting.assessment import assess, calibrate
 from rotaframe.runs.fitting.frozen import refit
 from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run
-from rotaframe.runs.saving import Result
+from rotaframe.runs.saving import Listing, Result
 from rotaframe.runs.stored.folder import RunFolder, locked, unused_path
-from rotaframe.runs.updating import folds
-from rotaframe.runs.updating.added import write_added
+from rotaframe.runs.stored.manifest import Manifest
 from rotaframe.runs.updating.changes import Changes
+from rotaframe.runs.updating.folds import extend_folds
 from rotaframe.runs.updating.label_table import read_label_table
-from rotaframe.runs.updating.relabelling import Relabelled, relabel
-from rotaframe.runs.updating.reopening import Reopened, reopen
+from rotaframe.runs.updating.loading import LoadedRun, load_run
+from rotaframe.runs.updating.relabelling import relabel
 
 _OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second")
 
@@ -50,7 +49,7 @@ class Updated(Run):
 @default_torch_modes()
 def update(
     run: str | os.PathLike[str],
-    labels: Any,
+    labels: Any = None,
     out: str | os.PathLike[str] | None = None,
     *,
     data: Source = None,
@@ -67,7 +66,8 @@ def update(
     Args:
         run: The run folder, which is left as it is.
         labels: A table or a data frame of `path` and `label`, or a dictionary of the same. A row
-            of a table is named as `predict` names it, or by its id, or given in full.
+            of a table is named as `predict` names it, or by its id, or given in full. Whatever
+            has been added to the run's data, or relabelled there, counts too.
         out: The new run folder. By default, a new one under `runs/`.
         data: The run's training data, if it has moved or came from Python.
         val: Likewise.
@@ -82,7 +82,7 @@ def update(
         The new run. Its `changes` compare it with the old one, class by class.
 
     Raises:
-        InputError: A sample cannot be found, has two labels, or the run's data has changed.
+        InputError: A sample cannot be found, has two labels, or `data` is not the run's.
     """
     folder, how = RunFolder(Path(run).expanduser()), Reading.parse(reading)
     name = f"{folder.path.resolve().name}-updated"
@@ -90,9 +90,10 @@ def update(
     check_apart(folder, place)
     place.check_vacant(overwrite=overwrite)
     with quietly(quiet):
-        reopened = reopen(folder, {"data": data, "val": val, "test": test}, cache, device)
-        given = read_label_table(labels, reopened, how)
-        return update_reopened(reopened, *given, place, overwrite=overwrite, notes={})
+        loaded = load_run(folder, {"data": data, "val": val, "test": test}, cache, device)
+        nothing = loaded.samples.take(np.empty(0, int)), list[str]()
+        given = nothing if labels is None else read_label_table(labels, loaded, how)
+        return update_run(loaded, *given, place, overwrite=overwrite, notes={})
 
 
 def check_apart(old: RunFolder, new: RunFolder) -> None:
@@ -100,8 +101,8 @@ def check_apart(old: RunFolder, new: RunFolder) -> None:
         raise InputError(f"{old.path} is left as it is, so give --out a folder outside it.")
 
 
-def update_reopened(
-    run: Reopened,
+def update_run(
+    run: LoadedRun,
     given: Samples,
     labels: Sequence[str],
     place: RunFolder,
@@ -110,84 +111,98 @@ def update_reopened(
     notes: dict[str, str],
 ) -> Updated:
     """`given` are screened, and `labels` their class names. `notes` go into the new record."""
-    clock, now, method = Clock(), relabel(run, given, labels), _method(run)
-    added = len(now.samples) - len(run.samples)
-    say(f"Adding {added:,} samples and correcting {len(now.corrected):,} labels")
-    splits: Splits = {"train": now.samples.take(np.flatnonzero(now.parts != "val"))}
-    if "val" in now.parts:
-        splits["val"] = now.samples.take(np.flatnonzero(now.parts == "val"))
+    clock, method, old = Clock(), _method(run), run.model
+    samples, manifest = relabel(run, given, labels)
+    learnt = np.r_[run.trained_labels, np.full(len(samples) - len(run.samples), "")]
+    is_changed = manifest.labels != learnt
+    added, corrected = int((learnt == "").sum()), int((is_changed & (learnt != "")).sum())
+    say(f"Adding {added:,} samples and correcting {corrected:,} labels")
+    splits: Splits = {
+        name: samples.take(rows)
+        for name in ("train", "val")
+        if len(rows := np.flatnonzero(manifest.splits == name))
+    }
     if run.test is not None:
-        splits["test"] = run.test.with_classes(now.samples.classes)
-    features_in = cache(lambda split: features_of(run, splits[split]))
+        splits["test"] = run.test.with_classes(samples.classes)
 
-    fit, old = _fit(run, now, method), run.model
+    manifest = replace(manifest, is_used=manifest.is_used | is_changed)
+    fit, manifest = _fit(run, samples, manifest, method)
     if not old.is_frozen and "val" in splits:
-        logits = fit.classifier(features := features_in("val")).numpy()
-        fit = replace(fit, held_out=HeldOut("validation", splits["val"], logits, features.numpy()))
-    model, held_out = calibrate(
+        features = features_of(run, splits["val"], fit)
+        logits = np.asarray(fit.classifier(features))
+        held_out = HeldOut("validation", splits["val"], logits, np.asarray(features))
+        fit = replace(fit, held_out=held_out)
+    model, scored = calibrate(
         fit, splits["train"], method, is_frozen=old.is_frozen, precision=old.precision
     )
-    name_of = {id(samples): name for name, samples in splits.items()}
-    evidence = assess(model, held_out, splits, lambda samples: features_in(name_of[id(samples)]))
-    result = Result(fit, model, held_out, splits, evidence)
+    evidence = assess(model, scored, splits, lambda each: features_of(run, each, fit))
+    result = Result(fit, model, scored, splits, evidence)
 
     measured_on, last = list(evidence.items())[-1]
-    split = name_of.get(id(last.samples))
-    earlier = _old_answers(run, last.samples, features_in(split) if split else None)
-    changes = Changes.of(
-        added, len(now.corrected), old.classes, model.classes, measured_on, last, earlier
+    earlier = _old_answers(run, last.samples, any(last.samples is s for s in splits.values()))
+    changes = Changes.of(added, corrected, old.classes, model.classes, measured_on, last, earlier)
+    stored = [samples.take(np.flatnonzero(manifest.is_stored))]
+    if run.test is not None:
+        stored.append(run.test.take(np.flatnonzero(run.test_manifest.is_stored)))
+    listing = Listing(
+        Manifest.concatenate([manifest, run.test_manifest]),
+        np.empty(0, int) if scored is None else scored.samples.positions,
+        list(filter(len, stored)),
     )
-    _write(result, _record(run, now, method, notes), now, place, overwrite, clock.elapsed)
+    record = _record(run, splits, method, notes | {"added": int(manifest.is_added.sum())})
+    _write(result, listing, record, place, overwrite, clock.elapsed)
     for message in result.warnings:
         warn(message)
     return Updated(place.path, result.scores, model, run.settings.device, changes=changes)
 
 
-def features_of(run: Reopened, samples: Samples) -> Tensor:
-    """Through the cache even if the backbone was tuned, since the next update needs them too."""
-    return extract_all(run.model.encoders, samples, run.machine, run.settings.cache)
+def features_of(run: LoadedRun, samples: Samples, fit: Fit | None = None) -> Tensor:
+    """By the fit's encoders, or else the run's. A tuned backbone's are cached too."""
+    return extract_all((fit or run.model).encoders, samples, run.machine, run.settings.cache)
 
 
-def _method(run: Reopened) -> Method:
+def _method(run: LoadedRun) -> Method:
     if run.record.get("own_method") or (method := find_method(run.settings.method)).needs_tuning:
         warn(f"The head of {run.model.method} cannot be fitted again, so that of rbl replaces it.")
         return find_method("rbl")
     return method
 
 
-def _fit(run: Reopened, now: Relabelled, method: Method) -> Fit:
-    """Only the samples that the run began with are held out, since the model chose none of them."""
-    is_used = np.r_[folds.rows_in_use(run), np.ones(len(now.samples) - len(run.samples), bool)]
-    is_used[now.corrected] = True
-    rows = np.flatnonzero(is_used & (now.parts != "val"))
-    samples, is_added = now.samples.take(rows), now.parts[rows] == "added"
-    features, fold_of = features_of(run, samples), folds.earlier_folds(run, now)[rows]
-    fold_of = folds.beside_neighbours(fold_of, is_added, samples.labels, features)
-    if run.model.is_frozen:
-        fold_of = folds.dealing_new_classes(fold_of, is_added, samples.labels)
-    fold_of = folds.keeping_every_class(fold_of, samples.labels)
+def _fit(
+    run: LoadedRun, everything: Samples, manifest: Manifest, method: Method
+) -> tuple[Fit, Manifest]:
+    """Only the samples that the run began with are scored, since the model chose none of them."""
+    rows = np.flatnonzero(manifest.is_used & (manifest.splits == "train"))
+    samples, folds = everything.take(rows), manifest.folds.copy()
+    features = features_of(run, samples)
+    folds[rows] = extend_folds(
+        manifest.take(rows), samples.labels, np.asarray(features).__getitem__
+    )
     seeds = {"seed": run.settings.seed, "split_seed": run.settings.split_seed}
     # A tuned run chose nothing about its blocks of features, and uses them all.
     chosen = dict.fromkeys(optional_columns(run.model.encoders), 1) | run.chosen
-    fit = refit(run.model.encoders, samples, features, method, chosen, fold_of=fold_of, **seeds)
+    fit = refit(run.model.encoders, samples, features, method, chosen, fold_of=folds[rows], **seeds)
     scored, held_out = fit.held_out, None
-    if scored and len(kept := np.flatnonzero(now.parts[scored.samples.positions] != "added")):
+    if scored and len(kept := np.flatnonzero(~manifest.is_added[scored.samples.positions])):
         held_out = HeldOut(
             "cross_validation" if run.model.is_frozen else "validation",
             scored.samples.take(kept),
             scored.logits[kept],
             scored.features[kept],
+            folds[scored.samples.positions[kept]],
         )
     lasting = {name: value for name, value in run.chosen.items() if name not in _OF_THE_OLD_FIT}
     if "samples_used" in lasting:
         lasting["samples_used"] = len(rows)
-    return replace(fit, held_out=held_out, chosen=lasting | fit.chosen)
+    fit = replace(fit, held_out=held_out, chosen=lasting | fit.chosen)
+    return fit, replace(manifest, folds=folds)
 
 
-def _old_answers(run: Reopened, samples: Samples, features: Tensor | None) -> np.ndarray | None:
-    """The old model's classes: from features, or else from any held-out scores that it kept."""
-    if features is not None:
-        return np.concatenate([batch.argmax(1) for batch in run.model.logit_batches(features)])
+def _old_answers(run: LoadedRun, samples: Samples, are_unseen: bool) -> np.ndarray | None:
+    """The old model's classes. For samples that it learnt, they come from its held-out scores."""
+    if are_unseen:
+        batches = run.model.logit_batches(features_of(run, samples))
+        return np.concatenate([batch.argmax(1) for batch in batches])
     if run.logits is None:
         return None
     answers = np.full(len(run.samples), -1)
@@ -197,8 +212,8 @@ def _old_answers(run: Reopened, samples: Samples, features: Tensor | None) -> np
 
 def _write(
     result: Result,
+    listing: Listing,
     record: dict[str, Any],
-    now: Relabelled,
     place: RunFolder,
     overwrite: bool,
     seconds: float,
@@ -210,30 +225,23 @@ def _write(
         with atomically(place.replacement.path) as partial:
             folder = RunFolder(partial).begin(record)
             result.model.save(folder.model)
-            if len(rows := np.flatnonzero(now.parts == "added")):
-                write_added(folder.added, now.samples.take(rows))
             shown = {"method": result.model.method, "updated_from": record["updated"]["from"]}
-            result.write(folder, place.path.name, shown, seconds)
+            result.write(folder, listing, place.path.name, shown, seconds)
         place.adopt_replacement()
 
 
 def _record(
-    run: Reopened, now: Relabelled, method: Method, notes: dict[str, str]
+    run: LoadedRun, splits: Splits, method: Method, notes: dict[str, Any]
 ) -> dict[str, Any]:
-    """The old run's sources and settings, with a fingerprint of its samples' new labels."""
-    pieces = {
-        part: replace(
-            piece, labels=now.samples.labels[now.parts == part], classes=now.samples.classes
-        )
-        for part, piece in run.pieces.items()
-        if part != "added"
-    }
-    origin = {"from": str(run.folder.path.resolve()), "added": int((now.parts == "added").sum())}
+    """The old run's sources and settings."""
     return {
         **{name: run.record[name] for name in ("data", "val", "test")},
-        "fingerprint": fingerprint(pieces, ("train", "val")),
+        "fingerprint": fingerprint(splits, ("train", "val")),
         "own_method": None,
         "settings": run.settings.model_dump(mode="json") | {"method": method.name},
         "plan": [],
-        "updated": origin | notes,
+        "updated": {"from": str(run.folder.path.resolve())} | notes,
     }
+
+
+update_reopened = update_run

@@ -1,6 +1,5 @@
 """The files of a run, and who may write them. Only what a run wrote is ever removed."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,6 +43,10 @@ class RunFolder:
     @property
     def samples(self) -> Path:
         return self.path / "samples.csv"
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "manifest.parquet"
 
     @property
     def held_out(self) -> Path:
@@ -92,7 +95,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Use another --out{unfinished} or --overwrite."
             )
-        for path in self._since_format_4:
+        for path in self._lists_of_samples(RUN_FORMAT):
             if path.exists() and path not in ours:
                 raise InputError(f"{path} is not part of the run, and a new run would replace it.")
         for path in (self.model, *self.model.rglob("*")):
@@ -112,17 +115,15 @@ class RunFolder:
         return self.results.exists() and not self.replacement.path.exists()
 
     def own_files(self) -> list[Path]:
-        """What the run has written or may have, in an order that is safe to remove them in."""
-        is_recent = self.read_record()["format"] >= 4
+        """What the run has written or may have."""
         files = [self.results, self.checkpoint, self.metrics, self.report]
-        files += self._since_format_4 if is_recent else []
+        files += self._lists_of_samples(self.read_record()["format"])
         files += [self.export] if is_our_export(self.export) else []
-        description, *weights = model_files(self.model)
-        return [*files, *weights, description, self.record]
+        return [*files, *model_files(self.model), self.record]
 
-    @property
-    def _since_format_4(self) -> list[Path]:
-        return [self.samples, self.held_out, self.suspects, self.added]
+    def _lists_of_samples(self, version: int) -> list[Path]:
+        since = {4: [self.samples, self.held_out, self.suspects, self.added], 5: [self.manifest]}
+        return [file for first, files in since.items() if version >= first for file in files]
 
     def begin(self, record: dict[str, Any]) -> "RunFolder":
         """Write a new run's record, and return the folder for its work: this one, if it is free."""
@@ -134,20 +135,28 @@ class RunFolder:
         return work
 
     def adopt_replacement(self) -> None:
-        """Put a finished replacement in place of the run. After a kill, call it again."""
+        """Put a finished replacement in place of the run. After a kill, call it again.
+
+        Each file is replaced in one step. `atomically` would drop the rest if it were stopped.
+        """
         new = self.replacement
         if not new.results.exists():
             return
-        if new.record.exists() and self.record.exists():
-            for file in self.own_files():
-                file.unlink(missing_ok=True)
-        # The record marks the old files as gone, and model.json the new model as complete.
-        order = {new.record: 0, new.model / "model.json": 2, new.results: 3}
-        files = [file for file in new.path.rglob("*") if file.is_file()]
-        for file in sorted(files, key=lambda file: order.get(file, 1)):
-            target = self.path / file.relative_to(new.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(file, target)
+        moves = {f: self.path / f.relative_to(new.path) for f in new.path.rglob("*") if f.is_file()}
+        # The record marks the surplus files as gone, and model.json the new model as complete.
+        order = {new.record: 0, new.model / "model.json": 2, new.report: 3, new.results: 4}
+        try:
+            if new.record.exists() and self.record.exists():
+                for file in set(self.own_files()).difference(moves.values()):
+                    file.unlink(missing_ok=True)
+            for file in sorted(moves, key=lambda file: order.get(file, 1)):
+                moves[file].parent.mkdir(parents=True, exist_ok=True)
+                file.replace(moves[file])
+        except OSError as error:
+            raise InputError(
+                f"Cannot replace {error.filename2 or error.filename}: {error.strerror}. The new "
+                f"run is whole. If the file is open, close it. Then: rotaframe resume {self.path}"
+            ) from error
         remove(new.path)
 
     def read_record(self) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 import csv
 import errno
+import glob
 import json
 import os
 import re
 import shutil
 import stat
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -15,6 +17,9 @@ from types import SimpleNamespace
 from typing import Any, TextIO
 
 from rotaframe.errors import InputError, first_line
+
+PARTIAL = ".rotaframe-partial"
+"""The suffix of whatever is still being written."""
 
 _STARTS_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -25,17 +30,18 @@ def atomically(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or a folder, and move it to `path` once it is complete.
 
     A link is written through, and a file keeps its mode. A pipe or a device is yielded itself.
-    A folder that exists has its files replaced one by one, and keeps any others.
+    A folder that exists has its files replaced one by one, and keeps any others. Of two writers at
+    once, the last to finish wins, whole.
     """
     target = path.resolve()
-    partial = target.with_name(f".{target.name}.rotaframe-partial")
+    partial = target.with_name(f".{target.name}.{os.getpid()}.{uuid.uuid4().hex[:6]}{PARTIAL}")
     try:
         if path.exists() and not (path.is_file() or path.is_dir()):
             yield path
             return
         if target.is_file() and not target.stat().st_mode & stat.S_IWUSR:
             raise PermissionError(errno.EACCES, "it is read-only")
-        remove(partial)
+        _remove_abandoned(target)
         partial.touch()
         # safetensors makes its files private, so every file is given the mode of an ordinary one.
         mode = stat.S_IMODE((target if target.is_file() else partial).stat().st_mode)
@@ -62,6 +68,25 @@ def atomically(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             remove(partial)
+
+
+def _remove_abandoned(target: Path) -> None:
+    """What writers of this path left when they were killed."""
+    for partial in target.parent.glob(f".{glob.escape(target.name)}.[0-9]*.??????{PARTIAL}"):
+        if not _is_running(int(partial.name.split(".")[-3])):
+            with suppress(OSError):
+                remove(partial)
+
+
+def _is_running(process: int) -> bool:
+    """Windows has no such test, but there a file that is being written cannot be removed."""
+    if os.name != "posix":
+        return False
+    with suppress(ProcessLookupError):
+        with suppress(PermissionError):
+            os.kill(process, 0)
+        return True
+    return False
 
 
 def _move_files(source: Path, target: Path) -> None:
@@ -105,11 +130,12 @@ def read_json(path: Path, *, newest_format: int | None = None) -> dict[str, Any]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with (
-        atomically(path) as partial,
-        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
+    with atomically(path) as partial, open_csv(partial) as file:
         write_rows(file, header, rows)
+
+
+def open_csv(path: Path) -> TextIO:
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

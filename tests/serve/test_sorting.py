@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from rotaframe.serve.prediction import Prediction
 
 from rotaframe import InputError, RotaframeWarning
-from rotaframe.serve.answers import Prediction
 from rotaframe.serve.sorting import Sorter
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="Links need privileges on Windows")
@@ -16,7 +16,7 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="Links need privileges 
 
 def sort(folder, answers, link=False):
     """`answers` gives each file's class and status."""
-    predictions = [Prediction(str(p), c, 1.0, status=s) for p, (c, s) in answers.items()]
+    predictions = [Prediction(path=str(p), label=c, status=s) for p, (c, s) in answers.items()]
     classes = list({name for name, _ in answers.values()})
     assert list(Sorter(folder, classes, answers, link=link).sorting(predictions)) == predictions
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())

@@ -3,34 +3,29 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
+from pydantic import create_model
 
 from rotaframe.console import printable, quietly, say, tally, warn
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, some
-from rotaframe.files import write_csv, write_rows
+from rotaframe.files import open_csv, write_rows
 from rotaframe.options import Options
-from rotaframe.serve.outputs import check_predictions_target
+from rotaframe.serve.outputs import check_predictions_target, writing_predictions
+from rotaframe.serve.prediction import Prediction
+from rotaframe.serve.request import Asked
 
 if TYPE_CHECKING:
-    from rotaframe.serve.answers import Prediction
     from rotaframe.serve.predictor import Predictor
 
 
-class Answering(Options):
+class Answering(Asked):
     out: Path | None = None
-    """Write the CSV to this file, which must be new or hold earlier predictions."""
-    top_k: int = 1
-    """How many classes to give for each input."""
-    prior: str | None = None
-    """uniform, train, estimate or a file of counts. Default: uniform; train for ce and focal."""
-    sure: float | None = None
-    """The share of the answers marked sure that should be right. Default: 0.95."""
-    coverage: float | None = None
-    """Add candidates: classes that hold the true one this often, such as 0.9."""
+    """Write the CSV to this file, which must be new or hold unedited predictions."""
     sort_into: Path | None = None
     """Copy each file into a folder of this one, by class, with check and unknown apart."""
     link: bool = False
@@ -45,32 +40,38 @@ class Answering(Options):
         if self.link and self.sort_into is None:
             raise InputError("--link needs --sort-into.")
         if self.out is not None:
-            check_predictions_target(self.out, [*paths, Path(self.prior or "")])
+            check_predictions_target(self.out, paths)
 
+
+def _reading_without(*names: str) -> Any:
+    kept = {n: (f.annotation, f) for n, f in Reading.model_fields.items() if n not in names}
+    return create_model("Reading", __base__=Options, **kept)  # type: ignore[call-overload]
+
+
+# A model has settled which columns it takes and how, and new inputs have no labels.
+_SETTLED = ("imbalance", "keep_columns", "category_columns", "group_column")
+LabelledReading = _reading_without(*_SETTLED)
+InputReading = _reading_without(*_SETTLED, "label_file", "missing_labels", "split_column")
 
 AnsweringFlags = Annotated[Answering, Parameter(name="*")]
 ReadingFlags = Annotated[Reading, Parameter(name="*")]
+LabelledFlags = Annotated[LabelledReading, Parameter(name="*")]  # type: ignore[valid-type]
+InputFlags = Annotated[InputReading, Parameter(name="*")]  # type: ignore[valid-type]
 
 
-def answer(predictor: "Predictor", paths: Sequence[Path], asked: Answering, how: Reading) -> None:
+def answer(predictor: "Predictor", paths: Sequence[Path], asked: Answering, how: Options) -> None:
     """Write a row for each input, and end with a summary."""
     from rotaframe.serve.sorting import Sorter
 
-    classes, summary = predictor.classes.names, _Summary()
-    ranks = min(asked.top_k, len(classes))
-    runners_up = [f"{name}_{n}" for n in range(2, ranks + 1) for name in ("label", "probability")]
-    header = ["path", "label", "probability", *runners_up, "error"]
-    header += ["status", "novelty"] if predictor.trust else []
-    header += ["candidates"] if asked.coverage else []
     with quietly(asked.quiet):
-        options = asked.model_dump(include={"prior", "top_k", "sure", "coverage"})
-        predictions = predictor.stream(paths, how, **options)
+        predictions, summary = predictor.stream(paths, Reading.parse(dict(how)), asked), _Summary()
         if asked.sort_into is not None:
-            sorter = Sorter(asked.sort_into, classes, paths, link=asked.link)
+            sorter = Sorter(asked.sort_into, predictor.classes.names, paths, link=asked.link)
             predictions = sorter.sorting(predictions)
-        rows = (_row(each, ranks)[: len(header)] for each in summary.noting(predictions))
+        header, rows = _table(summary.noting(predictions))
         if asked.out is not None:
-            write_csv(asked.out, header, rows)
+            with writing_predictions(asked.out) as partial, open_csv(partial) as file:
+                write_rows(file, header, rows)
         elif sys.stdout.isatty():
             write_rows(sys.stdout, header, ([c and printable(c) for c in row] for row in rows))
         else:
@@ -78,19 +79,28 @@ def answer(predictor: "Predictor", paths: Sequence[Path], asked: Answering, how:
         summary.say()
 
 
-def _row(each: "Prediction", ranks: int) -> list[object]:
-    cells = [cell for label, share in each.top for cell in (label, round(share, 6))]
-    novelty = None if each.novelty is None else round(each.novelty, 4)
-    candidates = "|".join(name.replace("|", r"\|") for name in each.candidates or ())
-    padding = [None] * (2 * ranks - len(cells))
-    return [each.path, *cells, *padding, each.error, each.status, novelty, candidates]
+def _table(predictions: Iterator[Prediction]) -> tuple[list[str], Iterator[list[object]]]:
+    """The header is that of the first input that could be read."""
+    first = [next(predictions)]
+    while first[-1].label is None:
+        first.append(next(predictions))
+    header = list(first[-1])
+    return header, (
+        [_cell(each.get(name)) for name in header] for each in chain(first, predictions)
+    )
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return "|".join(name.replace("|", r"\|") for name in value)
+    return round(value, 6) if isinstance(value, float) else value
 
 
 class _Summary:
     def __init__(self) -> None:
         self.statuses, self.labels = Counter[str | None](), Counter[str]()
 
-    def noting(self, predictions: Iterable["Prediction"]) -> Iterator["Prediction"]:
+    def noting(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for each in tally(predictions, "Inputs"):
             if each.label is None:
                 warn(f"Cannot read {each.path}: {each.error}")

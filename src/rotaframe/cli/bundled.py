@@ -4,16 +4,15 @@ from functools import partial
 from pathlib import Path
 
 from rotaframe.cli import shell
-from rotaframe.cli.answering import Answering, AnsweringFlags, ReadingFlags, answer
-from rotaframe.data.reading import Reading
+from rotaframe.cli.answering import Answering, AnsweringFlags, InputFlags, InputReading, answer
 from rotaframe.errors import InputError
 
-_ASKED, _READING = Answering(), Reading()
+_ASKED, _READING = Answering(), InputReading()
 
 
 def main(bundle: Path) -> None:
     def predict(
-        *paths: Path, asked: AnsweringFlags = _ASKED, reading: ReadingFlags = _READING
+        *paths: Path, asked: AnsweringFlags = _ASKED, reading: InputFlags = _READING
     ) -> None:
         """Classify images, texts or rows, and print CSV.
 

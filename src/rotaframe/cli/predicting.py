@@ -5,16 +5,15 @@ from json import dumps
 from pathlib import Path
 from typing import Any, Literal
 
-from rotaframe.cli.answering import Answering, AnsweringFlags, ReadingFlags, answer
+from rotaframe.cli.answering import Answering, AnsweringFlags, InputFlags, InputReading, answer
 from rotaframe.cli.output import print_table
 from rotaframe.cli.using import Device
 from rotaframe.console import printable, quietly, say
-from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError
 from rotaframe.files import atomically
 from rotaframe.serve.outputs import EMBEDDINGS_MARK, check_embeddings_target
 
-_ASKED, _READING = Answering(), Reading()
+_ASKED, _READING = Answering(), InputReading()
 
 
 def predict(
@@ -26,7 +25,7 @@ def predict(
     no_cache: bool = False,
     precision: Literal["fp32"] | None = None,
     device: Device = "auto",
-    reading: ReadingFlags = _READING,
+    reading: InputFlags = _READING,
 ) -> None:
     """Classify images, texts or rows, and print CSV that says which answers to check.
 
@@ -55,7 +54,7 @@ def count(
     no_cache: bool = False,
     device: Device = "auto",
     quiet: bool = False,
-    reading: ReadingFlags = _READING,
+    reading: InputFlags = _READING,
 ) -> None:
     """Estimate how many inputs each class has, correcting for the model's mistakes.
 
@@ -92,7 +91,7 @@ def embed(
     no_cache: bool = False,
     device: Device = "auto",
     quiet: bool = False,
-    reading: ReadingFlags = _READING,
+    reading: InputFlags = _READING,
 ) -> None:
     """Write the features that the model's head sees, as `features` and `paths` in an .npz file.
 

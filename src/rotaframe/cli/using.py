@@ -2,15 +2,17 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from rotaframe.cli.answering import ReadingFlags
+from cyclopts import Parameter
+
+from rotaframe.cli.answering import LabelledFlags, LabelledReading
 from rotaframe.cli.output import percent, print_scores
 from rotaframe.console import printable
-from rotaframe.data.reading import Reading
+from rotaframe.serve.request import Deciding
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
-_DEFAULTS = Reading()
+_DECIDING, _DEFAULTS = Deciding(), LabelledReading()
 
 
 def evaluate(
@@ -18,20 +20,18 @@ def evaluate(
     data: Path,
     /,
     *,
-    prior: str | None = None,
+    deciding: Annotated[Deciding, Parameter(name="*")] = _DECIDING,
     json: bool = False,
     cache: Path | None = None,
     device: Device = "auto",
     quiet: bool = False,
-    reading: ReadingFlags = _DEFAULTS,
+    reading: LabelledFlags = _DEFAULTS,
 ) -> None:
     """Score a model on labelled data.
 
     Args:
         run: The run folder.
         data: Labelled data. If it has splits, its test split is used.
-        prior: uniform, train, estimate or a file of counts. Default: uniform, but train for ce
-            and focal.
         json: Print the scores as JSON, in fractions.
         cache: Where features are kept. Default: $ROTAFRAME_CACHE, or ~/.cache/rotaframe.
         device: Where the backbone runs.
@@ -40,7 +40,7 @@ def evaluate(
     from rotaframe import load
 
     loaded = load(run, device=device)
-    scores = loaded.evaluate(data, prior=prior, cache=cache, quiet=quiet, **dict(reading))
+    scores = loaded.evaluate(data, cache=cache, quiet=quiet, **dict(deciding), **dict(reading))
     if json:
         print(dumps(scores, indent=2))
         return
@@ -48,6 +48,11 @@ def evaluate(
     low, high = map(percent, scores["intervals"]["balanced_accuracy"])
     error = percent(scores["calibration_error"])
     print(f"Balanced accuracy lies within {low} to {high} (95%). Calibration error: {error}.")
+    if goal := scores.get("goal"):
+        precision, recall = percent(goal["precision"]), percent(goal["recall"])
+        print(printable(f"For {goal['class']}, precision is {precision} and recall {recall}."))
+    if "cost" in scores:
+        print(f"Mean cost: {scores['cost']:.4g}")
 
 
 def export(

@@ -12,12 +12,12 @@ from rotaframe.decide.logits import NEVER
 def fit_sharpness(
     logits: np.ndarray, labels: np.ndarray, *, balanced: bool, weights: np.ndarray | None = None
 ) -> float:
-    """The multiplier (inverse temperature) of held-out logits with the least cross-entropy.
+    """The inverse temperature of held-out logits with the least cross-entropy.
 
     `balanced` weighs all classes equally, which is right for logits that are free of the prior. As
-    in Platt scaling, the targets are softened by one imagined mistake, so that a perfect score on a
-    few samples does not turn into certainty. `weights` are the samples', with a mean of one in
-    each class.
+    in Platt scaling, the targets are softened by a pseudo-count of one mistake, so that a perfect
+    score on a few samples does not turn into certainty. `weights` are the samples', with a mean of
+    one in each class.
     """
     if not len(logits):
         return 1.0
@@ -32,10 +32,10 @@ def fit_sharpness(
     mistakes, widest = gaps.mean(1) / (len(gaps) + 1), gaps.max(1)
     gaps -= widest[:, None]
 
-    def loss(log_sharpness: float) -> float:
-        sharpness = math.exp(log_sharpness) / spread
-        log_sums = np.log(np.exp(sharpness * gaps).sum(1))
-        return float(shares @ (log_sums + sharpness * (widest - mistakes)))
+    def loss(log_scale: float) -> float:
+        scale = math.exp(log_scale) / spread
+        log_sums = np.log(np.exp(scale * gaps).sum(1))
+        return float(shares @ (log_sums + scale * (widest - mistakes)))
 
     best = minimize_scalar(loss, bounds=(-4, 6), method="bounded", options={"xatol": 1e-3})
     return math.exp(best.x) / spread

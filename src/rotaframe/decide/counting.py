@@ -4,15 +4,15 @@ Counting top labels gives a rare class the mistakes made on every common one. He
 shared out by its probabilities, under the class shares that the samples themselves suggest.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from rotaframe.decide.logits import best_columns, softmax
+from rotaframe.decide.logits import Likeliest, best_columns, softmax
 
-_CLASSES_KEPT = 20
-_IMAGINED_SAMPLES = 0.5
+_PSEUDO_COUNT = 0.5
 _MOST_ROUNDS = 300
 # Held-out scores come from heads that saw fewer samples, which overstates the saved head's bias.
 _SHARE_OF_BIAS = 0.5
@@ -37,50 +37,26 @@ class Bias:
 
         The shift is half that of bias-corrected temperature scaling (Alexandari et al., 2020).
         With information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², its variance is
-        S / I², plus the square of the other half. I and S include one imagined sample, so a class
+        S / I², plus the square of the other half. I and S include a pseudo-count of one, so a class
         with little evidence keeps its logit.
         """
         classes = logits.shape[1]
         sizes = np.bincount(labels, minlength=classes)
         weights = 1 / sizes[labels]
-        imagined = 0.25 / sizes.clip(min=1)
+        pseudo = 0.25 / sizes.clip(min=1)
         shift = np.zeros(classes, np.float32)
         for _ in range(_MOST_ROUNDS):
             shares = softmax(logits + shift)
-            information = weights @ (shares * (1 - shares)) + imagined
-            excess = (weights @ shares - 1) * (sizes > 0) + imagined * shift
+            information = weights @ (shares * (1 - shares)) + pseudo
+            excess = (weights @ shares - 1) * (sizes > 0) + pseudo * shift
             step = (excess / information / 2).clip(-1, 1).astype(np.float32)
             shift -= step
             if np.abs(step).max() < 1e-2:
                 break
         shares[np.arange(len(labels)), labels] -= 1
-        noise = weights**2 @ shares**2 + imagined / sizes.clip(min=1)
+        noise = weights**2 @ shares**2 + pseudo / sizes.clip(min=1)
         variance = noise / information**2 + ((1 - _SHARE_OF_BIAS) * shift) ** 2
         return cls(_SHARE_OF_BIAS * shift, variance.astype(np.float32))
-
-
-class Likeliest(NamedTuple):
-    """The few likeliest classes of N samples, which is all that counting needs."""
-
-    classes: np.ndarray
-    """(N, k)"""
-    likelihoods: np.ndarray
-    """(N, k) their probabilities without a prior."""
-
-    @classmethod
-    def of(cls, logits: np.ndarray) -> Self:
-        best = best_columns(logits, _CLASSES_KEPT)
-        return cls(best.astype(np.int32), softmax(np.take_along_axis(logits, best, 1)))
-
-    def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.classes[rows], self.likelihoods[rows])
-
-    def posteriors(self, prior: np.ndarray) -> np.ndarray:
-        joint = self.likelihoods * prior[self.classes]
-        return joint / joint.sum(1, keepdims=True)
-
-    def by_class(self, values: np.ndarray, classes: int) -> np.ndarray:
-        return np.bincount(self.classes.ravel(), values.ravel(), classes)
 
 
 class Estimate(NamedTuple):
@@ -90,57 +66,68 @@ class Estimate(NamedTuple):
     unknown: float
 
 
+def estimate_prior(batches: Sequence[Likeliest], classes: int) -> np.ndarray:
+    """(C,) the classes' shares. Pseudo-counts keep a small batch near equal ones, and none at 0."""
+    counts = np.full(classes, _PSEUDO_COUNT)
+    if batches:
+        counts = counts + _maximise(Likeliest.joined(batches), counts)[0]
+    return counts / counts.sum()
+
+
 def estimate_counts(
     samples: Likeliest, is_unknown: np.ndarray, bias: Bias, expected: np.ndarray | None = None
 ) -> Estimate:
-    """Counts with 95% intervals, by expectation-maximisation (Saerens et al., 2002).
+    """Counts with 95% intervals.
 
-    Half a sample a class is imagined, shared out in the `expected` proportions if there are any.
+    Each class has a pseudo-count of a half, or as much on average in the `expected` proportions.
     Some known samples are always called unknown, so those count for their likely classes, up to a
     tenth of each.
     """
     classes = len(bias.shift)
     known, unknown = samples.take(~is_unknown), samples.take(is_unknown)
-    imagined = _IMAGINED_SAMPLES * (
-        np.ones(classes) if expected is None else expected / expected.mean()
-    )
-    counts = np.full(classes, len(is_unknown) / classes)
-    for _ in range(_MOST_ROUNDS):
-        shares = known.posteriors(counts + imagined)
-        previous, counts = counts, known.by_class(shares, classes)
-        if np.abs(counts - previous).sum() < _TOLERANCE * len(is_unknown):
-            break
-    offered = unknown.by_class(unknown.posteriors(counts + imagined), classes)
+    pseudo = _PSEUDO_COUNT * (np.ones(classes) if expected is None else expected / expected.mean())
+    counts, shares = _maximise(known, pseudo)
+    offered = unknown.by_class(unknown.posteriors(counts + pseudo), classes)
     returned = np.minimum(offered, counts * _MOST_TAKEN_FOR_UNKNOWN / (1 - _MOST_TAKEN_FOR_UNKNOWN))
     total = counts + returned
     below, above = (
         _Z_95 * np.sqrt(variance + returned)
-        for variance in _variances(known._replace(likelihoods=shares), imagined, bias)
+        for variance in _variances(known._replace(likelihoods=shares), pseudo, bias)
     )
     low, high = (total - below).clip(min=0), (total + above).clip(max=len(is_unknown))
     return Estimate(total, np.floor(low), np.ceil(high), float(is_unknown.sum() - returned.sum()))
 
 
-def _variances(
-    fitted: Likeliest, imagined: np.ndarray, bias: Bias
-) -> tuple[np.ndarray, np.ndarray]:
+def _maximise(samples: Likeliest, pseudo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Expectation-maximisation (Saerens et al., 2002): (C,) counts, and (N, k) posteriors."""
+    total, classes = len(samples.classes), len(pseudo)
+    counts = np.full(classes, total / classes)
+    for _ in range(_MOST_ROUNDS):
+        shares = samples.posteriors(counts + pseudo)
+        previous, counts = counts, samples.by_class(shares, classes)
+        if np.abs(counts - previous).sum() <= _TOLERANCE * total:
+            break
+    return counts, shares
+
+
+def _variances(fitted: Likeliest, pseudo: np.ndarray, bias: Bias) -> tuple[np.ndarray, np.ndarray]:
     """Of each count, downwards and upwards, given the samples' probabilities p at the estimate.
 
-    With n = Σ p, V = Σ p (1 − p) and a imagined, a shift b of a class's logit moves n by A b, where
+    With n = Σ p, V = Σ p (1 − p) and a pseudo-count a, a shift b of a logit moves n by A b, where
     A = V / (1 − V / (n + a)). The variance is A for not knowing each sample's class, and A² times
     that of the bias, or what its rivals' biases pass on if that is more. But near n = 0 that
     vanishes, though a few samples could hide among a common class. So upwards it is taken at the
     largest share that the likelihood allows.
     """
-    classes, shares = len(imagined), fitted.likelihoods
+    classes, shares = len(pseudo), fitted.likelihoods
     counts = fitted.by_class(shares, classes)
 
     def at(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """With each class's share in turn multiplied: its count, V and log-likelihood gained."""
         scale = 1 - shares + factor[fitted.classes] * shares
         moved = factor[fitted.classes] * shares / scale
-        gain = fitted.by_class(np.log(scale), classes) + imagined * np.log(factor)
-        gain -= (factor - 1) * (counts + imagined)
+        gain = fitted.by_class(np.log(scale), classes) + pseudo * np.log(factor)
+        gain -= (factor - 1) * (counts + pseudo)
         return fitted.by_class(moved, classes), fitted.by_class(moved * (1 - moved), classes), gain
 
     log_factor = np.zeros(classes)
@@ -148,8 +135,8 @@ def _variances(
         log_factor += step * (at(np.exp(log_factor + step))[2] > -(_Z_95**2) / 2)
     factor = np.exp(log_factor)
     (_, doubt, _), (most, most_doubt, _) = at(np.ones(classes)), at(factor)
-    response = doubt / (1 - doubt / (counts + imagined))
-    most_response = most_doubt / (1 - most_doubt / (factor * (counts + imagined)))
+    response = doubt / (1 - doubt / (counts + pseudo))
+    most_response = most_doubt / (1 - most_doubt / (factor * (counts + pseudo)))
     own = response**2 * bias.variance
     passed_on = _passed_on(fitted, own)
     upwards = ((most - counts) / _Z_95) ** 2 + most_doubt

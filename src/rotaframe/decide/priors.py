@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -13,14 +13,10 @@ import numpy as np
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import composed, respelt
 from rotaframe.decide.logits import NEVER
-from rotaframe.decide.prior_shift import estimate_prior
 from rotaframe.errors import InputError, some
 
 Prior = str | os.PathLike[str] | Mapping[str, float] | None
-""""uniform", "train", "estimate", counts by class name, or a file of them.
-
-None is the method's own rule: uniform, except for the baselines that keep the training prior.
-"""
+""""uniform", "train", "estimate", counts by class name, or a file of them."""
 
 
 def is_estimate(prior: Prior) -> bool:
@@ -48,7 +44,10 @@ class Classes:
         return cls(tuple(description["classes"]), np.array(description["counts"]), kept_prior)
 
     def shift(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:
-        """What to add to the logits to predict under any prior but "estimate"."""
+        """What to add to the logits to predict under any prior but "estimate".
+
+        None is the method's own rule: uniform, except for the baselines that keep the training one.
+        """
         if prior is None:
             return np.zeros(len(self.names), np.float32)
         if isinstance(prior, str | os.PathLike) and prior in ("uniform", "train"):
@@ -63,11 +62,9 @@ class Classes:
         kept = 0 if self.kept_prior is None else _log_prior(self.kept_prior)
         return (wanted - kept).astype(np.float32)
 
-    def estimated_shift(self, logit_batches: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
-        """The shift of the logits to the prior that these unlabelled samples seem to follow."""
-        uniform = self.shift("uniform")
-        prior = estimate_prior(lambda: (z + uniform for z in logit_batches()), len(self.names))
-        return uniform + np.log(prior)
+    def log_prior(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:
+        """As `shift`, for logits that are free of any prior."""
+        return self.shift(prior, reading) - self.shift("uniform")
 
     def _log_shares(self, given: Mapping[str, float], origin: str) -> np.ndarray:
         if not hasattr(given, "items"):

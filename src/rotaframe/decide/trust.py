@@ -1,28 +1,41 @@
 """How far an answer can be trusted, judged by how the model fared on held-out samples.
 
-Every logit here is calibrated and free of any prior, and classes weigh the same.
+Every logit here is calibrated and free of any prior.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.decide.counting import Bias
-from rotaframe.decide.logits import NEVER, log_sum_exp
+from rotaframe.decide.logits import NEVER, Likeliest, log_odds, log_sum_exp
+from rotaframe.decide.ranges import Ranges
 
 SURE = 0.95
 UNKNOWN_ABOVE = 0.95
 """The novelty from which a sample is unknown."""
+FAMILIAR_UP_TO = 0.85
+"""The most novelty that a sure answer may have."""
 
 _SHARE_OF_TYPICAL = 0.5
-_IMAGINED_SAMPLES = 2
+_PSEUDO_COUNT = 2
 _ROUNDING = 1e-3
+
+
+class Thresholds(NamedTuple):
+    """From which log-odds an answer is sure, on data with one set of class shares."""
+
+    log_prior: np.ndarray
+    """(C,)"""
+    least_odds: np.ndarray
+    """(C,) for an answer of each class; infinite if it is never sure."""
 
 
 @dataclass(frozen=True)
@@ -30,51 +43,80 @@ class Trust:
     """What became of each of N held-out samples. Any threshold can be worked out from that."""
 
     labels: np.ndarray
-    correct: np.ndarray
-    odds: np.ndarray
-    """The log-odds of the likeliest class. They keep their order where probabilities reach 1."""
+    scores: Likeliest
+    """In a file of format 4, the class C stands for any that it did not record."""
     truth: np.ndarray
     """The log-probability of the labelled class."""
-    strangeness: np.ndarray
+    novelty_scores: np.ndarray
     typical: np.ndarray
     """(C,) the mean logit that a class gets from its own samples, drawn towards that of all."""
+    counts: np.ndarray
+    """(C,) the training samples of each class."""
     bias: Bias
+    ranges: Ranges | None = None
 
     @classmethod
-    def fit(cls, logits: np.ndarray, labels: np.ndarray) -> Self:
-        """From (N, C) held-out logits. With none, every answer is one to check."""
+    def fit(
+        cls,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        counts: np.ndarray | None = None,
+        ranges: Ranges | None = None,
+    ) -> Self:
+        """From (N, C) held-out logits. With none, every answer is one to check.
+
+        The samples' order and all but three digits of their scores are dropped, so that no row of
+        the training data can be worked back from them.
+        """
         own, classes = logits[np.arange(len(labels)), labels], logits.shape[1]
         # A sample whose class its fold had never met says nothing about that class's logit.
         met = own > NEVER / 2
         overall = balanced_weights(labels[met]) @ own[met] if met.any() else 0.0
-        sums = np.bincount(labels[met], own[met], classes) + _IMAGINED_SAMPLES * overall
-        sizes = np.bincount(labels[met], minlength=classes) + _IMAGINED_SAMPLES
-        typical = (sums / sizes).astype(np.float32)
-        correct, truth = logits.argmax(1) == labels, own - log_sum_exp(logits)
-        strangeness, bias = _strangeness(logits, typical), Bias.fit(logits[met], labels[met])
-        return cls(labels, correct, _odds(logits), truth, strangeness, typical, bias)
+        sums = np.bincount(labels[met], own[met], classes) + _PSEUDO_COUNT * overall
+        sizes = np.bincount(labels[met], minlength=classes) + _PSEUDO_COUNT
+        typical, truth = (sums / sizes).astype(np.float32), own - log_sum_exp(logits)
+        order, scores = np.lexsort((truth, labels)), Likeliest.of(logits)
+        rounded = scores.logits(np.zeros(classes)).astype(np.float16)
+        return cls(
+            labels[order],
+            Likeliest(scores.classes, np.exp(rounded, dtype=np.float32)).take(order),
+            truth[order],
+            _novelty_scores(logits, logits.argmax(1), typical)[order],
+            typical,
+            np.bincount(labels, minlength=classes) if counts is None else counts,
+            Bias.fit(logits[met], labels[met]),
+            ranges,
+        )
 
     def save(self, file: Path) -> None:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        save_file(vars(arrays.pop("bias")) | arrays, file)
+        arrays |= arrays.pop("scores")._asdict() | vars(arrays.pop("bias"))
+        arrays |= vars(ranges) if (ranges := arrays.pop("ranges")) else {}
+        save_file({name: np.ascontiguousarray(each) for name, each in arrays.items()}, file)
 
     @classmethod
     def open(cls, file: Path) -> Self:
         arrays = load_file(file)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError(f"{file.name} holds numbers that are not finite")
-        return cls(bias=Bias(arrays.pop("shift"), arrays.pop("variance")), **arrays)
+        if "strangeness" in arrays:
+            arrays = _from_format_4(arrays)
+        ranges = {f.name: arrays.pop(f.name) for f in fields(Ranges) if f.name in arrays}
+        return cls(
+            scores=Likeliest(arrays.pop("classes"), arrays.pop("likelihoods")),
+            bias=Bias(arrays.pop("shift"), arrays.pop("variance")),
+            ranges=Ranges(**ranges) if ranges else None,
+            **arrays,
+        )
 
     def statuses(
-        self, logits: np.ndarray, sure_from: float, answers: np.ndarray | None = None
+        self, logits: np.ndarray, sure_from: Sequence[Thresholds], answers: np.ndarray | None = None
     ) -> np.ndarray:
-        """(B,) "sure", "check" or "unknown", given what `sure_from` returned.
-
-        The promise is about the likeliest class, so it does not cover `answers` that a prior chose.
-        """
-        likeliest = logits.argmax(1)
-        is_sure = (_odds(logits) >= sure_from) & self.is_measured[likeliest]
-        is_sure &= answers is None or answers == likeliest
+        """(B,) "sure", "check" or "unknown", for these answers or else the likeliest classes."""
+        answers = logits.argmax(1) if answers is None else answers
+        is_sure = self._rank(_novelty_scores(logits, answers, self.typical)) <= FAMILIAR_UP_TO
+        for log_prior, least_odds in sure_from:
+            is_sure &= log_odds(logits + log_prior, answers) >= least_odds[answers]
         known = np.where(is_sure, "sure", "check")
         return np.where(self.novelty(logits) > UNKNOWN_ABOVE, "unknown", known)
 
@@ -84,15 +126,18 @@ class Trust:
         It is the lesser of that share by class and by sample, so that known samples pass any value
         v with a chance of about 1 − v, whether their classes are balanced or as in training.
         """
-        return self._rank(_strangeness(logits, self.typical))
+        return self._rank(_novelty_scores(logits, logits.argmax(1), self.typical))
 
-    def sure_from(self, level: float) -> float:
-        """The least odds from which this share of held-out answers was right; infinite if none.
+    def sure_from(self, level: float, log_prior: np.ndarray | None = None) -> list[Thresholds]:
+        """Under this prior, or else under both equal shares and those of training."""
+        both = np.zeros(len(self.counts)), np.log(self.counts.clip(min=1) / self.counts.sum())
+        priors = both if log_prior is None else [log_prior]
+        return [self._thresholds(level, tuple(each.tolist())) for each in priors]
 
-        One mistake is imagined, so that a few lucky samples cannot carry a promise.
-        """
-        odds, right = self._right_from
-        return float(odds[right >= level].min(initial=math.inf))
+    def weights(self, log_prior: np.ndarray) -> np.ndarray:
+        """(N,) that give the held-out samples these class shares. They sum to one at most."""
+        shares = np.exp(log_prior - log_sum_exp(log_prior[None].astype(float)))
+        return shares[self.labels] / np.bincount(self.labels)[self.labels]
 
     def candidates_from(self, coverage: float, is_rare: np.ndarray) -> np.ndarray:
         """(C,) the log-probability from which each class is a candidate; −∞ if it always must be.
@@ -132,25 +177,58 @@ class Trust:
         return float(self._weights @ self._weights)
 
     @cached_property
-    def _right_from(self) -> tuple[np.ndarray, np.ndarray]:
-        known = np.flatnonzero(self._rank(self.strangeness) <= UNKNOWN_ABOVE)
-        order = known[np.argsort(-self.odds[known])]
-        odds, weights = self.odds[order], self._weights[order]
-        right = np.cumsum(weights * self.correct[order]) / (np.cumsum(weights) + self._one_sample)
-        ends_a_tie = np.diff(odds, append=-np.inf) < 0
-        return odds[ends_a_tie], right[ends_a_tie]
+    def _thresholds(self) -> Callable[[float, tuple[float, ...]], Thresholds]:
+        """The last few are remembered, so that a call for one sample does not pay for them."""
+
+        @lru_cache(maxsize=8)
+        def thresholds(level: float, log_prior: tuple[float, ...]) -> Thresholds:
+            return Thresholds(shift := np.array(log_prior, "f4"), self._least_odds(level, shift))
+
+        return thresholds
+
+    def _least_odds(self, level: float, log_prior: np.ndarray) -> np.ndarray:
+        """(C,) the least log-odds from which this share of each class's held-out answers was right.
+
+        A class may have too few answers to show that, so two bars come first: the answer's own
+        chance of being wrong is at most twice what is allowed, and all answers together reach the
+        level with one more mistake. A mistake that clears them counts, however high a class's
+        threshold is then set, for 1 / (n + 1) of itself: the chance that it is outdone by the next
+        sample of its class of n.
+        """
+        shift, weights = np.append(log_prior, log_prior.max()), self.weights(log_prior)
+        logits, answers = self.scores.logits(shift), self.scores.answers(shift)
+        odds, is_right = log_odds(logits, logits.argmax(1)), answers == self.labels
+
+        def least(rows: np.ndarray, pseudo_mistakes: float) -> float:
+            shares = weights[rows]
+            is_met = np.cumsum(shares * (is_right[rows] - level)) >= level * pseudo_mistakes
+            ends_a_tie = np.diff(odds[rows], append=-np.inf) < 0
+            return odds[rows][is_met & ends_a_tie].min(initial=math.inf)
+
+        rows = np.flatnonzero((self._rank(self.novelty_scores) <= FAMILIAR_UP_TO) & (weights > 0))
+        rows = rows[np.argsort(-odds[rows])]
+        chance = max(2 * level - 1, 0.5)
+        bar = max(math.log(chance / (1 - chance)), least(rows, weights @ weights))
+        rows = rows[odds[rows] >= bar]
+        lasting = weights * ~is_right / (np.bincount(self.labels)[self.labels] + 1)
+        found = np.where(self.is_measured, bar, math.inf)
+        for answer in np.flatnonzero(np.bincount(answers[rows], lasting[rows])[: len(found)]):
+            own = rows[answers[rows] == answer]
+            if weights[own] @ (is_right[own] - level) < 0:
+                found[answer] = max(found[answer], least(own, lasting[own].sum()))
+        return found
 
     @cached_property
     def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
-        order, count = np.argsort(self.strangeness), len(self.labels)
+        order, count = np.argsort(self.novelty_scores), len(self.labels)
         by_class = np.cumsum(self._weights[order]) / (1 + self._one_sample)
         ranks = np.minimum(by_class, np.arange(1, count + 1) / (count + 1))
-        return self.strangeness[order], np.r_[0, ranks]
+        return self.novelty_scores[order], np.r_[0, ranks]
 
-    def _rank(self, strangeness: np.ndarray) -> np.ndarray:
+    def _rank(self, scores: np.ndarray) -> np.ndarray:
         values, ranks = self._ranks
         # Strictly below, or copies of one common row would all be unknown together.
-        return ranks[np.searchsorted(values, strangeness - _ROUNDING)]
+        return ranks[np.searchsorted(values, scores - _ROUNDING)]
 
 
 def candidates(logits: np.ndarray, candidates_from: np.ndarray) -> np.ndarray:
@@ -158,12 +236,18 @@ def candidates(logits: np.ndarray, candidates_from: np.ndarray) -> np.ndarray:
     return (logits - log_sum_exp(logits)[:, None] >= candidates_from) & (logits > NEVER / 2)
 
 
-def _odds(logits: np.ndarray) -> np.ndarray:
-    others = logits.copy()
-    others[np.arange(len(logits)), logits.argmax(1)] = 2 * NEVER
-    return logits.max(1) - log_sum_exp(others)
+def _novelty_scores(logits: np.ndarray, answers: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """How low each answer's logit is, allowing in part for classes whose logits are always low."""
+    return _SHARE_OF_TYPICAL * typical[answers] - logits[np.arange(len(answers)), answers]
 
 
-def _strangeness(logits: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """How low the top logit is, allowing in part for classes whose logits are always low."""
-    return _SHARE_OF_TYPICAL * typical[logits.argmax(1)] - logits.max(1)
+def _from_format_4(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """It kept the odds of the likeliest class, and whether that was the right one."""
+    labels, count = arrays["labels"], len(arrays["typical"])
+    rivals = 1 - labels if count == 2 else np.full_like(labels, count)
+    correct, odds = arrays.pop("correct"), arrays.pop("odds").astype(float)
+    second = np.where(correct | (count > 2), rivals, labels)
+    arrays["classes"] = np.stack([np.where(correct, labels, rivals), second], axis=1)
+    arrays["likelihoods"] = np.exp(-np.logaddexp(0, np.stack([-odds, odds], axis=1)))
+    arrays["novelty_scores"] = arrays.pop("strangeness")
+    return arrays | {"counts": np.bincount(labels, minlength=count)}

@@ -2,47 +2,45 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rotaframe.compute.defaults import default_torch_modes
-from rotaframe.compute.precision import Precision
 from rotaframe.console import quietly, warn
 from rotaframe.data.cache import default_cache_folder
 from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.screening import keep_readable
+from rotaframe.decide.costs import Costs
+from rotaframe.decide.counting import estimate_prior
+from rotaframe.decide.logits import Likeliest
 from rotaframe.decide.priors import Prior, is_estimate
 from rotaframe.errors import InputError
-from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.files import read_json
-from rotaframe.runs.stored.bundling import write_bundle
-from rotaframe.runs.stored.export import export_onnx
 from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.runs.stored.model import Model
 from rotaframe.runs.stored.runtime import TorchRuntime
-from rotaframe.serve.answers import Prediction
 from rotaframe.serve.counts import Counts, count
 from rotaframe.serve.outputs import check_export_target
+from rotaframe.serve.prediction import Prediction
 from rotaframe.serve.predictor import Predictor
+from rotaframe.serve.request import Asked, Request
 from rotaframe.serve.sorting import Sorter
+
+if TYPE_CHECKING:
+    from rotaframe.evaluation.metrics import Scores
 
 CacheChoice = str | os.PathLike[str] | bool | None
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """What `train` and `load` return.
-
-    Everywhere, `prior` is "uniform", "train", "estimate", counts by class name or a file of them.
-    Left out, it is uniform, except for the baselines "ce" and "focal", which keep the training one.
-    """
+    """What `train` and `load` return."""
 
     folder: Path
-    scores: dict[str, Scores]
+    scores: dict[str, "Scores"]
     """The scores under "cross_validation", "validation" and "test", as far as there were any."""
     _model: Model
     _device: str = "auto"
@@ -60,6 +58,8 @@ class Run:
         inputs: Any,
         *,
         prior: Prior = None,
+        goal: str | None = None,
+        costs: Costs = None,
         top_k: int = 1,
         sure: float | None = None,
         coverage: float | None = None,
@@ -75,10 +75,16 @@ class Run:
         Args:
             inputs: Files, folders or tables; PIL images; texts; a data frame; or arrays of images
                 or embeddings. One of these, or any iterable of them.
-            prior: How common the classes are among the inputs.
-            top_k: How many of the likeliest classes to give, in each prediction's `top`.
-            sure: The share of the answers marked "sure" that should be right, with classes
-                weighted equally. By default 0.95.
+            prior: How common the classes are among the inputs: "uniform", "train", "estimate",
+                counts by class name, or a file of them. Labels and probabilities follow it. Left
+                out, probabilities follow the training data, and labels treat all classes equally.
+            goal: What the labels should achieve: "balanced", "accuracy", "f1", "recall=0.9" or
+                "precision=0.8". The last three are about the rarer of two classes, or one that is
+                named, as in "recall:NAME=0.9". With more classes, "f1" alone is macro-F1.
+            costs: In place of a goal, give the label with the least expected cost:
+                `{true class: {answer: cost}}`, or a file. A mistake that is not listed costs 1.
+            top_k: How many classes to give, in each prediction's `top`.
+            sure: The share of each class's "sure" answers that should be right. By default 0.95.
             coverage: Give `candidates`, which hold the true class this often.
             sort_into: Copy each file into a folder of this one, by its answer.
             link: Sort by links in place of copies.
@@ -90,7 +96,8 @@ class Run:
         Returns:
             A prediction for each sample, in order. That of an unreadable file has only an `error`.
         """
-        asked: dict[str, Any] = {"prior": prior, "top_k": top_k, "sure": sure, "coverage": coverage}
+        asked: dict[str, Any] = {"prior": prior, "goal": goal, "costs": costs}
+        asked |= {"top_k": top_k, "sure": sure, "coverage": coverage}
         with quietly(quiet):
             predictions = self.stream(inputs, cache=cache, precision=precision, **asked, **reading)
             if sort_into is not None:
@@ -104,6 +111,8 @@ class Run:
         inputs: Any,
         *,
         prior: Prior = None,
+        goal: str | None = None,
+        costs: Costs = None,
         top_k: int = 1,
         sure: float | None = None,
         coverage: float | None = None,
@@ -111,10 +120,11 @@ class Run:
         precision: Literal["fp32"] | None = None,
         **reading: Any,
     ) -> Iterator[Prediction]:
-        """As `predict`, a batch at a time."""
-        return self._predictor(cache, precision).stream(
-            inputs, Reading.parse(reading), prior=prior, top_k=top_k, sure=sure, coverage=coverage
-        )
+        """As `predict`, whose arguments these are, but yielding a batch at a time."""
+        asked: dict[str, Any] = {"prior": prior, "goal": goal, "costs": costs}
+        asked |= {"top_k": top_k, "sure": sure, "coverage": coverage}
+        predictor = self._predictor(cache, precision)
+        return predictor.stream(inputs, Reading.parse(reading), Asked.parse(asked))
 
     def count(
         self,
@@ -128,7 +138,7 @@ class Run:
         """Estimate how many inputs each class has, correcting for the model's mistakes.
 
         Args:
-            inputs: As for `predict`.
+            inputs: As for `predict`. A file that is given twice counts once.
             by: Also count each site: "folder" for the one that a file lies in, or a table's column.
             cache: As for `predict`.
             quiet: Print nothing. A `RotaframeWarning` is still given.
@@ -145,9 +155,16 @@ class Run:
     def embed(
         self, inputs: Any, *, cache: CacheChoice = True, quiet: bool = False, **reading: Any
     ) -> dict[str, np.ndarray]:
-        """The (N, width) "features" that the head sees, and the (N,) "paths" of their samples.
+        """Give the features that the model's head sees.
 
-        An unreadable file is left out, with a warning. The arguments are as for `predict`.
+        Args:
+            inputs: As for `predict`. An unreadable file is left out, with a warning.
+            cache: As for `predict`.
+            quiet: Print nothing. A `RotaframeWarning` is still given.
+            reading: How to read a table.
+
+        Returns:
+            The (N, width) "features", and the (N,) "paths" of their samples.
         """
         predictor, paths, features = self._predictor(cache), [], []
         with quietly(quiet):
@@ -156,34 +173,64 @@ class Run:
                     warn(f"Cannot read {batch.names[0]}: {batch.error}")
                 else:
                     paths += batch.names
-                    features.append(batch.content.numpy())
+                    features.append(np.asarray(batch.content))
         if not features:
             raise InputError("None of the inputs could be read.")
         return {"features": np.concatenate(features), "paths": np.array(paths)}
 
-    @default_torch_modes()
     def evaluate(
         self,
         data: Source,
         *,
         prior: Prior = None,
+        goal: str | None = None,
+        costs: Costs = None,
         cache: Path | None = None,
         quiet: bool = False,
         **reading: Any,
-    ) -> Scores:
-        """Score labelled data: its test split, if it has splits. Classes are matched by name."""
+    ) -> "Scores":
+        """Score the labels that `predict` gives to labelled data.
+
+        Args:
+            data: Anything that `train` takes. If it has splits, its test split is used. Classes
+                are matched by name.
+            prior: As for `predict`.
+            goal: As for `predict`.
+            costs: As for `predict`.
+            cache: The folder where features are kept.
+            quiet: Print nothing. A `RotaframeWarning` is still given.
+            reading: How to read the data, such as `label_column="species"`.
+
+        Returns:
+            Fractions such as "balanced_accuracy" and "accuracy", with their 95% "intervals". With
+            `costs`, also the mean "cost"; with a goal for one class, its scores under "goal".
+        """
+        from rotaframe.compute.defaults import default_torch_modes
+        from rotaframe.evaluation.metrics import Outcomes, score
+
         model, classes, how = self._model, self._model.classes, Reading.parse(reading)
-        shift = None if is_estimate(prior) else classes.shift(prior, how)
-        with quietly(quiet):
+        asked = Asked.parse({"prior": prior, "goal": goal, "costs": costs})
+        request, uniform = Request(classes, model.trust, (), asked, how), classes.shift("uniform")
+        if not is_estimate(prior):
+            _ = request.decision  # A bad prior or goal is refused before the data is read.
+        with quietly(quiet), default_torch_modes():
             samples = read_held_out(data, how, schema=model.schema).with_classes(classes.names)
             samples = keep_readable(samples, cache)
             features = model.features(samples, model.machine_for(self._device), cache)
-        if shift is None:
-            shift = classes.estimated_shift(lambda: model.logit_batches(features))
-        outcomes = Outcomes.of((z + shift for z in model.logit_batches(features)), samples.labels)
-        return score(outcomes, classes.counts) | {"data": samples.origin}
 
-    @default_torch_modes()
+            def logits() -> Iterator[np.ndarray]:
+                return (batch + uniform for batch in model.logit_batches(features))
+
+            if is_estimate(prior):
+                shares = estimate_prior(list(map(Likeliest.of, logits())), len(uniform))
+                request = replace(request, estimated_prior=shares)
+            outcomes = Outcomes.of(map(request.decision.scores, logits()), samples.labels)
+            scores = score(outcomes, classes.counts) | {"data": samples.origin}
+            if goal is not None or costs is not None:  # Neither changes a probability.
+                plain = Outcomes.of((each + request.base for each in logits()), samples.labels)
+                scores["calibration_error"] = score(plain, classes.counts)["calibration_error"]
+        return scores | request.decision.results(samples.labels, outcomes.predicted, classes.names)
+
     def export(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -197,10 +244,18 @@ class Run:
         Args:
             path: The ONNX file to write. By default, the run's `model.onnx`.
             bundle: Write this folder instead, with a `predict.py` that works as `predict` does.
-            prior: The prior to build into an ONNX file.
+            prior: The prior to build into an ONNX file. By default it is uniform, so that the
+                largest probability is that of the label.
             quiet: Print nothing. A `RotaframeWarning` is still given.
+
+        Returns:
+            The file or folder that was written.
         """
-        with quietly(quiet):
+        from rotaframe.compute.defaults import default_torch_modes
+        from rotaframe.runs.stored.bundling import write_bundle
+        from rotaframe.runs.stored.export import export_onnx
+
+        with quietly(quiet), default_torch_modes():
             if bundle is None:
                 target = RunFolder(self.folder).export if path is None else Path(path)
                 check_export_target(target)
@@ -212,7 +267,7 @@ class Run:
             return target
 
     def _predictor(
-        self, cache: CacheChoice, precision: Precision | None = None
+        self, cache: CacheChoice, precision: Literal["fp32"] | None = None
     ) -> Predictor[TorchRuntime]:
         """Kept, so that a call for one sample does not pay for setting up."""
         if precision not in (None, "fp32"):
@@ -228,9 +283,13 @@ class Run:
         return self._predictors[key]
 
 
-@default_torch_modes()
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> Run:
-    """Open a run folder, or the `model` folder inside one. No data or network is needed."""
+    """Open a trained model. No data or network is needed.
+
+    Args:
+        run: A run folder, or the `model` folder inside one.
+        device: Where a backbone runs: "auto", "cpu", "cuda" or "mps".
+    """
     folder = RunFolder(Path(run).expanduser())
     if (folder.path / "model.json").is_file():
         return Run(folder.path, {}, Model.open(folder.path), device)

@@ -1,27 +1,36 @@
 """Corrected counts of each class, in all and site by site."""
 
+import os
+import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rotaframe.console import warn
+from rotaframe.console import say, warn
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.decoding import format_of
-from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_frame, is_path
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
 from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Table
 from rotaframe.data.readers.tables import open_table
 from rotaframe.data.reading import Reading
-from rotaframe.decide.counting import Estimate, Likeliest, estimate_counts
+from rotaframe.data.samples import Samples
+from rotaframe.decide.counting import Estimate, estimate_counts
+from rotaframe.decide.logits import Likeliest
 from rotaframe.decide.trust import UNKNOWN_ABOVE
 from rotaframe.errors import InputError
-from rotaframe.serve.answers import LACKS_TRUST
 from rotaframe.serve.batches import Batch
+from rotaframe.serve.drift import DriftMonitor
 from rotaframe.serve.predictor import Predictor
+from rotaframe.serve.request import LACKS_TRUST, Request
 
 Counts = dict[str, Any]
+
+_FILE_AND_ROW = re.compile(r"(.*?)(\[\d+\])?$", re.DOTALL)
 
 
 def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -> Counts:
@@ -30,20 +39,27 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
         raise InputError(LACKS_TRUST)
     if not len(trust.labels):
         warn("No sample could be held out in training, so the counts are uncalibrated.")
-    uniform, names = predictor.classes.shift("uniform"), predictor.classes.names
-    parts, unknown, sites, unreadable = [], [], [], 0
-    for batch, places in _with_sites(predictor, inputs, reading, by):
+    request, names = Request(predictor.classes, trust, ()), predictor.classes.names
+    monitor, files = DriftMonitor(trust, predictor.schema), _Files()
+    parts, unknown, unreadable = [], [], 0
+    sites: list[str] = []
+    for some, batch, places in _with_sites(predictor, inputs, reading, by):
+        if not (is_new := np.array([files.is_new(name) for name in batch.names])).any():
+            continue
         if batch.content is None:
             warn(f"Cannot read {batch.names[0]}: {batch.error}")
             unreadable += 1
             continue
-        logits = batch.content + uniform
-        parts.append(Likeliest.of(logits + trust.bias.shift))
-        unknown.append(trust.novelty(logits) > UNKNOWN_ABOVE)
-        sites += places
+        monitor.see(scored := request.scored(some.take(is_new.nonzero()[0]), batch.content[is_new]))
+        parts.append(Likeliest.of(scored.logits + trust.bias.shift))
+        unknown.append(scored.novelty > UNKNOWN_ABOVE)
+        sites += compress(places, is_new)
     if not parts:
         raise InputError("None of the inputs could be read.")
-    samples = Likeliest(*map(np.concatenate, zip(*parts, strict=True)))
+    if files.repeats:
+        say(f"{files.repeats:,} samples were given more than once, and are counted once.")
+    monitor.report()
+    samples = Likeliest.joined(parts)
     is_unknown = np.concatenate(unknown)
     whole = estimate_counts(samples, is_unknown, trust.bias)
     counts: Counts = _described(whole, names, len(is_unknown)) | {"unreadable": unreadable}
@@ -60,6 +76,22 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
     return counts
 
 
+class _Files:
+    """The files, and rows of files, that have been met under any name."""
+
+    def __init__(self) -> None:
+        self.seen, self.repeats = set[str](), 0
+        self.real_path = lru_cache(1)(lambda name: is_file(name) and os.path.realpath(name))
+
+    def is_new(self, name: str) -> bool:
+        file, row = _FILE_AND_ROW.findall(name)[0]
+        if not (real := self.real_path(file)):
+            return True
+        self.repeats += (is_repeat := real + row in self.seen)
+        self.seen.add(real + row)
+        return not is_repeat
+
+
 def _described(estimate: Estimate, names: tuple[str, ...], samples: int) -> Counts:
     rows = zip(names, estimate.counts.tolist(), estimate.low, estimate.high, strict=True)
     counts = {
@@ -71,22 +103,22 @@ def _described(estimate: Estimate, names: tuple[str, ...], samples: int) -> Coun
 
 def _with_sites(
     predictor: Predictor, inputs: Any, reading: Reading, by: str | None
-) -> Iterator[tuple[Batch[np.ndarray], list[str]]]:
+) -> Iterator[tuple[Samples, Batch[np.ndarray], list[str]]]:
     if by is None:
-        yield from ((batch, []) for batch in predictor.score(inputs, reading))
+        yield from ((*each, []) for each in predictor.score(inputs, reading))
         return
     sources = [inputs] if is_path(inputs) or is_frame(inputs) else list(inputs)
     tables = [_table_with(by, source, reading) for source in sources]
     if not any(tables):
-        for batch in predictor.score(sources, reading):
-            yield batch, list(map(_folder_of, batch.names)) if batch.content is not None else []
+        for some, batch in predictor.score(sources, reading):
+            yield some, batch, [] if batch.error else list(map(_folder_of, batch.names))
         return
     for source, table in zip(sources, tables, strict=True):
         if table is None or (cells := table.find("--by", by)) is None:
             raise InputError(f"Only some of the inputs have a column {by!r} for --by.")
         sites, done = cells.map(str).tolist(), 0
-        for batch in predictor.score(source, reading):
-            yield batch, sites[done : (done := done + len(batch.names))]
+        for some, batch in predictor.score(source, reading):
+            yield some, batch, sites[done : (done := done + len(batch.names))]
         if done != len(sites):
             raise InputError(f"{table.origin} has {len(sites):,} rows but {done:,} samples.")
 

@@ -11,8 +11,10 @@ from itertools import count
 from pathlib import Path
 
 from rotaframe.console import warn
+from rotaframe.data.cache import default_cache_folder
 from rotaframe.errors import InputError
-from rotaframe.serve.answers import Prediction
+from rotaframe.files import PARTIAL
+from rotaframe.serve.prediction import Prediction
 
 # What some system forbids in a name, or takes for a way out, a hidden file or a device.
 _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f\ud800-\udfff]|^[. ]|[. ]$')
@@ -67,15 +69,20 @@ class Sorter:
             return
 
     def _create(self, source: Path, target: Path) -> None:
-        if self.link:
+        # An archive is unpacked into the cache, which may be deleted at any time.
+        if self.link and not source.is_relative_to(default_cache_folder().expanduser().resolve()):
             target.symlink_to(source)
             return
-        target.touch(exist_ok=False)
+        if os.path.lexists(target):
+            raise FileExistsError(target)
+        # Named after its source, so that sorting again clears what a killed run left.
+        partial = self.folder / f".{hashlib.sha256(bytes(source)).hexdigest()[:16]}{PARTIAL}"
         try:
-            shutil.copy2(source, target)
-        except BaseException:
-            target.unlink()
-            raise
+            partial.unlink(missing_ok=True)
+            shutil.copy2(source, partial)
+            partial.rename(target)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def _names_for(file: Path, folder: Path) -> Iterator[Path]:

@@ -40,13 +40,14 @@ class Tokenising:
             row[: len(ids)] = ids
         return tokens
 
-    def losses(self, samples: Samples) -> dict[str, int]:
+    def is_cut(self, samples: Samples) -> np.ndarray:
+        """(N,) whether the end of each text is lost."""
         texts = texts_of(samples)
-        cut = sum(
-            bool(encoding.overflowing)
-            for start in range(0, len(texts), _TEXTS_AT_ONCE)
-            for encoding in self._encode(texts[start : start + _TEXTS_AT_ONCE])
-        )
+        parts = (texts[n : n + _TEXTS_AT_ONCE] for n in range(0, len(texts), _TEXTS_AT_ONCE))
+        return np.array([bool(each.overflowing) for part in parts for each in self._encode(part)])
+
+    def losses(self, samples: Samples) -> dict[str, int]:
+        texts, cut = texts_of(samples), int(self.is_cut(samples).sum())
         return {
             f"a text that was cut short, at {self.most_tokens:,} tokens": cut,
             "an empty text": sum(not text.strip() for text in texts),

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from rotaframe.compute.precision import Precision
+from rotaframe.console import quietly
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.priors import Classes
-from rotaframe.decide.trust import SURE, Trust
+from rotaframe.decide.ranges import Ranges
+from rotaframe.decide.trust import Trust
 from rotaframe.evaluation.evidence import Evidence
 from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import measure_collapse
@@ -21,6 +23,8 @@ from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
 from rotaframe.nn.prior import bar_empty
 from rotaframe.runs.stored.model import Model
+from rotaframe.serve.request import Request
+from rotaframe.serve.rules.status import Status
 
 _SAMPLES_TO_MEASURE_COLLAPSE = 20_000
 
@@ -29,7 +33,7 @@ def calibrate(
     fit: Fit, train: Samples, method: Method, *, is_frozen: bool, precision: Precision
 ) -> tuple[Model, HeldOut | None]:
     """The finished model, and the held-out scores as it would give them."""
-    held_out, sharpness = fit.held_out, 1.0
+    held_out, scale = fit.held_out, 1.0
     bar = bar_empty(torch.tensor(fit.trained_counts))
     classes = Classes(
         train.classes, train.counts, fit.trained_counts if method.keeps_prior else None
@@ -37,11 +41,11 @@ def calibrate(
     logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
     if held_out is not None:
         labels = held_out.samples.labels
-        sharpness = fit_sharpness(held_out.logits, labels, balanced=not method.keeps_prior)
-        logits = sharpness * held_out.logits + bar.numpy()
+        scale = fit_sharpness(held_out.logits, labels, balanced=not method.keeps_prior)
+        logits = scale * held_out.logits + bar.numpy()
         held_out = replace(held_out, logits=logits)
-    classifier = fit.classifier.adjusted(times=sharpness, plus=bar)
-    trust = Trust.fit(logits + classes.shift("uniform"), labels)
+    classifier = fit.classifier.adjusted(times=scale, plus=bar)
+    trust = Trust.fit(logits + classes.shift("uniform"), labels, train.counts, Ranges.fit(train))
     model = Model(
         train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
     )
@@ -82,14 +86,17 @@ def _evidence(
         torch.from_numpy(samples.labels[some]),
         model.classifier.weights[-1],
     )
-    own, is_sure = outcomes(None), np.concatenate([_is_sure(model, batch) for batch in logits()])
+    own, is_sure = outcomes(None), _is_sure(model, samples, logits())
     if model.classes.kept_prior is None:
         return Evidence(samples, own, own, outcomes("train"), collapse, is_sure)
     return Evidence(samples, own, outcomes("uniform"), own, collapse, is_sure)
 
 
-def _is_sure(model: Model, logits: np.ndarray) -> np.ndarray:
-    if (trust := model.trust) is None:
-        return np.zeros(len(logits), bool)
-    balanced = logits + model.classes.shift("uniform")
-    return trust.statuses(balanced, trust.sure_from(SURE), logits.argmax(1)) == "sure"
+def _is_sure(model: Model, samples: Samples, batches: Iterable[np.ndarray]) -> np.ndarray:
+    request = Request(model.classes, model.trust, [each.preprocess for each in model.encoders])
+    with quietly():
+        rule, statuses = Status(request), list[str]()
+    for logits in batches:
+        some = samples.take(len(statuses) + np.arange(len(logits)))
+        statuses += rule(request.scored(some, logits))["status"]
+    return np.array(statuses) == "sure"

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.precision import Precision, native_precisions
 from rotaframe.compute.seeding import seeded
@@ -105,6 +106,7 @@ class Model:
             write_json(partial / "model.json", description)
 
     @classmethod
+    @default_torch_modes()
     def open(cls, folder: Path) -> Self:
         description = read_json(folder / "model.json", newest_format=MODEL_FORMAT)
         try:

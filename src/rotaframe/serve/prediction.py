@@ -1,0 +1,36 @@
+"""What a user is told about one sample."""
+
+from itertools import count, takewhile
+from typing import Any, Literal
+
+from rotaframe.serve.rules.labels import ranked_columns
+
+
+class Prediction(dict[str, Any]):
+    """The columns that `rotaframe predict` writes, by name. Each is an attribute too.
+
+    Those listed here are None where they do not apply.
+    """
+
+    path: str
+    label: str | None
+    """None if the file could not be read; `error` then says why."""
+    probability: float | None
+    """The chance that the label is right."""
+    error: str | None
+    status: Literal["sure", "check", "unknown"] | None
+    novelty: float | None
+    """From 0 to 1: the share of known samples that look more familiar than this one."""
+    candidates: tuple[str, ...] | None
+    """With `coverage`, the classes that it may be, the label first."""
+
+    @property
+    def top(self) -> tuple[tuple[str, float], ...]:
+        """The label and its runners-up, each with its probability."""
+        ranks = takewhile(lambda rank: self.get(rank[0]) is not None, map(ranked_columns, count(1)))
+        return tuple((self[label], self[probability]) for label, probability in ranks)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self and name not in Prediction.__annotations__:
+            raise AttributeError(f"A prediction has no {name!r}")
+        return self.get(name)

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from rotaframe.decide.counting import Bias, Likeliest, estimate_counts
+from rotaframe.decide.counting import Bias, estimate_counts, estimate_prior
+from rotaframe.decide.logits import Likeliest
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.suspects import suspected_labels
-from rotaframe.decide.trust import Trust, candidates
+from rotaframe.decide.trust import FAMILIAR_UP_TO, Trust, candidates
 
 
 def scored(counts, generator, gap=2.5):
@@ -19,17 +20,43 @@ def scored(counts, generator, gap=2.5):
     return (gap * points).astype(np.float32), labels
 
 
-@given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.floats(0.5, 0.97), st.integers(0))
-def test_the_sure_are_as_many_as_keep_the_promise(counts, level, seed):
+@given(st.lists(st.integers(1, 200), min_size=2, max_size=6), st.floats(0.5, 0.97), st.integers(0))
+def test_each_class_keeps_the_promise_on_its_held_out_samples(counts, level, seed):
     logits, labels = scored(counts, np.random.default_rng(seed))
+    trust = Trust.fit(logits := 3 * logits, labels)  # Overconfident, so its own odds are no guide.
+    answers, is_sure = logits.argmax(1), trust.statuses(logits, trust.sure_from(level)) == "sure"
+    assert (trust.novelty(logits)[is_sure] <= FAMILIAR_UP_TO).all()
+    for prior in (np.ones(len(counts)), np.array(counts)):
+        is_sure = trust.statuses(logits, trust.sure_from(level, np.log(prior))) == "sure"
+        weights = (prior / counts)[labels] * is_sure
+        for answer in np.unique(answers[is_sure]):
+            own = answers == answer
+            spare = weights[own].max()  # Stored scores are rounded, which can move one sample.
+            assert weights[own] @ ((labels[own] == answer) - level) >= -spare
+
+
+def test_a_class_that_swallows_another_is_never_sure():
+    logits, labels = scored([99, 99, 3], np.random.default_rng(0), gap=6)
+    logits[labels == 2] = logits[:3]
     trust = Trust.fit(logits, labels)
-    weights = 1 / np.array(counts)[labels] / len(counts)
-    right, known = logits.argmax(1) == labels, trust.novelty(logits) <= 0.95
-    confidence = softmax(logits.astype(float), axis=1).max(1)
-    sets = (known & (confidence >= least) for least in confidence)
-    kept = [s for s in sets if weights @ (s & right) / (weights @ s + weights @ weights) >= level]
-    largest = max(kept, key=np.sum, default=np.zeros(len(labels), bool))
-    assert ((trust.statuses(logits, trust.sure_from(level)) == "sure") == largest).all()
+    statuses = trust.statuses(np.float32([[90, 0, 0], [0, 90, 0]]), trust.sure_from(0.95))
+    assert statuses.tolist() == ["check", "sure"]
+
+
+def test_probabilities_sum_to_the_count_of_a_rare_class_though_the_logits_are_biased():
+    generator, error = np.random.default_rng(0), np.float32([0, 1.5])
+    logits, labels = scored([6000, 150], generator, gap=2)
+    trust = Trust.fit(logits + error, labels)
+    logits = scored([6000, 150], generator, gap=2)[0] + error
+    assert softmax(logits + trust.train_prior, axis=1)[:, 1].sum() > 250
+    shift = trust.shift_for(trust.train_prior)
+    assert softmax(logits + shift, axis=1)[:, 1].sum() == pytest.approx(150, rel=0.2)
+
+
+def test_the_prior_is_recovered_from_unlabelled_logits():
+    logits, _ = scored([4000, 900, 100], np.random.default_rng(0))
+    batches = [Likeliest.of(each) for each in np.array_split(logits, 6)]
+    assert estimate_prior(batches, 3) == pytest.approx([0.8, 0.18, 0.02], abs=0.015)
 
 
 def test_candidates_cover_as_promised_though_the_rare_classes_are_hard():
@@ -48,7 +75,7 @@ def test_samples_of_no_class_are_novel():
     generator = np.random.default_rng(0)
     trust = Trust.fit(*scored([300, 50, 20], generator, gap=5))
     strangers = 5 * generator.normal(size=(200, 3))
-    assert (trust.statuses(strangers, 0) == "unknown").mean() > 0.9
+    assert (trust.statuses(strangers, []) == "unknown").mean() > 0.9
 
 
 def test_copies_of_a_common_row_are_not_unknown():
@@ -69,9 +96,10 @@ def test_intervals_cover_the_counts_of_a_biased_model():
     error = np.float32([1, -1, 0, 0.5, 0, -0.5])
     for _ in range(60):
         logits, labels = scored([200, 100, 50, 20, 20, 10], generator)
-        bias = Bias.fit(logits + error, labels)
+        trust = Trust.fit(logits + error, labels)
         truth = generator.permutation([900, 300, 100, 30, 10, 0])
-        samples = Likeliest.of(scored(truth, generator)[0] + error + bias.shift)
+        samples = Likeliest.of(scored(truth, generator)[0] + error)
+        bias = trust.bias_under(estimate_prior([samples], 6))
         found = estimate_counts(samples, np.zeros(truth.sum(), bool), bias)
         assert found.counts.sum() == pytest.approx(truth.sum())
         inside.append((found.low <= truth) & (truth <= found.high))

@@ -4,7 +4,6 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from rotaframe.decide.calibration import fit_sharpness
-from rotaframe.decide.prior_shift import estimate_prior
 from rotaframe.evaluation.metrics import Outcomes, score
 from rotaframe.evaluation.ranking import Trial, rank
 
@@ -54,13 +53,6 @@ def test_a_few_right_answers_do_not_become_certainty():
     logits = torch.eye(2).repeat(3, 1)
     sharpness = fit_sharpness(logits.numpy(), np.tile([0, 1], 3), balanced=True)
     assert 0.8 < (sharpness * logits).softmax(1).max() < 0.97
-
-
-def test_the_prior_is_recovered_from_unlabelled_logits():
-    logits, _ = gaussian_logits([4000, 900, 100])
-    assert estimate_prior(lambda: np.array_split(logits.numpy(), 6), 3).tolist() == pytest.approx(
-        [0.8, 0.18, 0.02], abs=0.015
-    )
 
 
 def test_ranking_tells_a_real_gap_from_noise():

@@ -24,7 +24,7 @@ def test_a_prior_multiplies_the_balanced_probabilities_once(overlapping, tmp_pat
     features, _ = blobs([2, 2, 2], width=4)
     (table := tmp_path / "counts.csv").write_text("Class;Count\n2;0\n1;2,5\n0;7,5\n")
     (document := tmp_path / "counts.json").write_text('{"0": 3, "1": 1, "2": 0}')
-    balanced = probabilities(overlapping, features)
+    balanced = probabilities(overlapping, features, prior="uniform")
     for prior, counts in (
         ("train", [900, 90, 10]),
         (table, [3, 1, 0]),
@@ -118,7 +118,7 @@ def test_a_model_of_embeddings_exports_too(overlapping):
     (found,) = onnxruntime.InferenceSession(overlapping.export()).run(
         None, {"embeddings": features}
     )
-    assert found == pytest.approx(probabilities(overlapping, features), abs=1e-5)
+    assert found == pytest.approx(probabilities(overlapping, features, prior="uniform"), abs=1e-5)
 
 
 def test_data_frames_are_matched_by_name_too(tmp_path):

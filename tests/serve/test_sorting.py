@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from rotaframe.serve.prediction import Prediction
 
 from rotaframe import InputError, RotaframeWarning
+from rotaframe.serve.prediction import Prediction
 from rotaframe.serve.sorting import Sorter
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="Links need privileges on Windows")
@@ -72,3 +72,22 @@ def test_the_command_sorts_but_not_into_its_input(photo_run, photos, tmp_path, s
     assert shell(*command, tmp_path / "sorted")[0] == 0
     assert len(list(tmp_path.rglob("*.png"))) == 15
     assert "overlaps the input" in shell(*command, photos / "test/sorted")[2]
+
+
+def test_a_copy_that_is_cut_short_never_has_the_photos_name(tmp_path, monkeypatch):
+    def copy_half(source, target):
+        Path(target).write_text("pho")
+        assert not list(tmp_path.glob("sorted/**/*.jpg"))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("shutil.copy2", copy_half)
+    with pytest.raises(KeyboardInterrupt):
+        sort(tmp_path / "sorted", {written(tmp_path / "a.jpg"): ("owl", "sure")})
+
+
+def test_no_link_leads_into_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROTAFRAME_CACHE", str(tmp_path / "cache"))
+    unpacked = written(tmp_path / "cache/unpacked/a.jpg")
+    sort(tmp_path / "sorted", {unpacked: ("owl", "sure")}, link=True)
+    unpacked.unlink()
+    assert (tmp_path / "sorted/owl/a.jpg").read_text() == "photo"

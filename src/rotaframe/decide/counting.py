@@ -10,12 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rotaframe.decide.logits import Likeliest, best_columns, softmax
+from rotaframe.decide.logits import Likeliest, best_columns
 
 _PSEUDO_COUNT = 0.5
 _MOST_ROUNDS = 300
-# Held-out scores come from heads that saw fewer samples, which overstates the saved head's bias.
-_SHARE_OF_BIAS = 0.5
+_SAMPLES_TO_BELIEVE_HALF = 20
 _TOLERANCE = 1e-4
 _Z_95 = 1.96
 # Twice the share of known samples that are called unknown, since classes differ in that.
@@ -32,31 +31,30 @@ class Bias:
     """(C,) of `shift`, for how far it may be from the true bias."""
 
     @classmethod
-    def fit(cls, logits: np.ndarray, labels: np.ndarray) -> Self:
-        """From (N, C) held-out logits without a prior, with classes weighted equally.
+    def fit(cls, held_out: Likeliest, labels: np.ndarray, prior: np.ndarray) -> Self:
+        """On data with these (C,) positive class shares, as in Alexandari et al. (2020).
 
-        The shift is half that of bias-corrected temperature scaling (Alexandari et al., 2020).
-        With information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², its variance is
-        S / I², plus the square of the other half. I and S include a pseudo-count of one, so a class
-        with little evidence keeps its logit.
+        With information I = Σ w p (1 − p) and noise S = Σ w² (y − p)², the variance is S / I².
+        Both include a pseudo-count of one, so a class with little evidence keeps its logit.
+        Held-out scores come from heads that saw fewer samples, which overstates a small class's
+        bias. So up to half of the shift is left out, and its square is added to the variance.
         """
-        classes = logits.shape[1]
+        classes, is_own = len(prior), held_out.classes == labels[:, None]
         sizes = np.bincount(labels, minlength=classes)
-        weights = 1 / sizes[labels]
-        pseudo = 0.25 / sizes.clip(min=1)
-        shift = np.zeros(classes, np.float32)
+        one = prior / sizes.clip(min=1)
+        weights, pseudo, shift = one[labels, None], one / 4, np.zeros(classes)
         for _ in range(_MOST_ROUNDS):
-            shares = softmax(logits + shift)
-            information = weights @ (shares * (1 - shares)) + pseudo
-            excess = (weights @ shares - 1) * (sizes > 0) + pseudo * shift
-            step = (excess / information / 2).clip(-1, 1).astype(np.float32)
+            shares = held_out.posteriors(prior * np.exp(shift))
+            information = held_out.by_class(weights * shares * (1 - shares), classes) + pseudo
+            excess = (held_out.by_class(weights * shares, classes) - prior) * (sizes > 0)
+            step = ((excess + pseudo * shift) / information / 2).clip(-1, 1)
             shift -= step
             if np.abs(step).max() < 1e-2:
                 break
-        shares[np.arange(len(labels)), labels] -= 1
-        noise = weights**2 @ shares**2 + pseudo / sizes.clip(min=1)
-        variance = noise / information**2 + ((1 - _SHARE_OF_BIAS) * shift) ** 2
-        return cls(_SHARE_OF_BIAS * shift, variance.astype(np.float32))
+        noise = held_out.by_class((weights * (is_own - shares)) ** 2, classes)
+        noise += one**2 * np.bincount(labels, ~is_own.any(1), classes) + pseudo * one
+        share = np.maximum(0.5, sizes / (sizes + _SAMPLES_TO_BELIEVE_HALF))
+        return cls(share * shift, noise / information**2 + ((1 - share) * shift) ** 2)
 
 
 class Estimate(NamedTuple):
@@ -84,6 +82,7 @@ def estimate_counts(
     tenth of each.
     """
     classes = len(bias.shift)
+    samples = samples._replace(likelihoods=samples.posteriors(np.exp(bias.shift)))
     known, unknown = samples.take(~is_unknown), samples.take(is_unknown)
     pseudo = _PSEUDO_COUNT * (np.ones(classes) if expected is None else expected / expected.mean())
     counts, shares = _maximise(known, pseudo)

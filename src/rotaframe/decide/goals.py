@@ -71,9 +71,11 @@ class Goal(NamedTuple):
     def decision(self, trust: Trust | None, log_prior: np.ndarray, base: np.ndarray) -> Decision:
         """For data that follows `log_prior`. The shift `base` decides among the other classes."""
         barred = NEVER * (log_prior < NEVER / 2)
-        if self.measure in ("balanced", "accuracy"):
-            return Decision(log_prior if self.measure == "accuracy" else barred)
-        if trust is None or trust.scores.classes.max(initial=0) >= len(base):
+        if self.measure == "balanced":
+            return Decision(barred.astype(np.float32))
+        if self.measure == "accuracy":
+            return Decision(trust.shift_for(log_prior) if trust else log_prior)
+        if trust is None or not trust.has_all_scores:
             raise InputError(
                 f"--goal {self.measure} needs held-out scores that this model was saved without. "
                 "Train it again to get them."
@@ -112,19 +114,19 @@ def cheapest(costs: np.ndarray, trust: Trust | None, log_prior: np.ndarray) -> D
     With two classes that is a threshold. It is moved as far as the held-out samples demand: to the
     nearest one whose cost on them is within a standard error of the least.
     """
-    if len(costs) > 2 or trust is None or not trust.is_measured.all():
-        return Decision(log_prior, costs)
+    shift = trust.shift_for(log_prior) if trust else log_prior
     false_alarm, miss = costs[0, 1] - costs[0, 0], costs[1, 0] - costs[1, 1]
-    if min(false_alarm, miss) <= 0 or log_prior.min() < NEVER / 2:
-        return Decision(log_prior, costs)
-    curve, bayes = _Curve.of(trust, log_prior, log_prior, 1), np.log(false_alarm / miss)
+    has_threshold = len(costs) == 2 and min(false_alarm, miss) > 0 and shift.min() > NEVER / 2
+    if not (has_threshold and trust and trust.is_measured.all()):
+        return Decision(shift, costs)
+    curve, bayes = _Curve.of(trust, log_prior, shift, 1), np.log(false_alarm / miss)
     alarms = curve.calls - curve.hits
     total, sizes = false_alarm * alarms - miss * curve.hits, np.bincount(trust.labels)
     variance = false_alarm**2 * alarms * alarms[-1] / sizes[0]
     variance += miss**2 * curve.hits * curve.hits[-1] / sizes[1]
     best = total.argmin()
     near = curve.thresholds[total - total[best] <= np.sqrt(np.abs(variance - variance[best]))]
-    return Decision(log_prior + np.array([0, bayes - bayes.clip(near.min(), near.max())]), costs)
+    return Decision(shift + np.array([0, bayes - bayes.clip(near.min(), near.max())]), costs)
 
 
 class _Curve(NamedTuple):

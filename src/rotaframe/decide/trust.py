@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -21,19 +21,20 @@ from rotaframe.decide.ranges import Ranges
 SURE = 0.95
 UNKNOWN_ABOVE = 0.95
 """The novelty from which a sample is unknown."""
-FAMILIAR_UP_TO = 0.85
+FAMILIAR_UP_TO = 0.82
 """The most novelty that a sure answer may have."""
 
 _SHARE_OF_TYPICAL = 0.5
 _PSEUDO_COUNT = 2
+_TOLERATED_BIAS = 0.1
 _ROUNDING = 1e-3
 
 
 class Thresholds(NamedTuple):
     """From which log-odds an answer is sure, on data with one set of class shares."""
 
-    log_prior: np.ndarray
-    """(C,)"""
+    shift: np.ndarray
+    """(C,) of the logits."""
     least_odds: np.ndarray
     """(C,) for an answer of each class; infinite if it is never sure."""
 
@@ -52,8 +53,9 @@ class Trust:
     """(C,) the mean logit that a class gets from its own samples, drawn towards that of all."""
     counts: np.ndarray
     """(C,) the training samples of each class."""
-    bias: Bias
     ranges: Ranges | None = None
+    bias: Bias | None = None
+    """Of a file of format 4, whose `scores` are too few to fit one."""
 
     @classmethod
     def fit(
@@ -77,37 +79,35 @@ class Trust:
         typical, truth = (sums / sizes).astype(np.float32), own - log_sum_exp(logits)
         order, scores = np.lexsort((truth, labels)), Likeliest.of(logits)
         rounded = scores.logits(np.zeros(classes)).astype(np.float16)
+        scores = scores._replace(likelihoods=np.exp(rounded, dtype=np.float32))
         return cls(
             labels[order],
-            Likeliest(scores.classes, np.exp(rounded, dtype=np.float32)).take(order),
+            scores.take(order),
             truth[order],
             _novelty_scores(logits, logits.argmax(1), typical)[order],
             typical,
             np.bincount(labels, minlength=classes) if counts is None else counts,
-            Bias.fit(logits[met], labels[met]),
             ranges,
         )
 
     def save(self, file: Path) -> None:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays |= arrays.pop("scores")._asdict() | vars(arrays.pop("bias"))
-        arrays |= vars(ranges) if (ranges := arrays.pop("ranges")) else {}
+        arrays |= arrays.pop("scores")._asdict()
+        for part in filter(None, (arrays.pop("ranges"), arrays.pop("bias"))):
+            arrays |= vars(part)
         save_file({name: np.ascontiguousarray(each) for name, each in arrays.items()}, file)
 
     @classmethod
     def open(cls, file: Path) -> Self:
-        arrays = load_file(file)
+        arrays: dict[str, Any] = load_file(file)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError(f"{file.name} holds numbers that are not finite")
         if "strangeness" in arrays:
             arrays = _from_format_4(arrays)
-        ranges = {f.name: arrays.pop(f.name) for f in fields(Ranges) if f.name in arrays}
-        return cls(
-            scores=Likeliest(arrays.pop("classes"), arrays.pop("likelihoods")),
-            bias=Bias(arrays.pop("shift"), arrays.pop("variance")),
-            ranges=Ranges(**ranges) if ranges else None,
-            **arrays,
-        )
+        for name, part in {"ranges": Ranges, "bias": Bias}.items():
+            if found := {f.name: arrays.pop(f.name) for f in fields(part) if f.name in arrays}:
+                arrays[name] = part(**found)
+        return cls(scores=Likeliest(arrays.pop("classes"), arrays.pop("likelihoods")), **arrays)
 
     def statuses(
         self, logits: np.ndarray, sure_from: Sequence[Thresholds], answers: np.ndarray | None = None
@@ -115,8 +115,8 @@ class Trust:
         """(B,) "sure", "check" or "unknown", for these answers or else the likeliest classes."""
         answers = logits.argmax(1) if answers is None else answers
         is_sure = self._rank(_novelty_scores(logits, answers, self.typical)) <= FAMILIAR_UP_TO
-        for log_prior, least_odds in sure_from:
-            is_sure &= log_odds(logits + log_prior, answers) >= least_odds[answers]
+        for shift, least_odds in sure_from:
+            is_sure &= log_odds(logits + shift, answers) >= least_odds[answers]
         known = np.where(is_sure, "sure", "check")
         return np.where(self.novelty(logits) > UNKNOWN_ABOVE, "unknown", known)
 
@@ -130,9 +130,20 @@ class Trust:
 
     def sure_from(self, level: float, log_prior: np.ndarray | None = None) -> list[Thresholds]:
         """Under this prior, or else under both equal shares and those of training."""
-        both = np.zeros(len(self.counts)), np.log(self.counts.clip(min=1) / self.counts.sum())
-        priors = both if log_prior is None else [log_prior]
+        priors = [0 * self.train_prior, self.train_prior] if log_prior is None else [log_prior]
         return [self._thresholds(level, tuple(each.tolist())) for each in priors]
+
+    def shift_for(self, log_prior: np.ndarray) -> np.ndarray:
+        """(C,) what to add to the logits for probabilities on data with these class shares."""
+        is_as_trained = np.allclose(log_prior, self.train_prior, atol=1e-4)
+        return (log_prior + (self._correction if is_as_trained else 0)).astype(np.float32)
+
+    def bias_under(self, prior: np.ndarray) -> Bias:
+        """On data with these (C,) class shares. No model is calibrated for all shares at once."""
+        if self.bias and not self.has_all_scores:
+            return self.bias
+        met = self.truth > NEVER / 2
+        return Bias.fit(self.scores.take(met), self.labels[met], prior)
 
     def weights(self, log_prior: np.ndarray) -> np.ndarray:
         """(N,) that give the held-out samples these class shares. They sum to one at most."""
@@ -163,6 +174,27 @@ class Trust:
         """(C,) whether a class had held-out samples. Nothing is promised of the others."""
         return np.bincount(self.labels, minlength=len(self.typical)) > 0
 
+    @cached_property
+    def train_prior(self) -> np.ndarray:
+        """(C,) the logarithms of the training shares. An empty class counts as one sample."""
+        return np.log(self.counts.clip(min=1) / max(1, self.counts.sum()))
+
+    @cached_property
+    def _correction(self) -> np.ndarray:
+        """(C,) the bias under the training shares, if some class's probabilities miss its count."""
+        sizes = np.bincount(self.labels, minlength=len(self.counts))
+        if not (self.has_all_scores and len(self.labels)):
+            return np.zeros(len(sizes))
+        shares = self.scores.posteriors(sizes + _ROUNDING)
+        excess = np.abs(self.scores.by_class(shares, len(sizes)) - sizes)
+        noise = np.sqrt(1 + self.scores.by_class(shares * (1 - shares), len(sizes)))
+        is_biased = (excess > np.maximum(3 * noise, _TOLERATED_BIAS * sizes)).any()
+        return self.bias_under(np.exp(self.train_prior)).shift * is_biased
+
+    @property
+    def has_all_scores(self) -> bool:
+        return bool(self.scores.classes.max(initial=0) < len(self.counts))
+
     @property
     def finds_unknowns(self) -> bool:
         return bool(self._rank(np.array([math.inf]))[0] > UNKNOWN_ABOVE)
@@ -182,20 +214,23 @@ class Trust:
 
         @lru_cache(maxsize=8)
         def thresholds(level: float, log_prior: tuple[float, ...]) -> Thresholds:
-            return Thresholds(shift := np.array(log_prior, "f4"), self._least_odds(level, shift))
+            shift = self.shift_for(np.array(log_prior))
+            return Thresholds(
+                shift, self._least_odds(level, shift, self.weights(np.array(log_prior)))
+            )
 
         return thresholds
 
-    def _least_odds(self, level: float, log_prior: np.ndarray) -> np.ndarray:
+    def _least_odds(self, level: float, shift: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(C,) the least log-odds from which this share of each class's held-out answers was right.
 
         A class may have too few answers to show that, so two bars come first: the answer's own
         chance of being wrong is at most twice what is allowed, and all answers together reach the
-        level with one more mistake. A mistake that clears them counts, however high a class's
-        threshold is then set, for 1 / (n + 1) of itself: the chance that it is outdone by the next
-        sample of its class of n.
+        level with one more mistake. A class that still falls short needs a higher threshold, with
+        half a mistake to spare. There, each mistake that was shut out still counts for 1 / (n + 1)
+        of itself: the chance that it is outdone by the next sample of its class of n.
         """
-        shift, weights = np.append(log_prior, log_prior.max()), self.weights(log_prior)
+        shift = np.append(shift, shift.max())
         logits, answers = self.scores.logits(shift), self.scores.answers(shift)
         odds, is_right = log_odds(logits, logits.argmax(1)), answers == self.labels
 
@@ -215,7 +250,8 @@ class Trust:
         for answer in np.flatnonzero(np.bincount(answers[rows], lasting[rows])[: len(found)]):
             own = rows[answers[rows] == answer]
             if weights[own] @ (is_right[own] - level) < 0:
-                found[answer] = max(found[answer], least(own, lasting[own].sum()))
+                half_a_mistake = weights[own][~is_right[own]].mean() / 2
+                found[answer] = max(found[answer], least(own, lasting[own].sum() + half_a_mistake))
         return found
 
     @cached_property

@@ -19,7 +19,7 @@ from rotaframe.data.readers.table import Table
 from rotaframe.data.readers.tables import open_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
-from rotaframe.decide.counting import Estimate, estimate_counts
+from rotaframe.decide.counting import Estimate, estimate_counts, estimate_prior
 from rotaframe.decide.logits import Likeliest
 from rotaframe.decide.trust import UNKNOWN_ABOVE
 from rotaframe.errors import InputError
@@ -51,7 +51,7 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
             unreadable += 1
             continue
         monitor.see(scored := request.scored(some.take(is_new.nonzero()[0]), batch.content[is_new]))
-        parts.append(Likeliest.of(scored.logits + trust.bias.shift))
+        parts.append(Likeliest.of(scored.logits))
         unknown.append(scored.novelty > UNKNOWN_ABOVE)
         sites += compress(places, is_new)
     if not parts:
@@ -61,7 +61,8 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
     monitor.report()
     samples = Likeliest.joined(parts)
     is_unknown = np.concatenate(unknown)
-    whole = estimate_counts(samples, is_unknown, trust.bias)
+    bias = trust.bias_under(estimate_prior([samples], len(names)))
+    whole = estimate_counts(samples, is_unknown, bias)
     counts: Counts = _described(whole, names, len(is_unknown)) | {"unreadable": unreadable}
     if by is None:
         return counts
@@ -71,7 +72,7 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
     counts["by"] = {}
     for site, rows in sorted(rows_at.items()):
         own = samples.take(np.array(rows))
-        estimate = estimate_counts(own, is_unknown[rows], trust.bias, expected=whole.counts + 1)
+        estimate = estimate_counts(own, is_unknown[rows], bias, expected=whole.counts + 1)
         counts["by"][site] = _described(estimate, names, len(rows))
     return counts
 

@@ -79,10 +79,15 @@ class Request:
         prior = "train" if self.asked.prior is None else self.asked.prior
         return self.classes.log_prior(prior, self.reading)
 
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """(C,) of the logits, for probabilities."""
+        return self.trust.shift_for(self.log_prior) if self.trust else self.log_prior
+
     @property
     def base(self) -> np.ndarray:
         """(C,) the shift of the logits that gives the labels, where no goal says otherwise."""
-        return self.classes.log_prior(None) if self.asked.prior is None else self.log_prior
+        return self.classes.log_prior(None) if self.asked.prior is None else self.shift
 
     @cached_property
     def decision(self) -> Decision:
@@ -111,7 +116,7 @@ class Scored:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """(B, C)"""
-        return softmax(self.logits + self.request.log_prior)
+        return softmax(self.logits + self.request.shift)
 
     @cached_property
     def preferences(self) -> np.ndarray:

@@ -36,10 +36,10 @@ def test_each_class_keeps_the_promise_on_its_held_out_samples(counts, level, see
 
 
 def test_a_class_that_swallows_another_is_never_sure():
-    logits, labels = scored([99, 99, 3], np.random.default_rng(0), gap=6)
+    logits, labels = scored([99, 99, 3, *[99] * 30], np.random.default_rng(0), gap=6)
     logits[labels == 2] = logits[:3]
     trust = Trust.fit(logits, labels)
-    statuses = trust.statuses(np.float32([[90, 0, 0], [0, 90, 0]]), trust.sure_from(0.95))
+    statuses = trust.statuses(90 * np.eye(33)[:2], trust.sure_from(0.95))
     assert statuses.tolist() == ["check", "sure"]
 
 

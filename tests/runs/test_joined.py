@@ -22,7 +22,7 @@ TRAIN, TEST = patches(CORNERS, [40, 20, 12, 8]), patches(CORNERS, [10] * 4, seed
 
 
 def probabilities(run, images=TEST[0]):
-    found = run.predict(images, top_k=len(run.classes))
+    found = run.predict(images, top_k=len(run.classes), prior="uniform")
     return np.array([[dict(each.top).get(name, 0) for name in run.classes] for each in found])
 
 

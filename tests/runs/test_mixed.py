@@ -41,7 +41,8 @@ NEW = policies([4] * 5, seed=1)
 
 
 def probabilities(run, inputs):
-    return np.array([[p for _, p in sorted(each.top)] for each in run.predict(inputs, top_k=9)])
+    found = run.predict(inputs, top_k=9, prior="uniform")
+    return np.array([[p for _, p in sorted(each.top)] for each in found])
 
 
 def chosen_by(run):

@@ -138,7 +138,7 @@ def test_a_loss_that_is_not_finite_stops_with_advice_and_a_good_checkpoint(
 
 def test_a_run_in_format_1_still_loads_whole():
     run = load(FORMAT_1 / "run")
-    (prediction,) = run.predict(FORMAT_1 / "bee.png", top_k=3)
+    (prediction,) = run.predict(FORMAT_1 / "bee.png", top_k=3, prior="uniform")
     expected = json.loads((FORMAT_1 / "expected.json").read_text())
     assert dict(prediction.top) == pytest.approx(expected, abs=1e-4)
     assert run.scores["test"]["samples"] == 15
@@ -156,7 +156,7 @@ def test_a_released_record_keeps_its_meaning(file, features):
 @pytest.mark.parametrize("name", ["format-2", "format-3"], ids=["mirror", "inner features"])
 def test_a_released_model_still_encodes_as_it_did(name):
     folder = FORMAT_1.with_name(name)
-    (prediction,) = load(folder / "model").predict(FORMAT_1 / "bee.png", top_k=3)
+    (prediction,) = load(folder / "model").predict(FORMAT_1 / "bee.png", top_k=3, prior="uniform")
     expected = json.loads((folder / "expected.json").read_text())
     assert dict(prediction.top) == pytest.approx(expected, rel=1e-3)
 

@@ -123,7 +123,8 @@ def test_a_run_keeps_its_samples_and_held_out_scores(tune, has_val, photos, tiny
     assert [line["label"] for line in kept] == [run.classes[label] for label in held_out["labels"]]
     assert len(kept) == next(iter(run.scores.values()))["samples"]
     if tune == "rotate":  # The same model scored them, so it can do so again.
-        predicted = [each.probability for each in run.predict([line["sample"] for line in kept])]
+        found = run.predict([line["sample"] for line in kept], prior="uniform")
+        predicted = [each.probability for each in found]
         assert predicted == pytest.approx(held_out["logits"].softmax(1).amax(1).tolist(), abs=1e-4)
 
 

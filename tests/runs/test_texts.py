@@ -68,11 +68,13 @@ def test_the_commands_take_a_csv_of_texts(text_run, folder, shell):
 def test_a_text_gets_one_answer_however_it_is_given(text_run, tmp_path):
     for number, text in enumerate(NEW_TEXTS):
         (tmp_path / f"{number:02}.txt").write_text(text)
-    expected = probabilities(text_run.predict(NEW_TEXTS, top_k=3))
+    expected = probabilities(text_run.predict(NEW_TEXTS, top_k=3, prior="uniform"))
     model = load(shutil.copytree(text_run.folder / "model", tmp_path / ".elsewhere"))
     for inputs in (tmp_path, pd.Series(NEW_TEXTS), pd.DataFrame({"message": NEW_TEXTS})):
-        assert probabilities(model.predict(inputs, top_k=3)) == pytest.approx(expected, abs=1e-4)
-    assert probabilities(model.predict(NEW_TEXTS[7], top_k=3))[0] == pytest.approx(
+        assert probabilities(model.predict(inputs, top_k=3, prior="uniform")) == pytest.approx(
+            expected, abs=1e-4
+        )
+    assert probabilities(model.predict(NEW_TEXTS[7], top_k=3, prior="uniform"))[0] == pytest.approx(
         expected[7], abs=1e-4
     )
 
@@ -116,7 +118,7 @@ def test_the_export_holds_all_that_is_needed_to_classify_a_text(text_run, tmp_pa
     tokenizer.enable_padding()
     encoded = tokenizer.encode_batch(NEW_TEXTS)
     tokens = np.array([np.where(each.attention_mask, each.ids, -1) for each in encoded])
-    expected = probabilities(text_run.predict(NEW_TEXTS, top_k=3))
+    expected = probabilities(text_run.predict(NEW_TEXTS, top_k=3, prior="uniform"))
     assert session.run(None, {"tokens": tokens})[0] == pytest.approx(expected, abs=1e-3)
 
 

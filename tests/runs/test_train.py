@@ -73,7 +73,7 @@ def test_test_labels_change_nothing_in_the_model(tune, photos, tiny_dino, tmp_pa
 
 def test_the_estimator_is_the_frozen_path(tmp_path):
     features, labels = blobs([60, 20, 5], noise=2)
-    predictions = train((features, labels), tmp_path).predict(features)
+    predictions = train((features, labels), tmp_path).predict(features, prior="uniform")
     expected = RotatedFrameClassifier().fit(features, labels).predict_proba(features).max(1)
     assert [each.probability for each in predictions] == pytest.approx(expected, abs=1e-4)
 

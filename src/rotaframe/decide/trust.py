@@ -226,32 +226,32 @@ class Trust:
 
         A class may have too few answers to show that, so two bars come first: the answer's own
         chance of being wrong is at most twice what is allowed, and all answers together reach the
-        level with one more mistake. A class that still falls short needs a higher threshold, with
-        half a mistake to spare. There, each mistake that was shut out still counts for 1 / (n + 1)
-        of itself: the chance that it is outdone by the next sample of its class of n.
+        level with one more mistake. A class that still falls short needs a higher threshold. Being
+        fitted to few samples, it aims at half the mistakes allowed, and each that it shuts out
+        still counts for 1 / (n + 1): the chance that the next of its class of n outdoes it.
         """
         shift = np.append(shift, shift.max())
         logits, answers = self.scores.logits(shift), self.scores.answers(shift)
         odds, is_right = log_odds(logits, logits.argmax(1)), answers == self.labels
 
-        def least(rows: np.ndarray, pseudo_mistakes: float) -> float:
+        def least(rows: np.ndarray, aim: float, pseudo_mistakes: float) -> float:
             shares = weights[rows]
-            is_met = np.cumsum(shares * (is_right[rows] - level)) >= level * pseudo_mistakes
+            is_met = np.cumsum(shares * (is_right[rows] - aim)) >= aim * pseudo_mistakes
             ends_a_tie = np.diff(odds[rows], append=-np.inf) < 0
             return odds[rows][is_met & ends_a_tie].min(initial=math.inf)
 
         rows = np.flatnonzero((self._rank(self.novelty_scores) <= FAMILIAR_UP_TO) & (weights > 0))
         rows = rows[np.argsort(-odds[rows])]
         chance = max(2 * level - 1, 0.5)
-        bar = max(math.log(chance / (1 - chance)), least(rows, weights @ weights))
+        bar = max(math.log(chance / (1 - chance)), least(rows, level, weights @ weights))
         rows = rows[odds[rows] >= bar]
         lasting = weights * ~is_right / (np.bincount(self.labels)[self.labels] + 1)
         found = np.where(self.is_measured, bar, math.inf)
         for answer in np.flatnonzero(np.bincount(answers[rows], lasting[rows])[: len(found)]):
             own = rows[answers[rows] == answer]
             if weights[own] @ (is_right[own] - level) < 0:
-                half_a_mistake = weights[own][~is_right[own]].mean() / 2
-                found[answer] = max(found[answer], least(own, lasting[own].sum() + half_a_mistake))
+                raised = least(own, (1 + level) / 2, lasting[own].sum())
+                found[answer] = max(found[answer], raised)
         return found
 
     @cached_property

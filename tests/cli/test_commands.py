@@ -127,8 +127,8 @@ SETTINGS = (
     [
         ("train", f"{SETTINGS} overwrite quiet workers"),
         ("compare", f"{SETTINGS} methods seeds quiet"),
-        ("evaluate", f"{READING} prior json cache device quiet"),
-        ("predict", f"{READING} out top-k prior device quiet"),
+        ("evaluate", "root label-column encoding prior json cache device quiet"),
+        ("predict", "root path-column encoding out top-k prior device quiet"),
         ("inspect", f"{READING} json quiet"),
         ("export", "out prior quiet"),
         ("resume", "data quiet"),

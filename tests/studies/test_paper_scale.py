@@ -16,9 +16,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt import cnn
+from rotaframe.studies.opt.candidates import as_published
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Problem, accuracies, histories
-from rotaframe.studies.opt.variants import VARIANTS, as_published
+from rotaframe.studies.opt.variants import VARIANTS
 from rotaframe.studies.reproduce import reproduce
 from rotaframe.tuning import loop
 from rotaframe.tuning.objective import Objective
@@ -103,10 +104,8 @@ def test_rows_from_separate_calls_add_up_and_a_killed_one_ends_as_an_unbroken_on
     status, page, progress = command("parts", "--rows", "cp", "--columns", "CNN-6")
     assert (status, "Continuing from step 3" in progress) == (0, True)
     assert "no verdict covers: 42" in page
-    whole, parts = (
-        json.loads((tmp_path / out / "opt-cnn-paper.json").read_text())
-        for out in ("whole", "parts")
-    )
+    files = (tmp_path / out / "opt-cnn-paper.json" for out in ("whole", "parts"))
+    whole, parts = (json.loads(file.read_text()) for file in files)
     curves = [result["details"]["curves"]["CNN-6"] for result in (whole, parts)]
     assert whole["cells"] == parts["cells"]
     assert list(curves[1]) == ["Baseline", "OPT (CP)"]

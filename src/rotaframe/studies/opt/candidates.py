@@ -1,7 +1,6 @@
-"""Ways to train a rotation that `rotate` does not offer, because none has been shown to help."""
+"""Ways to train that `rotate` does not offer, the authors' among them. None is known to help."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,8 @@ from rotaframe.nn.neurons import Neurons
 from rotaframe.nn.rotated_layer import RotatedWeight
 from rotaframe.nn.rotations import RelaxedRotation, Rotation, ThinRotation
 from rotaframe.nn.sampled import SampledNeurons
+from rotaframe.studies.opt.variants import Flags
+from rotaframe.tuning.recipes import Recipe
 
 PREFIX = "candidate."
 _MUON_MOMENTUM = 0.8
@@ -38,7 +39,7 @@ class Candidate:
     """If not zero, Muon steps the thin form's matrices, or a plain network's weights."""
 
     @classmethod
-    def from_flags(cls, flags: dict[str, Any]) -> "Candidate":
+    def from_flags(cls, flags: Flags) -> "Candidate":
         return cls(**{f.removeprefix(PREFIX): v for f, v in flags.items() if f.startswith(PREFIX)})
 
     @torch.no_grad()
@@ -71,6 +72,24 @@ class Candidate:
         ]
         groups.append({"params": matrices, "muon": True, "momentum": _MUON_MOMENTUM})
         return Muon(groups, lr=self.muon_lr)
+
+
+def as_published(flags: Flags, recipe: Recipe) -> Flags:
+    """A row as the authors' code trains it, where that differs from `rotate`'s defaults.
+
+    Their Cayley map is (I + A)(I − A)⁻¹, and ours is that of B/2. SGD on B = 2A takes exactly their
+    steps if B starts twice as wide, at four times the rate and a quarter of the decay.
+    """
+    method, flags = flags.get("rotation.method"), flags | {"candidate.label_smoothing": 0.01}
+    if method in (None, "ogd", "thin"):
+        return flags
+    scale = 2 if method == "cayley" else 1
+    flags |= {"rotation.lr": recipe.lr * scale**2}
+    flags |= {"candidate.rotation_decay": recipe.weight_decay / scale**2}
+    if "rotation.sample" in flags:
+        return flags | {"candidate.keep_momentum": True}
+    flags |= {"candidate.gaussian_start": True, "candidate.start_deviation": scale}
+    return flags | ({"candidate.unsquared_penalty": True} if method == "relaxed" else {})
 
 
 class TwoSidedNeurons(Neurons):

@@ -120,11 +120,9 @@ def run(lab: Lab) -> Findings:
         sizes.append(f"{len(train):,} images of {len(train.classes):,} classes at {size} px")
         recipe = Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd")
         for width in published:
-            column, network = (
-                f"{name}, d = {width}",
-                partial(_network, len(train.classes), width, size),
-            )
-            problems[column] = Problem.of_images(column, network, train, test, size, recipe)
+            column = f"{name}, d = {width}"
+            network = partial(_network, len(train.classes), width, size)
+            problems[column] = Problem.of_images(column, network, (train, test), size, recipe)
     table.ours = lab.run_cells(
         product(_ROWS, problems), lambda r, c: accuracies(lab, problems[c], _ROWS[r], lab.seeds())
     )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -15,20 +15,14 @@ from rotaframe.nn.measures import hidden_slots, model_energy
 from rotaframe.studies.datasets import CIFAR_100, cut, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Place, Table
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.candidates import as_published
 from rotaframe.studies.opt.trials import Problem, histories
-from rotaframe.studies.opt.variants import (
-    BASELINE,
-    GS,
-    REGULARISED,
-    ROTATED,
-    THIN,
-    VARIANTS,
-    Flags,
-    as_published,
-)
+from rotaframe.studies.opt.variants import BASELINE, GS, REGULARISED, ROTATED, THIN, VARIANTS, Flags
 from rotaframe.studies.plots import against_the_first_row, learning_curves
 from rotaframe.tuning.checkpoint import History
 from rotaframe.tuning.recipes import OPT_POSTER
+
+Errors = tuple[float | None, ...]
 
 _PLAIN_CNNS = {"CNN-6": networks.cnn6, "CNN-9": networks.cnn9, "Wide CNN-9": networks.wide_cnn9}
 _RESNETS = {"ResNet-20": networks.resnet20, "ResNet-32": networks.resnet32}
@@ -60,7 +54,7 @@ _ABLATIONS_PUBLISHED = {
 }
 
 _SAMPLES = {"d/4": 1 / 4, "d/8": 1 / 8, "d/16": 1 / 16, "16": 16, "3": 3, "0": 0}
-_SAMPLED_PUBLISHED: dict[str, tuple[float | None, ...]] = {
+_SAMPLED_PUBLISHED: dict[str, Errors] = {
     "CNN-6": (37.59, 34.97, 33.02, 33.70),
     "Wide CNN-9": (28.03, 25.96, None, 25.59, 28.61, 32.52, 33.03, 45.22, 60.64),
     _IMAGENET: (32.95, 32.50, None, 32.26),
@@ -94,9 +88,7 @@ PLANS = {"small": Plan(10, 16, steps=78, lr=0.02, round_steps=8, is_whole=False)
 def variants(lab: Lab) -> Findings:
     cifar = _Experiment(lab)
     for network, figures in _VARIANTS_PUBLISHED.items():
-        names = VARIANTS if cifar.runs_everything_on(network) else (BASELINE, THIN)
-        cifar.table.quote(network, dict(zip(VARIANTS, figures, strict=False)))
-        cifar.cells |= {(name, network): VARIANTS[name] for name in names}
+        cifar.add(network, VARIANTS, figures, always=(BASELINE, THIN))
     cifar.run()
     beats = cifar.table.beats
     return cifar.findings(
@@ -110,9 +102,7 @@ def variants(lab: Lab) -> Findings:
 def ablation(lab: Lab) -> Findings:
     cifar = _Experiment(lab)
     for network, figures in _ABLATIONS_PUBLISHED.items():
-        cifar.table.quote(network, dict(zip(ABLATIONS, figures, strict=True)))
-        if cifar.runs_everything_on(network):
-            cifar.cells |= {(row, network): flags for row, flags in ABLATIONS.items()}
+        cifar.add(network, ABLATIONS, figures)
     cifar.run()
     return cifar.findings(*ablation_claims(cifar.table))
 
@@ -136,15 +126,7 @@ def sampled(lab: Lab) -> Findings:
     by_size = {f"S-OPT, p = {p}": rounds | {"rotation.sample": n} for p, n in _SAMPLES.items()}
     rows = {name: VARIANTS[name] for name in (BASELINE, "HS-MHE", GS)} | by_size
     for network, figures in _SAMPLED_PUBLISHED.items():
-        cifar.table.quote(network, dict(zip(rows, figures, strict=False)))
-        can_run = network != _IMAGENET or lab.look_for("imagenet") is not None
-        if can_run and cifar.runs_everything_on(network):
-            run = (
-                rows
-                if network == "CNN-6"
-                else [r for r, n in cifar.table.published if n == network]
-            )
-            cifar.cells |= {(row, network): rows[row] for row in run}
+        cifar.add(network, rows, figures)
     cifar.run()
     quarter, *smaller = by_size
     return cifar.findings(
@@ -189,8 +171,19 @@ class _Experiment:
         self.curves: dict[str, dict[str, list[History]]] = {}
         self._problem = cache(self._make_problem)
 
-    def runs_everything_on(self, network: str) -> bool:
-        return self.plan.is_whole or network == "CNN-6"
+    def add(
+        self, network: str, rows: dict[str, Flags], figures: Errors, always: Container[str] = ()
+    ) -> None:
+        """Quote the first rows' published errors, and plan the cells that this scale runs.
+
+        CNN-6 has every row. Other networks have the published ones, and `always` at any scale.
+        """
+        self.table.quote(network, dict(zip(rows, figures, strict=False)))
+        is_run = self.plan.is_whole and (network != _IMAGENET or self.lab.look_for("imagenet"))
+        for row, flags in rows.items():
+            is_published = (row, network) in self.table.published
+            if network == "CNN-6" or row in always or (is_run and is_published):
+                self.cells[row, network] = flags
 
     def run(self) -> None:
         for (row, network), by_seed in self.lab.run_cells(self.cells, self._run_cell).items():
@@ -208,9 +201,8 @@ class _Experiment:
         )
         plots = {"table": against_the_first_row(self.table)}
         for network, by_row in self.curves.items():
-            plots[re.sub(r"\W+", "-", f"curves {network.lower()}")] = learning_curves(
-                by_row, _CURVES
-            )
+            word = re.sub(r"\W+", "-", network.lower())
+            plots[f"curves-{word}"] = learning_curves(by_row, _CURVES)
         return Findings(setup, [self.table, *others], list(claims), plots, {"curves": self.curves})
 
     def _run_cell(self, row: str, network: str) -> list[History]:
@@ -234,13 +226,12 @@ class _Experiment:
         elif name == _IMAGENET:
             train, test = train_and_test(self.lab.find("imagenet"))
             size, recipe = 224, replace(recipe, **_IMAGENET_RECIPE)
-        return Problem.of_images(
-            name, partial(build, len(train.classes)), train, test, size, recipe
-        )
+        network = partial(build, len(train.classes))
+        return Problem.of_images(name, network, (train, test), size, recipe)
 
 
 @torch.no_grad()
-def _shifted(draw: Callable[[], nn.Sequential], mean: float) -> nn.Sequential:
+def _shifted(draw: networks.NetworkFactory, mean: float) -> nn.Sequential:
     network = draw()
     for slot in hidden_slots(network):
         slot.weight.add_(mean)

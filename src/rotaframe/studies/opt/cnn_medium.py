@@ -148,7 +148,7 @@ def _run(lab: Lab, rows: dict[str, _Row]) -> Findings:
     def run_cell(name: str, _: str) -> list[float]:
         def problem(held_out: Samples, length: int = 1) -> Problem:
             recipe = replace(rows[name].recipe, epochs=length * PLAN.epochs)
-            return Problem.of_images(_NETWORK, network, train, held_out, PLAN.size, recipe)
+            return Problem.of_images(_NETWORK, network, (train, held_out), PLAN.size, recipe)
 
         if search := rows[name].search:
             outcomes[name] = search.run(lab, problem(validation), {})

@@ -65,12 +65,9 @@ def run(lab: Lab) -> Findings:
     def run_cell(row: str, _: str) -> list[float]:
         name, cosine = row.removesuffix(" with OPT"), "++" in row
         network = partial(_network, len(base.classes), size, cosine=cosine)
-        problem = replace(
-            Problem.of_images(
-                f"{name}, {plan.episodes} episodes", network, base, novel, size, recipe
-            ),
-            measure=partial(_score, episodes=plan.episodes, cosine=cosine),
-        )
+        title = f"{name}, {plan.episodes} episodes"
+        problem = Problem.of_images(title, network, (base, novel), size, recipe)
+        problem = replace(problem, measure=partial(_score, episodes=plan.episodes, cosine=cosine))
         return accuracies(lab, problem, {} if row == name else VARIANTS[plan.variant], lab.seeds())
 
     table.ours = lab.run_cells(table.published, run_cell)

@@ -13,7 +13,7 @@ from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.graph_files import Graph, read_graph
 from rotaframe.studies.opt.search import Outcome, Search, details_of
 from rotaframe.studies.opt.trials import Problem, accuracies
-from rotaframe.studies.opt.variants import BASELINE, CP, GS, OGD, ROTATED, THIN, VARIANTS
+from rotaframe.studies.opt.variants import BASELINE, CP, GS, OGD, ROTATED, THIN, VARIANTS, Flags
 from rotaframe.tuning.recipes import Recipe, constant
 
 _NAMES = (BASELINE, GS, CP, OGD, THIN)
@@ -24,12 +24,9 @@ _PUBLISHED = {"Cora": (81.3, 81.9, 82.0, 82.3), "Pubmed": (79.0, 79.4, 79.4, 79.
 
 
 def _search(rotation_rates: tuple[float, ...], rates: tuple[float, ...]) -> Search:
-    space = {
-        "length": (8, 4, 16),
-        "rotation.lr": rotation_rates,
-        "weight_decay": (5e-4, 5e-3, 2e-2),
-    }
-    return Search.one_at_a_time({**space, "lr": rates, "rotation.gain": (False, True)})
+    space: Flags = {"length": (8, 4, 16), "rotation.lr": rotation_rates}
+    space |= {"weight_decay": (5e-4, 5e-3, 2e-2), "lr": rates, "rotation.gain": (False, True)}
+    return Search.one_at_a_time(space)
 
 
 # Every search has nine settings. The baseline's starts from Kipf and Welling's.

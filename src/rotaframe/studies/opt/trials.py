@@ -33,6 +33,11 @@ from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.recipes import Recipe
 
 
+def _accuracy(network: nn.Sequential, samples: Feed, device: torch.device) -> float:
+    predicted = samples.through(network, device).argmax(1).numpy()
+    return 100 * float((predicted == samples.labels).mean())
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -41,33 +46,23 @@ class Problem:
     train: Feed
     held_out: Feed
     recipe: Recipe
-    measure: Callable[[nn.Sequential, Feed, torch.device], float] | None = None
-    """A percentage, where higher is better. By default, the accuracy."""
+    measure: Callable[[nn.Sequential, Feed, torch.device], float] = _accuracy
+    """A percentage, where higher is better."""
     built_in: bytes = b""
     """Any data that is part of the network, such as a graph."""
 
     @classmethod
     def of_images(
-        cls,
-        name: str,
-        network: NetworkFactory,
-        train: Samples,
-        held_out: Samples,
-        size: int,
-        recipe: Recipe,
+        cls, name: str, draw: NetworkFactory, splits: Sequence[Samples], size: int, recipe: Recipe
     ) -> Self:
+        train, held_out = splits
         feeds = Feed.of_images(train, size, recipe.augment), Feed.of_images(held_out, size)
-        return cls(name, network, *feeds, recipe)
+        return cls(name, draw, *feeds, recipe)
 
     @cached_property
     def terms(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "data": hashlib.sha256(
-                self.train.digest() + self.held_out.digest() + self.built_in
-            ).hexdigest(),
-            "recipe": self.recipe.described(),
-        }
+        data = hashlib.sha256(self.train.digest() + self.held_out.digest() + self.built_in)
+        return {"name": self.name, "data": data.hexdigest(), "recipe": self.recipe.described()}
 
 
 def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
@@ -108,9 +103,7 @@ def _train(
     candidate = Candidate.from_flags(flags)
 
     def measure() -> float:
-        return (problem.measure or _accuracy)(
-            merge(network).eval(), problem.held_out, machine.device
-        )
+        return problem.measure(merge(network).eval(), problem.held_out, machine.device)
 
     with seeded(seed):
         network = _draw(problem, flags.get("length", 1.0)).to(machine.device)
@@ -145,11 +138,6 @@ def _draw(problem: Problem, length: float) -> nn.Sequential:
     for slot in find_slots(network[0]):
         slot.weight.mul_(length)
     return network
-
-
-def _accuracy(network: nn.Sequential, samples: Feed, device: torch.device) -> float:
-    predicted = samples.through(network, device).argmax(1).numpy()
-    return 100 * float((predicted == samples.labels).mean())
 
 
 def _settings(flags: Flags, seed: int) -> Settings:

@@ -139,9 +139,7 @@ def _hundred_classes(lab: Lab, plan: Plan, ratio: int) -> Runs:
 def _plot_widths(table: Table, widths: dict[str, int]) -> Figure:
     figure, panels = new_figure(len(table.columns), width=4 * len(table.columns))
     for axes, column in zip(panels, table.columns, strict=True):
-        found = {
-            d: table.ours[row, column] for row, d in widths.items() if (row, column) in table.ours
-        }
+        found = {widths[row]: values for (row, c), values in table.ours.items() if c == column}
         draw_lines(axes, {"RBL": list(zip(*found.values(), strict=True))}, list(found))
         axes.set(title=column, xlabel="Width of the features", ylabel=table.title, xscale="log")
         axes.set_xticks(_WIDTHS, [str(size) for size in _WIDTHS])

@@ -74,11 +74,10 @@ def cifar(lab: Lab) -> Findings:
     sets = [ten_classes(lab)]
     if plan.is_whole:
         sets.append(("CIFAR-100", *train_and_test(lab.find(*CIFAR_100))))
+    cases = zip(columns, product(sets, _RATIOS), strict=False)
     runs = {
         column: Runs(lab, f"{name}, ratio {ratio}", train, test, plan.flags | {"imbalance": ratio})
-        for column, ((name, train, test), ratio) in zip(
-            columns, product(sets, _RATIOS), strict=False
-        )
+        for column, ((name, train, test), ratio) in cases
     }
     quoted = [column for column in runs if runs[column].flags["imbalance"] == _RATIOS[1]]
     rows = {c: list(_TABLE_1) if plan.is_whole or c in quoted else ["RBL", "Fixed"] for c in runs}
@@ -126,9 +125,8 @@ def imagenet(lab: Lab) -> Findings:
     scores = lab.run_cells(product(_TABLE_2, ["All"]), lambda row, _: runs.scores(row, _TABLE_2))
     for position, (column, key) in enumerate(_GROUPS.items()):
         table.quote(column, {row: figures[position] for row, figures in _TABLE_2.items()})
-        table.ours |= {
-            (row, column): v for (row, _), s in scores.items() if (v := percentages(s, key))
-        }
+        found = {(row, column): percentages(each, key) for (row, _), each in scores.items()}
+        table.ours |= {place: values for place, values in found.items() if values}
     setup = f"{name}: {runs.describe()}. {len(lab.seeds())} seeds."
     return Findings(setup, [table], _claims(table, ["All"]))
 

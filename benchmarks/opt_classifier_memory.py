@@ -44,7 +44,7 @@ def measure(rotated, optimizer_name, classes, width, batch):
         F.cross_entropy(layer(features), labels).backward()
         optimizer.step()
     seconds = time.process_time() - started
-    kept = [*layer.state_dict().values(), *(parameter.grad for parameter in trained)]
+    kept = [*trained, *layer.buffers(), *(parameter.grad for parameter in trained)]
     kept += [tensor for state in optimizer.state.values() for tensor in state.values()]
     return (
         f"{sum(parameter.numel() for parameter in trained):,} trained numbers, "

@@ -1,7 +1,5 @@
 """Getting a rotated model back from disk."""
 
-import warnings
-
 import pytest
 import torch
 import transformers
@@ -40,17 +38,28 @@ def trainer_of(change, folder):
 
 
 @pytest.mark.parametrize("change", ["head", "rotate", "head and rotate"])
-def test_a_trainers_model_is_saved_merged(change, tmp_path):
+def test_a_trainers_model_loads_plain_however_it_was_saved_and_resumes_rotated(change, tmp_path):
     trainer = trainer_of(change, tmp_path)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "from_pretrained will")
-        trainer.train()
-        merge(trainer.model).save_pretrained(tmp_path / "merged")
-    loaded = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "merged")
-    assert_close(loaded(TOKENS).logits, trainer.model.eval()(TOKENS).logits)
-    with pytest.warns(UserWarning, match=r"merge\(model\).save_pretrained") as caught:
-        trainer.save_model(tmp_path / "lost")
-    assert caught[0].filename == __file__
+    trainer.train()
+    expected = trainer.model.eval()(TOKENS).logits
+    merge(trainer.model).save_pretrained(tmp_path / "merged")
+    trainer.save_model(tmp_path / "unmerged")
+    for name in ("merged", "unmerged", "checkpoint-2"):
+        loaded = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / name)
+        assert_close(loaded(TOKENS).logits, expected)
+    resumed = trainer_of(change, tmp_path)
+    resumed.train(str(tmp_path / "checkpoint-1"))
+    assert_close(resumed.model.eval()(TOKENS).logits, expected)
+
+
+def test_a_state_without_the_plain_weights_loads_as_releases_saved_it():
+    saved, twin = (nn.Sequential(nn.Linear(4, 5), RotatedHead(5, [3, 0, 1])).eval() for _ in "ab")
+    rotate(saved, include="0"), rotate(twin, include="0")
+    assert all(tensor.isfinite().all() for tensor in saved.state_dict().values())
+    plain = ("0.weight", "1.weight", "1.bias")
+    twin.load_state_dict({k: v for k, v in saved.state_dict().items() if k not in plain})
+    inputs = torch.randn(5, 4)
+    assert_close(twin(inputs), saved(inputs))
 
 
 @pytest.mark.filterwarnings("ignore:rotate left")

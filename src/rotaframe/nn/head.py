@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -170,6 +170,19 @@ class RotatedHead(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, classes={self.out_features}, method={self.method!r}"
+
+    @torch.no_grad()
+    def _save_to_state_dict(self, state: Any, prefix: str, keep_vars: bool) -> None:
+        # An `nn.Linear`, as `from_pretrained` builds, would otherwise be left with random weights.
+        if not keep_vars:
+            state[f"{prefix}weight"] = self._compute_weight().contiguous()
+            state[f"{prefix}bias"] = self._bias(remove_prior=True).to(self.offset.dtype)
+        super()._save_to_state_dict(state, prefix, keep_vars)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        for name in ("weight", "bias"):
+            state.pop(prefix + name, None)
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def _checked(self, values: Tensor, name: str) -> Tensor:
         values = values.to(precise(self.scale))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rotaframe.geometry.precision import precise
+from rotaframe.geometry.precision import precise, without_autocast
 from rotaframe.nn.layers import Slot
 from rotaframe.nn.memo import Memo
 from rotaframe.nn.neurons import BlockNeurons, Neurons
@@ -39,7 +39,7 @@ class RotatedWeight(nn.Module):
         self.to(slot.weight.device).train(slot.layer.training)
 
     def forward(self) -> Tensor:
-        return self._memo.get(self, self._compute)
+        return self._memo.get(self, self.compute)
 
     @torch.no_grad()
     def assign(self, weight: Tensor) -> None:
@@ -65,14 +65,14 @@ class RotatedWeight(nn.Module):
         neurons = self.neurons
         assert isinstance(neurons, BlockNeurons)
         self._memo = Memo()  # Lets go of the W that an evaluation built.
-        with torch.autocast(self.like.device.type, enabled=False):
+        with without_autocast(self.like):
             turned = neurons.turn_back(precise(inputs))
         if self.log_gain is not None:
             turned = turned * self.log_gain.exp()
         return F.linear(turned.to(self.like.dtype), neurons.vectors.to(self.like.dtype), bias)
 
-    def _compute(self) -> Tensor:
-        with torch.autocast(self.like.device.type, enabled=False):
+    def compute(self) -> Tensor:
+        with without_autocast(self.like):
             turned = self.neurons()
         if self.log_gain is not None:
             turned = turned * self.log_gain.exp()
@@ -91,19 +91,27 @@ class RotatedLayer(nn.Module):
             return rotated[name]()
         return super().__getattr__(name)
 
+    @torch.no_grad()
+    def _save_to_state_dict(self, state: Any, prefix: str, keep_vars: bool) -> None:
+        # A plain layer, as `from_pretrained` builds, would otherwise be left with random weights.
+        for attribute, weight in () if keep_vars else self.rotated.items():
+            assert isinstance(weight, RotatedWeight)
+            state[prefix + attribute] = weight.compute().contiguous()
+        super()._save_to_state_dict(state, prefix, keep_vars)
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        # `rotate` leaves a layer that is all zeros, so a twin model may have saved this one plain.
         for attribute, weight in self.rotated.items():
             assert isinstance(weight, RotatedWeight)
-            plain = state.get(prefix + attribute)
-            if plain is not None and plain.shape == weight.shape:
-                if not plain.any():
-                    warnings.warn(
-                        f"{prefix}{attribute} was saved as zeros, which no rotation can train.",
-                        stacklevel=1,
-                    )
-                weight.assign(state.pop(prefix + attribute))
-                state.update(weight.state_dict(prefix=f"{prefix}rotated.{attribute}."))
+            name, inner = prefix + attribute, f"{prefix}rotated.{attribute}."
+            if any(key.startswith(inner) for key in state):
+                state.pop(name, None)
+            # `rotate` leaves a layer that is all zeros, so a twin model may have saved it plain.
+            elif name in state and state[name].shape == weight.shape:
+                if not state[name].any():
+                    message = f"{name} was saved as zeros, which no rotation can train."
+                    warnings.warn(message, stacklevel=1)
+                weight.assign(state.pop(name))
+                state.update(weight.state_dict(prefix=inner))
         super()._load_from_state_dict(state, prefix, *arguments)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

@@ -7,14 +7,12 @@ at least single precision; callers switch autocast off.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rotaframe.geometry import maps
 from rotaframe.geometry.precision import precise as precise
-from rotaframe.nn.saving import warn_inside_save_pretrained
 
 # Cholesky-QR's loss of orthogonality is about this times the machine epsilon.
 _WORST_SQUARED_CONDITION = 50.0
@@ -41,10 +39,6 @@ class Rotation(nn.Module, ABC):
     def project(self, vectors: Tensor) -> Tensor:
         """The coordinates of (..., n, m) vectors along the rows: x Uᵀ."""
         return vectors @ self.matrix().mT
-
-    def _save_to_state_dict(self, *arguments: Any) -> None:
-        warn_inside_save_pretrained()
-        super()._save_to_state_dict(*arguments)
 
 
 class ThinRotation(Rotation):

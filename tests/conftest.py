@@ -15,6 +15,21 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    explanation = "cuda runs only tests/devices, on a real GPU"
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help=explanation)
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("--device cuda was asked for, but PyTorch finds no such device.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_other = collection_path.match("test_*.py") and collection_path.parent.name != "devices"
+    return True if is_other and config.getoption("device") == "cuda" else None
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -18,21 +18,22 @@ def test_copies_join_the_groups_that_they_lie_in():
     assert joined[5] != joined[0]
 
 
-def test_the_splits_of_version_0_1_are_kept_so_that_its_runs_resume():
-    labels, groups = np.arange(24) % 3, np.arange(24) * 7 // 11
+def test_the_splits_of_independent_samples_are_those_of_version_0_1():
+    labels = np.arange(24) % 3
     assert np.flatnonzero(validation_mask(labels, 0.3, 1)).tolist() == [2, 9, 14, 16, 18, 19]
-    assert np.flatnonzero(validation_mask(labels, 0.3, 1, groups)).tolist() == [
-        2,
-        3,
-        11,
-        12,
-        16,
-        17,
-        19,
-        20,
-    ]
     assert "".join(map(str, assign_folds(labels, 4, 1))) == "102331203022333010120211"
-    assert "".join(map(str, assign_folds(labels, 4, 1, groups))) == "330023301112222133211000"
+
+
+@pytest.mark.parametrize("per_class", [2, 3, 12])
+def test_validation_reaches_every_class_that_has_two_groups(per_class):
+    groups = np.arange(10 * per_class * 6) // 6
+    labels = groups // per_class
+    assert np.bincount(labels[validation_mask(labels, 0.1, 0, groups)]).tolist() == [6] * 10
+
+
+def test_one_class_alone_is_never_held_out():
+    labels, groups = np.repeat([0, 1], 20), np.r_[np.arange(20), np.full(20, 20)]
+    assert (assign_folds(labels, 4, 0, groups) == -1).all()
 
 
 @pytest.mark.parametrize("mislabelled", [0, 0.05])

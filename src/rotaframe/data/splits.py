@@ -1,4 +1,4 @@
-"""Holding data out without taking a class's last training sample, or parting copies."""
+"""Holding data out without taking a class's last training sample, or parting a group."""
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
@@ -13,10 +13,6 @@ _FEWEST_WHEN_SPARING = 300
 _GROUPS_AT_ONCE = 1024
 _NUMBERS_AT_ONCE = 2**20
 
-# Marks groups that are only sets of copies. They can number a million, and each is worth one
-# sample, so they are dealt in another way than a user's. A dtype survives indexing.
-_COPIES = np.dtype([("copies", np.int64)])
-
 
 def join_copies(groups: np.ndarray | None, content: np.ndarray) -> np.ndarray | None:
     """(N,) groups in which samples are together if they share a given group or their content.
@@ -26,11 +22,20 @@ def join_copies(groups: np.ndarray | None, content: np.ndarray) -> np.ndarray | 
     copies = number_copies(content)
     if copies.max(initial=-1) + 1 == len(copies):
         return groups
-    if groups is None:
-        return copies.view(_COPIES)
-    given = len(copies) + _numbered(groups)
-    links = coo_array((np.ones(len(copies)), (copies, given)), shape=(2 * len(copies),) * 2)
-    return connected_components(links, directed=False)[1][copies]
+    return copies if groups is None else join_groups(groups, copies)
+
+
+def join_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(N,) groups in which samples are together if they are in either of these (N,) groupings."""
+    _, leaders, index = np.unique(second, return_index=True, return_inverse=True)
+    return link(first, np.arange(len(index)), leaders[index])
+
+
+def link(groups: np.ndarray, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """The (N,) groups, numbered from 0, with that of each of `rows` joined to its partner's."""
+    index = _numbered(groups)
+    graph = coo_array((np.ones(len(rows)), (index[rows], index[partners])), (index.max() + 1,) * 2)
+    return connected_components(graph, directed=False)[1][index]
 
 
 def number_copies(content: np.ndarray) -> np.ndarray:
@@ -50,24 +55,24 @@ def validation_mask(
 ) -> np.ndarray:
     """True for about `fraction` of each class, at most `most`, and at least one if it has three.
 
-    Copies, as `join_copies` groups them, count as one sample.
+    A class's samples in one group count as one, and a group is held out whole.
     """
+    counts = np.bincount(labels)
     if groups is None:
-        return rank_within_class(labels, seed) < _quota(np.bincount(labels), fraction, most)[labels]
+        return rank_within_class(labels, seed) < _quota(counts, fraction, most)[labels]
     index = _numbered(groups)
     order = np.random.default_rng(seed).permutation(index.max() + 1)
-    if not _are_copies(groups):
-        return _take_groups(labels, fraction, most, index, order)
     _, first, pair, sizes = np.unique(
-        index * (labels.max() + 1) + labels,
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
+        index * len(counts) + labels, return_index=True, return_inverse=True, return_counts=True
     )
-    # A sample whose copies are much of their class is the last resort.
-    is_bulky = sizes > np.maximum(1, fraction * np.bincount(labels)[labels[first]])
-    order = order[np.argsort(np.isin(order, index[first[is_bulky]]), kind="stable")]
-    return _take_groups(labels[first], fraction, most, index[first], order)[pair]
+    labels, index = labels[first], index[first]
+    # A group that is much of its class is the last resort.
+    is_bulky = sizes > np.maximum(1, 2 * fraction * counts[labels])
+    order = order[np.argsort(np.isin(order, index[is_bulky]), kind="stable")]
+    units = np.bincount(labels)
+    at_least = np.minimum(_quota(counts, fraction, 1), units - 1)
+    quota = np.maximum(_quota(units, fraction, most), at_least)
+    return _take_groups(labels, quota, index, order)[pair]
 
 
 def sparing_cap(counts: np.ndarray, fraction: float) -> int:
@@ -90,6 +95,7 @@ def assign_folds(
     """Each sample's fold, with every class spread evenly over the folds.
 
     Samples that must always train get −1: those whose class would otherwise vanish with a fold.
+    All do if only one class could be held out, as its recall alone says nothing of a model.
     """
     if groups is None:
         index = np.arange(len(labels))
@@ -98,12 +104,12 @@ def assign_folds(
     else:
         index = _numbered(groups)
         order = np.random.default_rng(seed).permutation(index.max() + 1)
-        deal = _deal_copies if _are_copies(groups) else _deal_groups
-        fold = deal(labels, folds, index, order)[index]
+        fold = _deal_groups(labels, folds, index, order)[index]
     present = np.zeros((folds, labels.max() + 1), dtype=bool)
     present[fold, labels] = True
     pinned = (present.sum(0) == 1)[labels]
-    return np.where(np.isin(index, index[pinned]), -1, fold)
+    is_trained = np.isin(index, index[pinned])
+    return np.where(is_trained | (len(np.unique(labels[~is_trained])) < 2), -1, fold)
 
 
 def rank_within_class(labels: np.ndarray, seed: int | list[int]) -> np.ndarray:
@@ -125,27 +131,27 @@ def _quota(counts: np.ndarray, fraction: float, most: int) -> np.ndarray:
 
 
 def _take_groups(
-    labels: np.ndarray, fraction: float, most: int, index: np.ndarray, order: np.ndarray
+    labels: np.ndarray, quota: np.ndarray, index: np.ndarray, order: np.ndarray
 ) -> np.ndarray:
-    """A mask of the groups that help to fill the classes' quotas, when offered in this order."""
+    """A mask of the groups that help to fill the classes' quotas, when offered in this order.
+
+    No group in `index` holds a class twice.
+    """
     counts, members = np.bincount(labels), _members(index)
-    quota = _quota(counts, fraction, most)
     held_out = np.zeros(len(labels), dtype=bool)
     taken = np.zeros_like(counts)
     while len(order):
         for rows in map(members, order[:_GROUPS_AT_ONCE]):
-            if (taken[labels[rows]] >= quota[labels[rows]]).all():
-                continue
-            classes, added = np.unique(labels[rows], return_counts=True)
-            # A group is taken whole, so it has to do more to fill the quotas than to overrun them.
-            wanted = np.minimum(added, np.maximum(quota[classes] - taken[classes], 0))
-            is_first = ((taken[classes] == 0) & (quota[classes] > 0)).any()
-            is_useful = 2 * wanted.sum() >= len(rows) or (
-                is_first and taken.sum() / len(labels) < fraction
-            )
-            if is_useful and (taken[classes] + added < counts[classes]).all():
+            classes = labels[rows]
+            is_wanted, after = taken[classes] < quota[classes], taken[classes] + 1
+            # A group must do more to fill the quotas than to overrun them, unless it is the first
+            # of some class and costs no other more than a third of its groups.
+            is_first = (is_wanted & (after == 1)).any()
+            is_affordable = (is_wanted | (3 * after <= counts[classes])).all()
+            is_useful = 2 * is_wanted.sum() >= len(rows) or (is_first and is_affordable)
+            if is_useful and (after < counts[classes]).all():
                 held_out[rows] = True
-                taken[classes] += added
+                taken[classes] = after
         # Quotas are small, so most of a large set is soon of no use.
         order = order[_GROUPS_AT_ONCE:]
         order = order[np.bincount(index, (taken < quota)[labels])[order] > 0]
@@ -155,37 +161,26 @@ def _take_groups(
 def _deal_groups(
     labels: np.ndarray, folds: int, index: np.ndarray, order: np.ndarray
 ) -> np.ndarray:
-    """Each group's fold: the heaviest go first, to where their classes are scarcest."""
-    fold, members = np.full(index.max() + 1, -1), _members(index)
-    shares = np.zeros((folds, labels.max() + 1))
-    weights = 1 / np.bincount(labels)[labels]
-    for group in sorted(order, key=lambda group: -weights[members(group)].sum()):
-        rows = members(group)
-        crowding = shares[:, labels[rows]] @ weights[rows] + 1e-6 * shares.sum(1)
-        fold[group] = emptiest = crowding.argmin()
-        np.add.at(shares[emptiest], labels[rows], weights[rows])
-    return fold
-
-
-def _deal_copies(
-    labels: np.ndarray, folds: int, index: np.ndarray, order: np.ndarray
-) -> np.ndarray:
-    """As `_deal_groups`, but much faster with the groups that are all of one class."""
+    """Each group's fold: the largest go first, to where their classes are scarcest."""
+    fold, members = np.empty(len(order), dtype=np.int64), _members(index)
     sizes, class_of = np.bincount(index), np.empty(len(order), dtype=np.int64)
     class_of[index] = labels
     is_mixed = np.bincount(index, labels != class_of[index]) > 0
-    fold = _deal_groups(labels, folds, index, order[is_mixed[order]])
-    counts = np.zeros((labels.max() + 1, folds), dtype=np.int64)
-    np.add.at(counts, (labels[is_mixed[index]], fold[index[is_mixed[index]]]), 1)
+    weights = 1 / np.bincount(labels)[labels]
     # The fractions break ties, so that classes start at different folds.
-    loads = (counts + (np.arange(folds) - np.arange(len(counts))[:, None]) % folds / folds).tolist()
-    rest = order[~is_mixed[order]]
-    rest, chosen = rest[np.argsort(-sizes[rest], kind="stable")], []
-    for label, size in zip(class_of[rest].tolist(), sizes[rest].tolist(), strict=True):
-        load = loads[label]
+    loads = (np.arange(folds) - np.arange(labels.max() + 1)[:, None]) % folds / folds
+    mixed, pure = order[is_mixed[order]], order[~is_mixed[order]]
+    for group in mixed[np.argsort(-np.bincount(index, weights)[mixed], kind="stable")]:
+        rows = members(group)
+        fold[group] = emptiest = (weights[rows] ** 2 @ loads[labels[rows]]).argmin()
+        np.add.at(loads[:, emptiest], labels[rows], 1)
+    # Groups of one class can number a million, and lists are much faster for those.
+    pure, lists, chosen = pure[np.argsort(-sizes[pure], kind="stable")], loads.tolist(), []
+    for label, size in zip(class_of[pure].tolist(), sizes[pure].tolist(), strict=True):
+        load = lists[label]
         chosen.append(emptiest := load.index(min(load)))
         load[emptiest] += size
-    fold[rest] = chosen
+    fold[pure] = chosen
     return fold
 
 
@@ -195,12 +190,8 @@ def _members(index: np.ndarray) -> Callable[[int], np.ndarray]:
     return lambda group: rows[bounds[group] : bounds[group + 1]]
 
 
-def _are_copies(groups: np.ndarray) -> bool:
-    return np.asarray(groups).dtype == _COPIES
-
-
 def _numbered(groups: np.ndarray) -> np.ndarray:
-    return np.unique(groups["copies"] if _are_copies(groups) else groups, return_inverse=True)[1]
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def _digests(matrix: np.ndarray) -> Iterator[bytes]:

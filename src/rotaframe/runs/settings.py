@@ -78,6 +78,9 @@ class Settings(Reading):
     """Shorten training to end with a model in about this long: 90s, 30m, 2h."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides starts, batches and augmentation."""
+    folds: Literal["auto", "random", "blocks"] = "auto"
+    """auto keeps related samples together: repeating ids, near copies, bursts and runs in time.
+    random does so only for exact copies and --group-column; blocks always follows the order."""
     split_seed: int = Field(default=0, ge=0)
     """Decides the validation split and the folds."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"

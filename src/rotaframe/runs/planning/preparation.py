@@ -14,7 +14,7 @@ from rotaframe.data.kinds.losses import losses_in
 from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, join_copies, sparing_cap
+from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, sparing_cap
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
@@ -46,7 +46,7 @@ from rotaframe.runs.planning.modes import settle_mode
 from rotaframe.runs.planning.overrides import choose_recipe
 from rotaframe.runs.planning.plan import Facts, Plan, Stage, TextFacts, describe, make_plan
 from rotaframe.runs.planning.records import Commitments
-from rotaframe.runs.planning.training_data import read_splits, screen_splits
+from rotaframe.runs.planning.training_data import read_splits, screen_splits, with_related_grouped
 from rotaframe.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -125,7 +125,8 @@ def prepare(
     splits = screen_splits(splits, settings.cache)
     train = splits["train"]
     if not is_first_release:
-        train = splits["train"] = replace(train, groups=join_copies(train.groups, train.content))
+        keep = settings.keep_columns + settings.category_columns
+        train = (splits := with_related_grouped(splits, settings.folds, keep))["train"]
 
     precisions = native_precisions(machine.device) & commitments.precisions
     facts = Facts(

@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rotaframe.console import say, warn
 from rotaframe.data.kinds.column import as_bytes
-from rotaframe.data.matching import as_matrix
+from rotaframe.data.matching import as_matrix, column_key
 from rotaframe.data.readers.cifar import make_long_tailed
 from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source, read_held_out, read_source
 from rotaframe.data.reading import Reading
+from rotaframe.data.related.finding import EXACT, GIVEN, Folding, find_related, owners
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.screening import find_duplicates, keep_readable
 from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, validation_mask
@@ -63,6 +65,28 @@ def screen_splits(splits: Splits, cache: Path | None) -> Splits:
         f"from {counts.max():,} down to {counts.min():,}"
     )
     return splits
+
+
+def with_related_grouped(splits: Splits, how: Folding, keep: Iterable[str] = ()) -> Splits:
+    """The splits, with related training samples in groups.
+
+    A column that says whose a sample is can only be learnt by heart, so it stops being an input,
+    unless it is named in `keep` or is the only one.
+    """
+    train = find_related(splits["train"], how)
+    unwanted = set() if how == "random" else set(owners(train)) - set(map(column_key, keep))
+    if not (inputs := [name for name in train.columns if name not in unwanted]):
+        inputs = list(train.columns)
+    roles = {name: "gives the groups" for name in train.columns if name not in inputs}
+    for reason in train.grouped_by:
+        say(reason)
+    if how != "random" and not all(each.startswith((GIVEN, EXACT)) for each in train.grouped_by):
+        say("--folds random would keep only exact copies and given groups together.")
+    splits = splits | {"train": replace(train, left_out={**train.left_out, **roles})}
+    return {
+        name: replace(split, columns={key: split.columns[key] for key in inputs})
+        for name, split in splits.items()
+    }
 
 
 def hold_out(

@@ -1,0 +1,213 @@
+"""Groups of related samples, from all the signs that there are of them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from rotaframe.console import warn
+from rotaframe.data.kinds.numbers import Vectors
+from rotaframe.data.kinds.tokens import texts_of
+from rotaframe.data.related import descriptors, order
+from rotaframe.data.related.neighbours import interpolated, near_copies
+from rotaframe.data.samples import Samples
+from rotaframe.data.splits import assign_folds, join_groups, link, number_copies
+
+Folding = Literal["auto", "random", "blocks"]
+GIVEN, EXACT = "Samples of one given group", "Exact copies"
+
+_OWNER = re.compile(
+    r"(.* )?(patient|subject|participant|person|customer|client|user|case|animal|specimen|session"
+    r"|speaker|recording|video)[ .-]?(u?u?id|n[or]\.?|num(ber)?|code|name)?"
+)
+_CODE = re.compile(r"(\S*\d\S*)?")
+_LEAST_AGREEMENT = 0.5
+_LEAST_COLUMNS_OF_A_COPY = 5
+
+
+def related_rows(
+    matrix: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None, how: Folding = "auto"
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`find_related` for an (N, d) matrix and (N,) labels: the rows kept, and their groups."""
+    classes, rows = tuple(map(str, range(labels.max() + 1))), np.arange(len(labels))
+    given = Samples("X", {"vector": Vectors(matrix)}, labels, classes, rows, groups)
+    found = find_related(given, how)
+    return found.positions, found.groups
+
+
+def find_related(samples: Samples, how: Folding = "auto") -> Samples:
+    """The labelled and screened samples, with `groups` and `grouped_by` filled in.
+
+    Given groups and exact copies always hold, and with `how="random"` nothing else does. "blocks"
+    takes the samples to be in order of time, whether or not they show it. Rows that were
+    interpolated between others are left out, as any fold of theirs would leak both parents.
+    """
+    if how != "random":
+        samples = _without_interpolated(samples)
+    own = np.arange(len(samples))
+    grouping = _Grouping(samples.labels, own, list(samples.grouped_by))
+    if samples.groups is not None:
+        grouping.accept(join_groups(own, samples.groups), GIVEN)
+    grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
+    if how != "random":
+        _group_by_identifiers(samples, grouping)
+        copy_views, order_views = _views(samples)
+        _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
+        _group_near_copies(samples, copy_views, grouping)
+    groups = None if grouping.groups is own else grouping.groups
+    return replace(samples, groups=groups, grouped_by=tuple(grouping.reasons))
+
+
+def owners(samples: Samples) -> list[str]:
+    """The identifiers that say whose each sample is, such as a patient's number."""
+    return [
+        name
+        for name, cells in samples.identifiers.items()
+        if _OWNER.fullmatch(name) and (name.endswith("id") or all(map(_CODE.fullmatch, set(cells))))
+    ]
+
+
+@dataclass
+class _Grouping:
+    """The groups so far, numbered from 0, and a sentence for each thing that shaped them."""
+
+    labels: np.ndarray
+    groups: np.ndarray
+    reasons: list[str]
+
+    def accept(self, groups: np.ndarray, what: str) -> None:
+        if groups.max() < self.groups.max():
+            self.groups, sizes = groups, np.bincount(groups)
+            shared = sizes[sizes > 1]
+            self.reasons.append(
+                f"{what} stay in one fold: {shared.sum():,} samples are in {len(shared):,} groups."
+            )
+
+    def offer(self, groups: np.ndarray, what: str) -> bool:
+        """Accept these coarser groups, unless they leave too little to train on or to score."""
+        if groups.max() < self.groups.max():
+            before, after = (
+                len(np.unique(self.labels[assign_folds(self.labels, 4, 0, each) >= 0]))
+                for each in (self.groups, groups)
+            )
+            if 2 * after <= before or 3 * np.bincount(groups).max() > 2 * len(groups):
+                return False
+        self.accept(groups, what)
+        return True
+
+    def give_up(self, finding: str) -> None:
+        self.reasons.append(
+            f"{finding}, and too few are unrelated to fill the folds. So the score holds only for "
+            "more of the same, and may be far lower on new data. Add samples from other sources."
+        )
+        warn(self.reasons[-1])
+
+
+def _without_interpolated(samples: Samples) -> Samples:
+    if (points := _numbers(samples)).shape[1] < 3:
+        return samples
+    if not (is_made := interpolated(points, samples.labels)).any():
+        return samples
+    reason = (
+        f"{is_made.sum():,} rows were left out, as each lies on the line between two others of its "
+        "class. Oversampling such as SMOTE makes those, and they would flatter the score."
+    )
+    warn(f"{reason} --folds random keeps them.")
+    return replace(samples.take(np.flatnonzero(~is_made)), grouped_by=(reason,))
+
+
+def _group_by_identifiers(samples: Samples, grouping: _Grouping) -> None:
+    """An owner always makes groups. Another code does if the label could be learnt by heart."""
+    own, named = np.arange(len(samples)), owners(samples)
+    codes = {
+        name: np.where(cells == "", len(own) + own, number_copies(cells))
+        for name, cells in samples.identifiers.items()
+    }
+    agreement = {name: _agreement(each, samples.labels) for name, each in codes.items()}
+    for name in sorted(codes, key=lambda name: (name not in named, -agreement[name])):
+        is_feature = name in samples.columns and len(np.unique(codes[name])) <= 10
+        if name in named or (agreement[name] >= _LEAST_AGREEMENT and not is_feature):
+            groups = join_groups(grouping.groups, codes[name])
+            if not grouping.offer(groups, f"Samples with the same {name!r}") and name in named:
+                grouping.give_up(f"Samples share their {name!r}")
+
+
+def _agreement(codes: np.ndarray, labels: np.ndarray) -> float:
+    """Fleiss's κ: 0 if samples with one code share a label only by chance, and 1 if always."""
+    mates = np.bincount(codes)[codes] - 1
+    pairs = np.unique(codes * (labels.max() + 1) + labels, return_inverse=True)[1]
+    agreeing = (np.bincount(pairs)[pairs] - 1)[mates > 0] / mates[mates > 0]
+    chance = np.square(np.bincount(labels) / len(labels)).sum()
+    return float((agreeing.mean() - chance) / (1 - chance)) if len(agreeing) else 0.0
+
+
+def _group_by_order(
+    samples: Samples, views: list[np.ndarray], grouping: _Grouping, *, is_forced: bool
+) -> None:
+    keys = np.hstack([_numbers(samples), _numbers(samples, ("date",))])
+    orders = list(_orders(samples))
+    for rows, where in orders:
+        labels = samples.labels[rows]
+        ordered = (order.without_trend(points[rows], labels, keys[rows]) for points in views)
+        breaks = order.breaks_in(ordered, labels, grouping.groups[rows])
+        what = f"Neighbours {where} are alike, so runs of them"
+        if breaks is None and is_forced and rows is orders[-1][0]:
+            breaks, what = np.ones(len(rows) - 1), f"Runs of neighbours {where}"
+        if breaks is None:
+            continue
+        for least_break in (1, 0):
+            blocks = order.blocks(breaks, labels, least_break)[np.argsort(rows)]
+            if grouping.offer(join_groups(grouping.groups, blocks), what):
+                break
+        if least_break == 0:
+            grouping.give_up(f"Neighbours {where} are alike")
+        return
+
+
+def _group_near_copies(samples: Samples, views: list[np.ndarray], grouping: _Grouping) -> None:
+    groups, numbers = grouping.groups, _numbers(samples)
+    for points in views:
+        partners = near_copies(points, samples.labels)
+        rows = np.flatnonzero(partners != np.arange(len(partners)))
+        # Rows that are the same but for a column or two are combinations of codes, not copies.
+        are_codes = np.isin((numbers[rows] != numbers[partners[rows]]).sum(1), (1, 2))
+        if numbers.shape[1] < _LEAST_COLUMNS_OF_A_COPY or 2 * are_codes.sum() < len(rows):
+            groups = link(groups, rows, partners[rows])
+    if not grouping.offer(groups, "Near copies"):
+        grouping.give_up("Many samples are near copies")
+
+
+def _orders(samples: Samples) -> Iterator[tuple[np.ndarray, str]]:
+    """Each order in which the samples may have been made."""
+    yield np.argsort(samples.positions), "in the data's order"
+    if samples.images is not None:
+        yield np.argsort([picture.name for picture in samples.pictures]), "by file name"
+    for name, column in samples.columns.items():
+        if column.kind == "date":
+            yield np.argsort(column.values, kind="stable"), f"by {name!r}"
+
+
+def _views(samples: Samples) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The descriptors that tell near copies, and those that tell whether neighbours are alike."""
+    if samples.images is not None:
+        pixels = samples.images.thumbnails
+        assert pixels is not None, "The images have not been screened."
+        views = [descriptors.of_layout(pixels), descriptors.of_spectrum(pixels)]
+        return views, [*views, descriptors.of_colours(pixels)]
+    ranks = descriptors.of_ranks(numbers := _numbers(samples))
+    views = [np.arcsinh(numbers)] if numbers.size else []  # Or spikes would decide each distance.
+    if texts := texts_of(samples):
+        words = descriptors.of_texts(texts)
+        return [np.hstack([words, ranks])], [words, *views]
+    return [ranks] if ranks.shape[1] >= _LEAST_COLUMNS_OF_A_COPY else [], views
+
+
+def _numbers(samples: Samples, kinds: tuple[str, ...] = ("number", "vector")) -> np.ndarray:
+    parts = [
+        column.values
+        for name, column in samples.columns.items()
+        if column.kind in kinds and name not in samples.identifiers
+    ]
+    return descriptors.of_numbers(np.column_stack(parts or [np.empty((len(samples), 0))]))

@@ -233,3 +233,43 @@ def test_a_damaged_manifest_is_named():
     Path("run/manifest.parquet").write_text("lost")
     with pytest.raises(InputError, match=r"manifest\.parquet is missing or damaged"):
         update("run", {"train.csv[0]": "bee"}, "new")
+
+
+def test_rows_that_we_wrote_in_full_are_read_without_their_escapes():
+    table = frame().assign(offer=["-5 off", "=x"] * 13)
+    train(saved(table), "run")
+    row = table.head(1).assign(offer="'-5 off", label="cat", row_hash="h0")
+    assert counted(update("run", saved(row, "download.csv"), "new")) == (0, 1)
+
+
+def test_ids_survive_a_spreadsheet():
+    train(saved(frame().assign(id=[f"{7 * n:04}" for n in range(26)])), "run")
+    update("run", pd.DataFrame({"id": ["7", "14.0"], "label": "cat"}), "new")
+    assert by_id("new") == by_id("run") | {"0007": "cat", "0014": "cat"}
+
+
+def test_a_run_of_format_4_is_refused_only_if_its_labels_could_reach_other_rows():
+    table = frame()
+    train(saved(table), "run")
+    Path("run/manifest.parquet").unlink()
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace('"format": 5', '"format": 4'))
+    assert counted(update("run", {"train.csv[0]": "cat"}, "as it was")) == (0, 1)
+    assert manifest("as it was").folds.nunique() == 4
+    saved(table.sort_values(["label", "b"]))
+    update("run", pd.DataFrame({"id": ["p0-0"], "label": "cat"}), "by id")
+    assert by_id("by id") == by_id("as it was")
+    with pytest.raises(InputError, match="may mean other rows"):
+        update("run", {"train.csv[0]": "cat"}, "by number")
+    saved(table[::-1])
+    with pytest.raises(InputError, match="cannot be matched"):
+        update("run", out="reversed")
+
+
+def test_corrected_predictions_find_their_rows_after_a_sort(shell):
+    train(saved(frame()), "run")
+    new = frame([3, 3, 3], seed=1)
+    shell("predict", "run", saved(new.drop(columns="label"), "new.csv"), "--out", "answers.csv")
+    saved(new.drop(columns="label").sort_values("b"), "new.csv")
+    update("run", saved(pd.read_csv("answers.csv").assign(label=new.label), "answers.csv"), "new")
+    assert by_id("new") == by_id("run") | dict(zip(new.id, new.label, strict=True))

@@ -62,11 +62,12 @@ def full_names(samples: Samples) -> np.ndarray:
     """(N,) the absolute path of each sample's file, or that of its table with its row."""
     if isinstance(samples, NamedSamples):
         return samples.full_names
-    source = cache(full_source)
+    locate = cache(full_source)
 
     def full_name(name: str) -> str:
-        row = ROW_NAME.fullmatch(name)
-        return f"{source(row['source'])}[{row['row']}]" if row else os.path.abspath(name)  # noqa: PTH100
+        source, _, row = name.rpartition("[")
+        is_row = source and row.endswith("]") and row[:-1].isdecimal()
+        return f"{locate(source)}[{row}" if is_row else os.path.abspath(name)  # noqa: PTH100
 
     return np.fromiter(map(full_name, samples.names()), object)
 

@@ -164,14 +164,15 @@ def stamp(file: str, read_at: float) -> int:
 
 def as_arrow(array: np.ndarray) -> pa.Array:
     if array.dtype.kind != "V":
-        return pa.array(array)
+        return pa.array(array, pa.large_string() if isinstance(array[0], str) else None)
     buffers = [None, pa.py_buffer(array.tobytes())]
     return pa.Array.from_buffers(pa.binary(array.itemsize), len(array), buffers)
 
 
 def _as_numpy(cells: pa.ChunkedArray) -> np.ndarray:
     if pa.types.is_fixed_size_binary(cells.type):
-        return np.frombuffer(b"".join(cells.to_pylist()), f"V{cells.type.byte_width}")
+        content = pa.concat_arrays(cells.chunks).buffers()[1]
+        return np.frombuffer(content, f"V{cells.type.byte_width}", len(cells))
     return cells.to_numpy()
 
 

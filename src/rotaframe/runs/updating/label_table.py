@@ -32,6 +32,7 @@ from rotaframe.runs.updating.loading import LoadedRun
 from rotaframe.runs.updating.pairing import Key, codes_of, is_unique, pair, plain_ids, shared_ids
 
 _FILES_AT_ONCE = 2**16
+_HASH = column_key(ROW_HASH)
 _NAMING_COLUMNS = ("sample", *PATH_NAMES, "id", "row")
 
 
@@ -43,7 +44,10 @@ def read_label_table(source: Any, run: LoadedRun, reading: Reading) -> tuple[Sam
     schema, naming = run.model.schema, _naming_column(table, run, reading)
     ids = {c.key: c.map(from_cell) for c in table.columns if c.key in run.samples.identifiers}
     inputs = {name for name, form in schema.items() if form.kind != "image"}
-    if naming is not None and not (inputs and inputs <= set(table.keys)):
+    is_in_full = inputs and inputs <= set(table.keys)
+    if is_in_full and _HASH in table.keys:  # We wrote it, so its cells are escaped.
+        table = replace(table, columns=list(map(_unescaped, table.columns)))
+    if naming is not None and not is_in_full:
         found = _named(table, naming, run, reading, Path(source) if is_path(source) else None)
     elif inputs:
         found = Samples.unlabelled(table.origin, read_as(table, schema, reading))
@@ -113,6 +117,12 @@ def _as_in_training(table: Table, run: LoadedRun, reading: Reading) -> Reading:
     return reading.model_copy(update=kept)
 
 
+def _unescaped(cells: Cells) -> Cells:
+    if cells.is_nested or not any(text.startswith("'") for text in cells.distinct):
+        return cells
+    return Cells.of(cells.name, cells.map(from_cell))
+
+
 def _keys_in(names: str | None) -> list[str]:
     return [column_key(name) for name in names.split(",")] if names else []
 
@@ -139,7 +149,7 @@ def _named(
     else:
         names = np.fromiter(map(full_name, written), object)
         pool = _candidates(names, run, reading)
-        if column_key(ROW_HASH) in table.keys:
+        if _HASH in table.keys:
             pool = concatenate([screen(pool, run.settings.cache)[0]])
         passes = [[(names, pool.full_names)]]
         if first and (evidence := _evidence(table, pool)):
@@ -171,7 +181,7 @@ def _evidence(table: Table, pool: NamedSamples) -> list[Key]:
     ids = {name: cells for name, cells in ids_of(pool).items() if name in table.keys}
     given = {name: table.columns[table.keys.index(name)].map(from_cell) for name in ids}
     keys = shared_ids(given, ids)
-    for hashes in (c for c in table.columns if c.key == column_key(ROW_HASH) and all(c.distinct)):
+    for hashes in (c for c in table.columns if c.key == _HASH and all(c.distinct)):
         return [*keys, (hashes.map(str), np.array(row_hashes(pool), object))]
     sources = _sources(pool.full_names)
     return [k for k in keys if np.bincount(codes_of([sources, k[1]])[k[1] != ""]).max() == 1]

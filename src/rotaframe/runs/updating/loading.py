@@ -85,32 +85,15 @@ def load_run(
     if saved is None:
         saved = manifest_of_older_run(folder, record, places, settings, chosen, model, found)
 
-    parts = [(each, Manifest.of(each, split, read_at=started)) for split, each in found.items()]
-    now = Manifest.concatenate([saved.take(np.empty(0, int)), *(each for _, each in parts)])
-    rows = _pair_with_manifest(folder, now, saved)
-    is_reordered = _row_numbers(now.names[rows >= 0]) != _row_numbers(saved.names[rows[rows >= 0]])
-    is_wanted = saved.is_stored & ((saved.splits != "test") | ("test" not in found))
-    if len(wanted := np.setdiff1d(np.flatnonzero(is_wanted), rows)):
-        stored = read_added(folder.added, model.schema, saved)
-        stored = stored.take(np.flatnonzero(np.isin(stored.positions, wanted)))
-        stored = _screened(stored, settings, saved)
-        listed = Manifest.of(stored, "train", read_at=started)
-        parts.append((stored, replace(listed, splits=saved.splits[stored.positions])))
-        now, rows = Manifest.concatenate([now, parts[-1][1]]), np.r_[rows, stored.positions]
-    if len(lost := np.setdiff1d(np.flatnonzero(saved.splits != "test"), rows)):
-        warn(
-            f"Left out {len(lost):,} of the run's samples, which are gone, changed or unreadable: "
-            f"{some(saved.names[lost], 3)}."
-        )
-
-    samples, now = concatenate([each for each, _ in parts]), _with_history(now, saved, rows)
+    samples, now, rows = _join(folder, saved, found, model, settings, started)
     order = np.argsort(np.where(rows < 0, len(saved), rows), kind="stable")
     own, tested = order[now.splits[order] != "test"], order[now.splits[order] == "test"]
     if len(gained := own[rows[own] < 0]):
         say(f"The run's data has gained {len(gained):,} samples: {some(now.names[gained], 3)}")
     held_out, logits = read_held_out(folder.held_out)
-    _, held_out_now, kept = np.intersect1d(rows[own], held_out, return_indices=True)
-    test = None
+    kept = np.flatnonzero(np.isin(held_out, rows[own]))
+    held_out_now = np.searchsorted(rows[own][: len(own) - len(gained)], held_out[kept])
+    in_data, test = (rows >= 0) & ~now.is_stored, None
     if len(tested):
         test = labelled(samples.take(tested), now.take(tested), ())
         test = replace(test, origin=found.get("test", test).origin)
@@ -127,7 +110,7 @@ def load_run(
         logits=None if logits is None else logits[kept],
         test=test,
         test_manifest=now.take(tested),
-        is_reordered=is_reordered,
+        is_reordered=_row_numbers(now.names[in_data]) != _row_numbers(saved.names[rows[in_data]]),
     )
 
 
@@ -182,9 +165,10 @@ def _read(
         known = (*model.classes.names, *(saved.source_labels if saved else ()))
         found["val"] = found["val"].with_classes(list(dict.fromkeys(known)))
     for name in [name for name in ("train", "val", "test") if name in found]:
-        samples = found.pop(name).with_columns(schema)
-        classes = tuple(respelt(samples.classes, model.classes.names))
-        found[name] = _screened(replace(samples, classes=classes), settings, saved)
+        read = found.pop(name).with_columns(schema)
+        classes = tuple(respelt(read.classes, model.classes.names))
+        named = replace(concatenate([read]), classes=classes, groups=read.groups)
+        found[name] = _screened(named, settings, saved)
     return found
 
 
@@ -211,6 +195,37 @@ def _screened(samples: Samples, settings: Settings, saved: Manifest | None = Non
         columns = {name: unread if c is images else c for name, c in samples.columns.items()}
         samples = replace(samples, columns=columns)
     return screen(samples, settings.cache)[0]
+
+
+def _join(
+    folder: RunFolder, saved: Manifest, found: Splits, model: Model, settings: Settings, at: float
+) -> tuple[NamedSamples, Manifest, np.ndarray]:
+    """The samples that were `found` after time `at`, and then the others that the run stores.
+
+    Also returns their manifest, and each one's row in the `saved` one, or −1 if it is new.
+    """
+    parts = list(found.values())
+    listed = [Manifest.of(samples, split, read_at=at) for split, samples in found.items()]
+    now = Manifest.concatenate(listed) if listed else saved.take(np.empty(0, int))
+    rows = _pair_with_manifest(folder, now, saved)
+    # Other test data takes the place of the run's.
+    is_missing = (saved.splits != "test") | (saved.is_stored & ("test" not in found))
+    is_missing[rows[rows >= 0]] = False
+    if (is_missing & saved.is_stored).any():
+        stored = read_added(folder.added, model.schema, saved)
+        stored = _screened(
+            stored.take(np.flatnonzero(is_missing[saved.is_stored])), settings, saved
+        )
+        kept = replace(Manifest.of(stored, "", read_at=at), splits=saved.splits[stored.positions])
+        now, rows = Manifest.concatenate([now, kept]), np.r_[rows, stored.positions]
+        parts.append(stored)
+        is_missing[stored.positions] = False
+    if is_missing.any():
+        warn(
+            f"Left out {is_missing.sum():,} of the run's samples, which are gone, changed or "
+            f"unreadable: {some(saved.names[is_missing], 3)}."
+        )
+    return concatenate(parts), _with_history(now, saved, rows), rows
 
 
 def _pair_with_manifest(folder: RunFolder, now: Manifest, saved: Manifest) -> np.ndarray:

@@ -106,16 +106,21 @@ def _from_its_list(
         manifest.names[lines] = seen.names
 
     moves = {record[name]: places[name] for name in ("data", "val") if record[name]}
-    listed = {}
+    listed, is_unchanged = {}, "updated" not in record
     for split in sorted(found.keys() - {"test"}):
         lines = np.flatnonzero((splits == split) & ~is_added)
         rows = _find(names[lines], found[split], moves)
         lines, samples = lines[rows >= 0], found[split].take(rows[rows >= 0])
         listed[split] = replace(samples, labels=labels[lines], classes=model.classes.names)
         fill_in(lines, samples)
+        is_unchanged &= all(rows >= 0) and all((manifest.source_labels == manifest.labels)[lines])
     # A file keeps its label under its name, but a row's number may have come to mean another row.
     if ROW_NAME.fullmatch(names[0]) and fingerprint(listed, listed) != record["fingerprint"]:
-        raise _changed(folder)
+        if not is_unchanged:
+            raise _changed(folder)
+        # Each label is still its row's, and a cell may only be read differently than it was.
+        # But rows of one class may have swapped, so their numbers are not relied on.
+        manifest.names[:] = "unknown[0]"
     if "updated" not in record:  # It has no corrections, so any other label is the data's.
         manifest.source_labels[:] = manifest.labels
     elif is_added.any():

@@ -39,7 +39,7 @@ def codes_of(columns: Iterable[np.ndarray]) -> np.ndarray:
     """(N,) numbers from 0, which two rows share only if they agree in every column."""
     first, *others = map(_codes, columns)
     for codes in others:
-        first = _codes(first * len(codes) + codes)
+        first = np.unique(first * len(codes) + codes, return_inverse=True)[1]
     return first
 
 
@@ -51,8 +51,10 @@ def shared_ids(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray])
 
 def plain_ids(cells: np.ndarray) -> np.ndarray:
     """Without what programs change: a spreadsheet writes 007 as 7, and pandas 7 as 7.0."""
-    plain = pc.replace_substring_regex(pa.array(cells, pa.string()), r"^0*(\d+)([.,]0)?$", r"\1")
-    return plain.to_numpy(zero_copy_only=False)
+    is_altered = pc.match_substring_regex(pa.array(cells, pa.string()), r"^(0\d+|\d+[.,]0)$")
+    plain, rows = cells.copy(), np.flatnonzero(is_altered)
+    plain[rows] = [str(int(cell.removesuffix(".0").removesuffix(",0"))) for cell in cells[rows]]
+    return plain
 
 
 def is_unique(cells: np.ndarray) -> np.ndarray:
@@ -62,11 +64,13 @@ def is_unique(cells: np.ndarray) -> np.ndarray:
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
+    if not len(values):
+        return np.empty(0, np.int64)
     try:
         cells = as_arrow(values)
     except UnicodeError:  # A file's name need not be valid Unicode.
         cells = pa.array(map(ascii, values))
-    return pc.index_in(cells, pc.unique(cells)).to_numpy().astype(np.int64)
+    return pc.dictionary_encode(cells).indices.to_numpy().astype(np.int64)
 
 
 def _occurrences(codes: np.ndarray) -> np.ndarray:

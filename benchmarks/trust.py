@@ -1,125 +1,166 @@
-"""Whether `sure`, `candidates`, `novelty` and `count` keep their promises on test data.
+"""Whether statuses, probabilities, candidates, counts and goals keep their promises on test data.
 
-    python benchmarks/trust.py RUN [--unknown FILE]
+    python benchmarks/trust.py features FILE... [--draws N]
+    python benchmarks/trust.py tables DATA
 
-RUN is a frozen run with test data. Each draw refits its head, under its settings, to another nine
-tenths of its training samples, in other folds. Unknowns are the rows of FILE, or else the test
-samples of a fifth of the classes, which a second head is fitted without.
+A FILE is an .npz of `x_train`, `y_train`, `x_test` and `y_test`, such as `rotaframe embed` gives
+the parts of. Each draw trains without a fifth of the classes, whose test samples are the strangers,
+and again on only the 14 classes that it knew best. That part uses nothing that earlier releases
+lack, so it measures them too. `tables` takes the two-class tables, and compares costs with boosting.
 """
 
 import argparse
-import json
+import tempfile
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import torch
-from sklearn.metrics import roc_auc_score
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn.model_selection import TunedThresholdClassifierCV
 
-from rotaframe import load
-from rotaframe.data.class_sizes import balanced_weights, shot_groups
-from rotaframe.data.screening import keep_readable
-from rotaframe.data.splits import rank_within_class
-from rotaframe.decide.counting import Likeliest, estimate_counts
-from rotaframe.decide.trust import UNKNOWN_ABOVE, candidates
-from rotaframe.methods.registry import find_method
-from rotaframe.runs.fitting.assessment import calibrate
-from rotaframe.runs.fitting.frozen import refit
-from rotaframe.runs.fitting.rounds import rows_used
-from rotaframe.runs.planning.training_data import read_splits
-from rotaframe.runs.settings import Settings
+import rotaframe
 
-DRAWS, TAILS, TAIL_RATIO = 3, 10, 100
+EASY_CLASSES, TAILS, TAIL_RATIO = 14, 5, 100
+TABLES = ["thyroid0387", "mammography", "ai4i-2020", "bank-marketing", "amazon-access"]
+MOST_ROWS = 10_000
+COSTS_OF_A_MISS = 3, 10, 30
 
 
-def promises(model, logits, labels):
-    trust, weights = model.trust, balanced_weights(labels)
-    statuses, right = trust.statuses(logits, trust.sure_from(0.95)), logits.argmax(1) == labels
-    sure, few = weights * (statuses == "sure"), shot_groups(model.classes.counts)["few"]
-    sets = candidates(logits, trust.candidates_from(0.9, few))
-    sets[np.arange(len(labels)), logits.argmax(1)] = True
-    covered = sets[np.arange(len(labels)), labels]
-    found = {
-        "right": 100 * weights @ right,
-        "sure": 100 * sure.sum(),
-        "sure and right": 100 * sure @ right / sure.sum(),
-        "known, called unknown": 100 * weights @ (statuses == "unknown"),
-        "coverage": 100 * weights @ covered,
-        "candidates": weights @ sets.sum(1),
+def predicted(run, inputs, **options):
+    """The predictions as a frame, and whether a shift was reported."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = run.predict(inputs, quiet=True, **options)
+    names = "label", "status", "novelty", "candidates", "top"
+    frame = pd.DataFrame({name: [getattr(each, name) for each in found] for name in names})
+    return frame, any("shifted" in str(each.message) for each in caught)
+
+
+def statuses(run, data, strangers):
+    """Percentages with classes weighted equally, and each known class's recall."""
+    is_known = np.isin(data["y_test"], run.classes)
+    known, has_alarm = predicted(run, data["x_test"][is_known], coverage=0.9)
+    others, _ = predicted(run, data["x_test"][np.isin(data["y_test"], strangers)])
+    labels = pd.Series(data["y_test"][is_known])
+    weights, right = 1 / labels.map(labels.value_counts()), known.label == labels
+    is_sure, novelty = known.status == "sure", [*known.novelty, *others.novelty]
+    shares = {
+        "right": np.average(right, weights=weights),
+        "sure": np.average(is_sure, weights=weights),
+        "sure answers that are right": np.average(right, weights=weights * is_sure),
+        "strangers that are sure": (others.status == "sure").mean(),
+        "strangers called unknown": (others.status == "unknown").mean(),
+        "known called unknown": np.average(known.status == "unknown", weights=weights),
+        "AUROC of novelty": roc_auc_score(np.arange(len(novelty)) >= len(known), novelty),
+        "coverage at 0.9": np.average(
+            list(map(tuple.__contains__, known.candidates, labels)), weights=weights
+        ),
+        "false alarms of a shift": has_alarm,
     }
-    if (is_few := few[labels]).any():
-        found["coverage, few"] = 100 * np.average(covered[is_few], weights=weights[is_few])
-    return found
+    return {name: 100 * share for name, share in shares.items()}, right.groupby(labels).mean()
 
 
-def counts(model, logits, labels, generator):
+def counts(run, data, generator):
     """On test samples cut to long tails in random orders of the classes."""
-    classes, trust, found = len(model.classes.names), model.trust, defaultdict(list)
+    found, classes = defaultdict(list), list(run.classes)
     for _ in range(TAILS):
-        shares = TAIL_RATIO ** -generator.permutation(np.linspace(0, 1, classes))
-        kept = generator.random(len(labels)) < shares[labels]
-        truth, scores = np.bincount(labels[kept], minlength=classes), logits[kept]
-        samples, is_unknown = Likeliest.of(scores + trust.bias.shift), trust.novelty(scores)
-        estimate = estimate_counts(samples, is_unknown > UNKNOWN_ABOVE, trust.bias)
-        labelled = np.bincount(scores.argmax(1), minlength=classes)
-        found["error of top labels"].append(np.abs(labelled - truth).mean())
-        found["error of counts"].append(np.abs(estimate.counts - truth).mean())
-        found["intervals cover"].append(100 * ((estimate.low <= truth) & (truth <= estimate.high)))
-        found["interval width"].append(estimate.high - estimate.low)
+        shares = TAIL_RATIO ** -generator.permutation(np.linspace(0, 1, len(classes)))
+        chance = pd.Series(shares, classes).reindex(data["y_test"], fill_value=0).to_numpy()
+        inputs = data["x_test"][kept := generator.random(len(chance)) < chance]
+        truth, labelled = (
+            pd.Series(each).value_counts().reindex(classes, fill_value=0)
+            for each in (data["y_test"][kept], predicted(run, inputs)[0].label)
+        )
+        counted = pd.DataFrame(run.count(inputs, quiet=True)["counts"]).T
+        found["error of top labels"].append((labelled - truth).abs().mean())
+        found["error of counts"].append((counted.estimate - truth).abs().mean())
+        found["intervals cover"].append(100 * truth.between(counted.low, counted.high).mean())
     return {name: np.mean(values) for name, values in found.items()}
 
 
-def unknowns(model, logits, is_unknown):
-    novelty = model.trust.novelty(logits)
-    return {
-        "AUROC": 100 * roc_auc_score(is_unknown, novelty),
-        "unknowns found": 100 * (novelty[is_unknown] > UNKNOWN_ABOVE).mean(),
+def measure_features(file, draws, train):
+    data, found = dict(np.load(file)), defaultdict(list)
+
+    def trained_on(classes):
+        kept = np.isin(data["y_train"], classes)
+        return train((data["x_train"][kept], data["y_train"][kept]))
+
+    for draw in range(draws):
+        generator = np.random.default_rng(draw)
+        classes = generator.permutation(np.unique(data["y_train"]))
+        strangers, known = np.split(classes, [len(classes) // 5])
+        measured, recalls = statuses(run := trained_on(known), data, strangers)
+        measured |= counts(run, data, generator)
+        easy, _ = statuses(trained_on(list(recalls.nlargest(EASY_CLASSES).index)), data, strangers)
+        measured |= {f"easy: {name}": easy[name] for name in easy if "sure" in name}
+        for name, value in measured.items():
+            found[name].append(value)
+    print(file.stem)
+    for name, values in found.items():
+        print(f"  {name:36}{np.mean(values):7.2f} ± {np.std(values, ddof=1):.2f}", flush=True)
+
+
+def cost(is_rare, is_called, miss):
+    return np.mean(miss * (is_rare & ~is_called) + (is_called & ~is_rare))
+
+
+def boosting_costs(old, new):
+    inputs = pd.concat([old, new]).drop(columns="label")
+    inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
+    for miss in COSTS_OF_A_MISS:
+        tuned = TunedThresholdClassifierCV(
+            HistGradientBoostingClassifier(random_state=0),
+            scoring=make_scorer(cost, greater_is_better=False, miss=miss),
+        ).fit(inputs[: len(old)], old.label == "rare")
+        yield cost(new.label == "rare", tuned.predict(inputs[len(old) :]), miss)
+
+
+def measure_table(folder, train):
+    """In thyroid0387, the rare event is the class A."""
+    old, new = (pd.read_csv(folder / f"{split}.csv") for split in ("train", "test"))
+    rare = "A" if folder.name == "thyroid0387" else old.label.value_counts().idxmin()
+    old = old.sample(min(len(old), MOST_ROWS), random_state=0)
+    old, new = (f.assign(label=np.where(f.label == rare, "rare", "rest")) for f in (old, new))
+    run, is_rare = train(old), new.label == "rare"
+    found, has_alarm = predicted(run, new, top_k=2)
+    alarms = is_rare[(found.status == "sure") & (found.label == "rare")]
+    ours = [run.evaluate(new, costs={"rare": m}, quiet=True)["cost"] for m in COSTS_OF_A_MISS]
+    measured = {
+        "rare samples": is_rare.sum(),
+        "sum of probabilities": round(sum(dict(top)["rare"] for top in found.top), 1),
+        "count": run.count(new, quiet=True)["counts"]["rare"],
+        "sure": f"{(found.status == 'sure').mean():.1%}",
+        "sure alarms that are real": f"{alarms.sum()} of {len(alarms)}",
+        "false alarm of a shift": has_alarm,
+        "cost over boosting's": np.divide(ours, list(boosting_costs(old, new))).round(2),
     }
+    for goal in ("recall=0.9", "precision=0.8"):
+        measured[goal] = run.evaluate(new, goal=goal, quiet=True)["goal"]
+    if folder.name == "thyroid0387":
+        found, has_alarm = predicted(run, new.assign(TT4=new.TT4 / 12.87, FTI=new.FTI / 12.87))
+        measured["in µg/dL"] = f"{(found.status == 'sure').mean():.1%} sure, alarm {has_alarm}"
+    print(folder.name, *(f"  {name:28}{x}" for name, x in measured.items()), sep="\n", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("--unknown", type=Path)
+    parser.add_argument("part", choices=["features", "tables"])
+    parser.add_argument("paths", type=Path, nargs="+")
+    parser.add_argument("--draws", type=int, default=2)
     arguments = parser.parse_args()
-    run = load(arguments.run)
-    record, results = (
-        json.loads((run.folder / f"{n}.json").read_text()) for n in ("run", "results")
-    )
-    saved, chosen = run._model, results["chosen"]
-    splits = read_splits(record["data"], None, record["test"], Settings.parse(record["settings"]))
-    train, test, method = splits["train"], splits["test"], find_method(saved.method)
-    train, test = keep_readable(train), keep_readable(test)
-    train = train.take(rows_used(train, chosen))
-    features, unseen = (saved.features(s, saved.machine_for("cpu"), None) for s in (train, test))
+    with tempfile.TemporaryDirectory() as scratch:
 
-    def fitted(kept, draw):
-        rows = np.flatnonzero(kept)
-        samples = train.take(rows)
-        fit = refit(saved.encoders, samples, features[rows], method, chosen, split_seed=draw)
-        return calibrate(fit, samples, method, is_frozen=True, precision=saved.precision)[0]
+        def train(data):
+            return rotaframe.train(data, tempfile.mkdtemp(dir=scratch), quiet=True)
 
-    found = defaultdict(list)
-    for draw in range(DRAWS):
-        generator = np.random.default_rng(draw)
-        kept = rank_within_class(train.labels, seed=draw + 1) % 10 != 9
-        logits = (model := fitted(kept, draw)).classifier(unseen).numpy()
-        measured = promises(model, logits, test.labels) | counts(
-            model, logits, test.labels, generator
-        )
-        if arguments.unknown:
-            strangers = torch.from_numpy(run.embed(arguments.unknown)["features"])
-            both = np.concatenate([logits, model.classifier(strangers).numpy()])
-            measured |= unknowns(model, both, np.arange(len(both)) >= len(logits))
+        if arguments.part == "features":
+            for file in arguments.paths:
+                measure_features(file, arguments.draws, train)
         else:
-            left_out = generator.permutation(len(run.classes))[: len(run.classes) // 5]
-            model = fitted(kept & ~np.isin(train.labels, left_out), draw)
-            is_unknown = np.isin(test.labels, left_out)
-            measured |= unknowns(model, model.classifier(unseen).numpy(), is_unknown)
-        for name, value in measured.items():
-            found[name].append(value)
-    for name, values in found.items():
-        print(f"{name:24}{np.mean(values):7.2f} ± {np.std(values, ddof=1):.2f}")
+            for name in TABLES:
+                measure_table(arguments.paths[0] / "tables" / name, train)
 
 
 if __name__ == "__main__":

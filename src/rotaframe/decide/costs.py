@@ -26,7 +26,7 @@ def read_costs(costs: Costs, classes: Sequence[str], encoding: str | None) -> np
 
     @cache
     def place(name: object) -> int:
-        return look_up("class", *respelt([composed(str(name).strip())], classes), index)
+        return look_up("class", respelt([composed(str(name).strip())], classes)[0], index)
 
     try:
         for true, answer, cost in _entries(costs, encoding):

@@ -79,7 +79,7 @@ class Ranges:
 
 def column_names(schema: Schema) -> list[str]:
     """In the order of `Ranges.outside`."""
-    names = []
+    names: list[str] = []
     for name, form in schema.items():
         if _is_numeric(form):
             places = (f"column {place + 1}" for place in range(form.width))

@@ -82,7 +82,7 @@ class Predictor(Generic[AnyRuntime]):
         monitor = DriftMonitor(self.trust, self.schema)
         for samples, (names, logits, error) in batches:
             if logits is None:
-                yield Prediction(path=names[0], error=error)
+                yield Prediction(path=names[0], label=None, probability=None, error=error)
                 continue
             monitor.see(scored := request.scored(samples, logits))
             columns: dict[str, Sequence[Any]] = {"path": names}

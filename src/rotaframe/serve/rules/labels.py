@@ -28,7 +28,7 @@ class Labels:
         labels = np.array(self.request.classes.names, object)[best]
         shares = np.take_along_axis(scored.probabilities, best, 1).astype(object)
         labels[~is_possible] = shares[~is_possible] = None
-        columns = {}
+        columns: dict[str, list[Any]] = {}
         for rank, cells in enumerate(zip(labels.T.tolist(), shares.T.tolist(), strict=True), 1):
             columns |= dict(zip(ranked_columns(rank), cells, strict=True))
         return columns | {"error": [None] * len(best)}

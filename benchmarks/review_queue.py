@@ -1,122 +1,112 @@
-"""Simulate labelling from the review's first queue, against labelling at random.
+"""Simulate labelling a pile from nothing on the review page, against labelling it at random.
 
-    python benchmarks/review_queue.py RUN [--validate]
+    python benchmarks/review_queue.py FEATURES.npz [--blocks N]
 
-RUN is a frozen run with test data. The pool is the training samples whose features it cached.
-Each draw starts from 3 labels a class, on which the head's settings are chosen. Labels are then
-given a page at a time, and after every third page the head is fitted again as `update` does it.
-With --validate, up to a third of each class of the pool stands in for the test data.
+The file has the pile as `x_train` and `y_train`, and test data as `x_test` and `y_test`. The
+features are those of `rotaframe embed`, in N blocks of equal width. Each draw takes 95% of the
+pile. Naming a group is one action, and each of its strays one more, as is each single label.
+
+Every score is that of `RotatedFrameClassifier`. "Most useful" needs a new model for each page,
+and goes by a shrunk linear discriminant, which is quicker to fit.
 """
 
 import argparse
+import warnings
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
-import torch
+from scipy.special import softmax
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.preprocessing import normalize
 
-from rotaframe.compute.clock import Clock
-from rotaframe.console import quietly
-from rotaframe.data.splits import at_most_per_class, rank_within_class
-from rotaframe.decide.calibration import fit_sharpness
-from rotaframe.evaluation.metrics import balanced_accuracy
-from rotaframe.methods.fit import folds_of
-from rotaframe.methods.registry import find_method
-from rotaframe.methods.selection import fit_as_chosen, select_and_fit
+from rotaframe import RotatedFrameClassifier
 from rotaframe.review.choosing import most_useful
-from rotaframe.review.survey import Survey
-from rotaframe.runs.stored.folder import RunFolder
-from rotaframe.runs.update import features_of
-from rotaframe.runs.updating import folds as dealing
-from rotaframe.runs.updating.reopening import reopen
+from rotaframe.review.grouping import groups_to_name
+from rotaframe.review.queues import PAGE_SIZE
+from rotaframe.review.scores import CANDIDATES
+from rotaframe.review.similarity import Similarity
 
-DRAWS, FIRST, PAGE, PAGES_A_ROUND, ROUNDS, MOST_TO_VALIDATE = 3, 3, 50, 3, 5, 20
-BUDGET = PAGE * PAGES_A_ROUND * ROUNDS
+DRAWS, ACTIONS, SHARE_DRAWN, INVERSE_TEMPERATURE = 3, 750, 0.95, 14
 
 
-class Pool:
-    def __init__(self, folder, validate):
-        run = reopen(RunFolder(folder), dict.fromkeys(("data", "val", "test")), None, "cpu")
-        samples = run.samples.take(np.flatnonzero(dealing.rows_in_use(run)))
-        test = run.test.with_classes(samples.classes)
-        if validate:
-            quota = np.minimum(samples.counts // 3, MOST_TO_VALIDATE) * (samples.counts > FIRST)
-            is_held = rank_within_class(samples.labels, 99) < quota[samples.labels]
-            samples, test = (samples.take(np.flatnonzero(is_held == held)) for held in (0, 1))
-        self.samples, self.labels, self.truth = samples, samples.labels, test.labels
-        self.features, self.unseen = features_of(run, samples), features_of(run, test)
-        self.model, self.method = run.model, find_method(run.model.method)
-        self.survey = Survey(len(samples), run.model)
-        self.survey.likeness.add(np.arange(len(samples)), self.features)
-
-    def start(self, draw):
-        """The first labelled rows, and the settings that a run on them alone would choose."""
-        first = at_most_per_class(self.labels, FIRST, draw)
-        return first, select_and_fit(self.method, self._folds(first), 0, Clock()).chosen
-
-    def accuracy(self, rows, chosen):
-        folds = self._folds(rows, np.full(len(rows), dealing.ALWAYS_TRAINED))
-        head = fit_as_chosen(self.method, folds, 0, chosen).classifier
-        return 100 * balanced_accuracy(head(self.unseen), self.truth)
-
-    def retrain(self, rows, first, chosen):
-        """Score the pool by a head calibrated on the `first` rows, with which `rows` begin."""
-        is_added, labels = np.arange(len(rows)) >= len(first), self.labels[rows]
-        fold_of = np.resize(self._folds(first)._fold_of, len(rows))
-        fold_of = dealing.beside_neighbours(fold_of, is_added, labels, self.features[rows])
-        folds = self._folds(rows, fold_of)
-        fit, is_first = fit_as_chosen(self.method, folds, 0, chosen), ~is_added[folds.held_out]
-        scored = fit.logits.numpy()[is_first], labels[folds.held_out][is_first]
-        logits = fit_sharpness(*scored, balanced=True) * fit.classifier(self.features).numpy()
-        self.survey.rank(np.arange(len(logits)), logits, np.arange(logits.shape[1]))
-
-    def _folds(self, rows, fold_of=None):
-        samples = self.samples.take(rows)
-        return folds_of(samples, self.features[rows], self.model.encoders, 0, fold_of)
+def name_groups(groups, labels, actions, *, name_strays):
+    """The rows that get labels, and the actions that are left."""
+    rows = []
+    for group in groups:
+        is_typical = labels[group] == np.bincount(labels[group]).argmax()
+        if (cost := 1 + np.count_nonzero(~is_typical)) > actions:
+            break
+        actions -= cost
+        rows += group[is_typical | name_strays].tolist()
+    return np.array(rows), actions
 
 
-def by_queue(pool, labelled, waiting):
-    survey, counts = pool.survey, np.bincount(pool.labels[labelled])
-    return most_useful(survey.candidates[waiting], survey.probabilities[waiting], counts, PAGE)
+def discriminant(vectors, labels, rows):
+    """Every row's likeliest classes and their probabilities, by cosines to whitened class means."""
+    classes, own = np.unique(labels[rows], return_inverse=True)
+    means = np.array([vectors[rows[own == each]].mean(0) for each in range(len(classes))])
+    covariance = np.cov((vectors[rows] - means[own]).T)
+    covariance += np.eye(len(covariance)) * covariance.diagonal().mean()
+    whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32)
+    samples, means = (normalize((each - means.mean(0)) @ whitener) for each in (vectors, means))
+    probabilities = softmax(INVERSE_TEMPERATURE * samples @ means.T, axis=1)
+    best = np.argsort(-probabilities)[:, :CANDIDATES]
+    return classes[best], np.take_along_axis(probabilities, best, 1)
 
 
-def by_margin(pool, labelled, waiting):
-    """The usual rule: where the two likeliest classes are closest."""
-    probabilities = pool.survey.probabilities[waiting]
-    return np.argsort(probabilities[:, 0] - probabilities[:, 1])[:PAGE]
-
-
-def simulate(pool, first, chosen, choose):
-    rows = first
-    for page in range(ROUNDS * PAGES_A_ROUND):
-        if page % PAGES_A_ROUND == 0:
-            pool.retrain(rows, first, chosen)
-        waiting = np.setdiff1d(range(len(pool.labels)), rows)
-        rows = np.r_[rows, waiting[choose(pool, rows, waiting)]]
+def then_most_useful(vectors, labels, rows, actions):
+    while actions and len(waiting := np.setdiff1d(np.arange(len(labels)), rows)):
+        candidates, probabilities = discriminant(vectors, labels, rows)
+        counts, size = np.bincount(labels[rows]), min(actions, PAGE_SIZE)
+        chosen = most_useful(candidates[waiting], probabilities[waiting], counts, size)
+        rows, actions = np.r_[rows, waiting[chosen]], actions - size
     return rows
 
 
-@torch.no_grad()
+def ways_to_label(features, labels, blocks):
+    """The rows that each way labels, of a pile in a random order."""
+    everything, half = np.arange(len(labels)), ACTIONS // 2
+    similarity = Similarity(len(labels), [features.shape[1] // blocks] * blocks)
+    similarity.add(everything, features)
+    vectors = similarity.vectors
+    groups = groups_to_name(vectors, everything, everything[:0])
+
+    def from_groups(actions, name_strays):
+        rows, left = name_groups(groups, labels, actions, name_strays=name_strays)
+        return then_most_useful(vectors, labels, rows, ACTIONS - actions + left)
+
+    return {
+        f"{ACTIONS:,} at random": everything[:ACTIONS],
+        f"{2 * ACTIONS:,} at random": everything[: 2 * ACTIONS],
+        "half at random, half Most useful": then_most_useful(
+            vectors, labels, everything[:half], ACTIONS - half
+        ),
+        "half Groups, half Most useful": from_groups(half, name_strays=True),
+        "the same, strays only left out": from_groups(half, name_strays=False),
+        "Groups while any are left": from_groups(ACTIONS, name_strays=True),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("--validate", action="store_true")
+    parser.add_argument("features")
+    parser.add_argument("--blocks", type=int, default=1)
     arguments = parser.parse_args()
-    with quietly():
-        pool, found = Pool(arguments.run, arguments.validate), defaultdict(list)
-    counts = pool.samples.counts
-    print(f"A pool of {counts.sum():,}, from {counts.max():,} down to {counts.min()} a class")
+    warnings.simplefilter("ignore")
+    data, found = dict(np.load(arguments.features)), defaultdict(list)
+    classes, labels = np.unique(data["y_train"], return_inverse=True)
     for draw in range(DRAWS):
-        first, chosen = pool.start(draw)
-        rest = np.random.default_rng(draw).permutation(np.setdiff1d(range(counts.sum()), first))
-        sizes = (0, BUDGET, BUDGET * 4 // 3, BUDGET * 5 // 3, 2 * BUDGET)
-        labelled = {f"{size:,} at random": np.r_[first, rest[:size]] for size in sizes}
-        for name, choose in (("margin", by_margin), ("the queue", by_queue)):
-            labelled[f"{BUDGET} by {name}"] = simulate(pool, first, chosen, choose)
-        for name, rows in labelled.items():
-            found[name].append(pool.accuracy(rows, chosen))
+        pile = np.random.default_rng(draw).permutation(len(labels))
+        pile = pile[: int(SHARE_DRAWN * len(pile))]
+        features = data["x_train"][pile]
+        for name, rows in ways_to_label(features, labels[pile], arguments.blocks).items():
+            model = RotatedFrameClassifier().fit(features[rows], classes[labels[pile][rows]])
+            score = 100 * balanced_accuracy_score(data["y_test"], model.predict(data["x_test"]))
+            found[name].append((score, len(rows), len(model.classes_)))
+    print(f"A pile of {len(pile):,} in {len(classes)} classes")
     for name, values in found.items():
-        print(f"{name:20}{np.mean(values):6.1f} ± {np.std(values, ddof=1):.1f}")
+        (score, size, met), spread = np.mean(values, 0), np.std(values, 0, ddof=1)[0]
+        print(f"{name:36}{score:5.1f} ± {spread:.1f}  {size:6,.0f} labels, {met:.0f} classes")
 
 
 if __name__ == "__main__":

@@ -22,12 +22,13 @@ class Client:
             return response.read()
 
     def __call__(self, path, **body):
-        return json.loads(self.get(path, None if path == "state" else body))
+        return json.loads(self.get(path, None if path.startswith("state") else body))
 
     def settled(self):
         for _ in range(2400):
             state = self("state")
             if not state["progress"] and state["retraining"]["state"] != "running":
+                assert "stopped reading" not in str(state["notices"])
                 return state
             time.sleep(0.05)
         raise TimeoutError(state)
@@ -35,6 +36,13 @@ class Client:
     def cards(self, queue, **query):
         self.settled()
         return self("queue", queue=queue, **query)["cards"]
+
+    def groups(self, queue="groups"):
+        self.settled()
+        page, groups = self("queue", queue=queue), {}
+        for card, heading in zip(page["cards"], page["headings"], strict=False):
+            groups.setdefault(heading, []).append(card)
+        return groups
 
     def label(self, cards, name):
         return self("labels", labels={card["id"]: name for card in cards})

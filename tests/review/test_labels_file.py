@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from rotaframe import InputError
+from rotaframe.data.identity import identities
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.samples import Samples
 from rotaframe.review.labels_file import LabelsFile, Verdict
-from rotaframe.runs.updating.gathered import identities
 
 
 def saved(path):
@@ -27,10 +27,12 @@ def test_undo_goes_back_step_by_step_but_spares_what_another_writer_changed(tmp_
     with closing(LabelsFile(path)) as mine, closing(LabelsFile(path)) as theirs:
         first, second = mine.record(verdicts("ant", "abc")), mine.record(verdicts("bee", "ab"))
         theirs.record(verdicts("cat", "b"))
-        assert mine.undo(second) == [b"a"]
+        third, restored = mine.undo(second)
+        assert restored == [b"a"]
         assert saved(path) == {"a": "ant", "b": "cat", "c": "ant"}
-        mine.undo(first)
-        assert saved(path) == {"b": "cat"}
+        theirs.record(verdicts("ant", "c"))
+        assert mine.undo(first, [second, third])[1] == [b"a"]
+        assert saved(path) == {"b": "cat", "c": "ant"}
 
 
 def test_on_a_full_disk_an_action_is_refused_whole_and_nothing_is_lost(tmp_path):

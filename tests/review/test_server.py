@@ -1,5 +1,6 @@
 """A review, as its page sees it."""
 
+import io
 import shutil
 import socket
 import sqlite3
@@ -11,11 +12,13 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import blobs
 
 from rotaframe import InputError, load, train, update
 from rotaframe.review import serve
+from rotaframe.review.labels_file import LabelsFile
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -26,6 +29,24 @@ def folders(cards):
     return [Path(card["name"]).parent.name for card in cards]
 
 
+def ids(cards):
+    return [card["id"] for card in cards]
+
+
+def patients(count, seed):
+    """Each has an id, which no model takes."""
+    generator = np.random.default_rng(seed)
+    ill = np.arange(count) % 3 == 0
+    return pd.DataFrame(
+        {
+            "patient_id": [f"P{seed}{n:03}" for n in range(count)],
+            "age": generator.normal(40 + 30 * ill, 5).round(1),
+            "pulse": generator.normal(70 + 30 * ill, 5).round(1),
+            "label": np.where(ill, "ill", "well"),
+        }
+    )
+
+
 @pytest.fixture
 def client(pictures, places, client_of):
     with serve(pictures / "run", pictures / "pile", **places) as link:
@@ -34,10 +55,7 @@ def client(pictures, places, client_of):
 
 def test_the_queues_find_the_wrong_label_the_new_class_and_the_alike(client):
     assert [(c["file"], c["label"]) for c in client.cards("suspects")] == [("stray.png", "ant")]
-    unknown = client("queue", queue="unknown")
-    group = [
-        c for c, h in zip(unknown["cards"], unknown["headings"], strict=False) if h == "Group 1"
-    ]
+    group = client.groups("unknown")["Group 1"]
     assert folders(group) == ["dog"] * 6
     assert folders(client.cards("like", sample=group[0]["id"]))[:6] == ["dog"] * 6
     assert folders(client.cards("like", name="cat"))[:3] == ["cat"] * 3
@@ -56,6 +74,9 @@ def test_retraining_is_an_update_and_the_next_review_goes_on_from_it(
         client.label(client.cards("suspects"), "bee")
         client("retrain")
         changes = client.settled()["retraining"]["changes"]
+        assert {card["candidates"][0][0] for card in client("cards", ids=ids(dogs))} == {"=dog"}
+        # Suspects go by the held-out scores of the run's own samples, so those must be new too.
+        assert "=dog" in dict(client("cards", ids=[0])[0]["candidates"])
         (tmp_path / "labels.csv").write_bytes(client.get("labels.csv"))
     assert (changes["added"], changes["corrected"]) == (4, 1)
     assert ",'=dog" in (tmp_path / "labels.csv").read_text()
@@ -89,6 +110,9 @@ def test_only_the_link_opens_it_and_only_its_samples(client, client_of):
         (lambda: client("labels", labels={-1: "ant"}), 404),
         (lambda: client("labels", labels={0: "  "}), 409),
         (lambda: client("queue", queue="other"), 400),
+        (lambda: client("queue", queue="class"), 400),
+        (lambda: client("queue", queue="like"), 400),
+        (lambda: client("remove", ids=[9999]), 404),
         (lambda: client("retrain"), 409),
     ]:
         with pytest.raises(HTTPError) as refusal:
@@ -105,8 +129,9 @@ def test_a_port_in_use_a_missing_path_and_a_foreign_file_are_named(pictures, she
     (mine := tmp_path / "mine.csv").write_text("path,label\n")
     assert "not a" in shell("review", run, "--labels", mine)[2]
     assert mine.read_text() == "path,label\n"
+    LabelsFile(labels).close()
     with closing(sqlite3.connect(labels)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     assert "Upgrade rotaframe" in shell("review", run, "--labels", labels)[2]
 
 
@@ -120,14 +145,14 @@ def test_labels_follow_files_that_move_and_copies_and_faults_are_left_out(
         client = client_of(link)
         cards = sorted(client.cards("useful"), key=lambda card: card["file"])
         assert [card["file"] for card in cards] == [f"{n}.png" for n in range(6)]
-        assert "broken.png" in client("state")["notices"][0]
+        assert "broken.png" in client("state")["notices"][-1]
         client.label(cards[:2], "dog")
     (pile / "0.png").rename(pile / "renamed.png")
     shutil.copy(pictures / "pile/ant/0.png", pile / "1.png")
     with serve(pictures / "run", pile, **places) as link:
         client = client_of(link)
         assert [card["file"] for card in client.cards("yours")] == ["renamed.png"]
-        assert "1 saved labels are kept but not used" in client("state")["notices"][1]
+        assert "1 saved labels are kept but not used" in client("state")["notices"][-1]
 
 
 def test_paging_while_labelling_meets_each_sample_once(places, client_of, tmp_path):
@@ -141,15 +166,68 @@ def test_paging_while_labelling_meets_each_sample_once(places, client_of, tmp_pa
     assert sorted(shown) == list(range(53, 203))
 
 
-def test_the_first_labels_file_opens_with_a_run_that_has_no_held_out_scores(client_of, tmp_path):
+def test_rows_show_every_column_and_keep_their_labels_when_renamed_and_sorted(
+    places, client_of, tmp_path
+):
+    patients(60, 0).to_csv(tmp_path / "data.csv", index=False)
+    run = train(tmp_path / "data.csv", tmp_path / "run").folder
+    new = patients(30, 1).drop(columns="label").assign(note=lambda t: "saw " + t["patient_id"])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    with serve(run, tmp_path / "new.csv", **places) as link:
+        client = client_of(link)
+        client.label(cards := client.cards("useful")[:10], "ill")
+        whole = [dict(card["cells"]) for card in client("cards", ids=ids(cards), whole=True)]
+    given = {cells["patient id"] for cells in whole}
+    assert all(cells["note"] == f"saw {cells['patient id']}" for cells in whole)
+
+    (tmp_path / "new.csv").unlink()
+    new.sort_values("age").to_csv(tmp_path / "march.csv", index=False)
+    with serve(run, tmp_path / "march.csv", **places) as link:
+        (tmp_path / "labels.csv").write_bytes(content := client_of(link).get("labels.csv"))
+    table = pd.read_csv(io.BytesIO(content))
+    assert set(table["patient id"]) == given
+    assert (table["note"] == "saw " + table["patient id"]).all()
+    assert update(run, tmp_path / "labels.csv", tmp_path / "updated").changes.added == 10
+
+
+def test_a_tight_group_beside_a_class_is_unknown_though_none_of_it_is_strange(
+    places, client_of, tmp_path
+):
+    data, generator = blobs([60, 60, 60], width=32), np.random.default_rng(0)
+    # A typical sample of the first class, ten times over with little scatter.
+    unseen = blobs([1], width=32, seed=2)[0] + generator.normal(0, 0.25, (10, 32))
+    pile = np.r_[blobs([40, 40, 40], width=32, seed=1)[0], unseen.astype("f")]
+    np.savez(tmp_path / "pile.npz", x=pile)
+    train(data, tmp_path / "run")
+    with serve(tmp_path / "run", tmp_path / "pile.npz", data=data, **places) as link:
+        first = client_of(link).groups("unknown")["Group 1"]
+    assert set(ids(first)) >= set(range(300, 310))
+    assert sum(card["status"] == "unknown" for card in first) < 5
+
+
+def test_a_fault_of_the_server_is_logged_without_the_token(client, caplog, monkeypatch):
+    monkeypatch.setattr("rotaframe.review.routes.rendered", lambda *_: 1 / 0)
+    with pytest.raises(HTTPError, match="500"):
+        client.get("images/0/small")
+    assert "ZeroDivisionError" in caplog.text
+    assert urlsplit(client.link).path.strip("/") not in caplog.text
+
+
+@pytest.mark.parametrize("fixture", ["labels-1", "labels-2"])
+def test_each_labels_format_opens_with_a_run_that_has_no_held_out_scores(
+    client_of, tmp_path, fixture
+):
     release = shutil.copytree(FIXTURES / "release-3", tmp_path / "release")
-    shutil.copy(FIXTURES / "labels-1/labels.sqlite", release / "table.labels.sqlite")
+    shutil.copy(FIXTURES / fixture / "labels.sqlite", release / "table.labels.sqlite")
     with serve(release / "table", data=release / "table.csv") as link:
         client = client_of(link)
         found = {card["file"]: card["label"] for card in client.cards("yours")}
         assert found == {"table.csv[0]": "z", "table.csv[1]": "né"}
         assert [card["file"] for card in client.cards("skipped")] == ["table.csv[3]"]
         assert not client("state")["has_suspects"]
+        client("remove", ids=ids(client.cards("yours") + client.cards("skipped")))
+    with serve(release / "table", data=release / "table.csv") as link:
+        assert client_of(link).cards("yours") == client_of(link).cards("skipped") == []
 
 
 def test_a_saved_label_survives_a_kill(pictures, places, client_of):

@@ -25,7 +25,7 @@ def update(
     run: Path,
     /,
     *,
-    labels: Path,
+    labels: Path | None = None,
     out: Path | None = None,
     data: Path | None = None,
     val: Path | None = None,
@@ -41,7 +41,7 @@ def update(
     Args:
         run: The run folder, which is left as it is.
         labels: A table of path and label. A row of a table is named as predict names it, or by
-            its id, or given in full.
+            its id, or given in full. Default: only what has changed in the run's data.
         out: The new run folder. Default: a new one under runs/.
         data: Where the run's training data is now, if it has moved.
         val: Where its validation data is now.
@@ -67,6 +67,9 @@ def review(
     out: Path | None = None,
     port: int = 0,
     no_browser: bool = False,
+    unlabelled: bool = False,
+    backbone: str | None = None,
+    image_size: int | None = None,
     data: Path | None = None,
     val: Path | None = None,
     test: Path | None = None,
@@ -75,15 +78,19 @@ def review(
     quiet: bool = False,
     reading: Flags = _DEFAULTS,
 ) -> None:
-    """Label samples, correct labels and retrain, on a local web page.
+    """Label samples, correct labels and train, on a local web page.
 
     Args:
-        run: The run folder, which is left as it is.
+        run: A run folder; or, to start without one, a folder or a table of samples, of which some
+            may have labels. It is left as it is.
         paths: New samples: files, folders, tables or .npz files.
         labels: The file that keeps your labels. Default: RUN.labels.sqlite, beside the run.
         out: Where retraining puts its run. Default: RUN-reviewed, beside the run.
         port: The port on 127.0.0.1; 0 for any that is free.
         no_browser: Only print the link.
+        unlabelled: Without a run, take no labels from folders' names or from a column.
+        backbone: Without a run, the backbone, as for train.
+        image_size: Without a run, the side of its input. Default: chosen for the pile's size.
         data: Where the run's training data is now, if it has moved.
         val: Where its validation data is now.
         test: Where its test data is now, or other test data.
@@ -94,6 +101,7 @@ def review(
     from rotaframe.review import serve
 
     options = {"data": data, "val": val, "test": test, "cache": cache} | dict(reading)
+    options |= {"unlabelled": unlabelled, "backbone": backbone, "image_size": image_size}
     with (
         serve(
             run, *paths, labels=labels, out=out, port=port, device=device, quiet=quiet, **options

@@ -5,14 +5,15 @@ share the file.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from rotaframe.errors import InputError
 
-LABELS_FORMAT = 1
+LABELS_FORMAT = 2
+"""Format 1 has the same tables, but knew a row by its file's name and its place there."""
 
 _APPLICATION_ID = int.from_bytes(b"rota")
 _LAYOUT = f"""
@@ -53,7 +54,7 @@ class LabelsFile:
         self.path = path
         self.verdicts: dict[bytes, Verdict] = {}
         """The latest for each sample, by its identity, as of the last `catch_up`."""
-        self.revision = 0
+        self.revision, self.format = 0, LABELS_FORMAT
         with self._explaining("open"):
             self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             try:
@@ -74,24 +75,34 @@ class LabelsFile:
         self.revision = rows[-1][0] if rows else self.revision
         return news
 
+    def actions_since(self, revision: int) -> list[tuple[bytes, int]]:
+        """The identity and the action of each event after that one, up to the last `catch_up`."""
+        with self._explaining("read"):
+            between = "SELECT identity, action FROM events WHERE id > ? AND id <= ?"
+            return self._database.execute(between, (revision, self.revision)).fetchall()
+
     def record(self, verdicts: Iterable[Verdict]) -> int:
         """Write them as one action, and return its number once it is on disk."""
         with self._writing():
             return self._append(verdicts)
 
-    def undo(self, action: int) -> list[bytes]:
-        """Put back what an action replaced, unless it has been replaced in turn. Says of whom."""
-        history = f"SELECT id, {_VERDICT} FROM events WHERE identity = ? ORDER BY id DESC"
+    def undo(self, action: int, own: Collection[int] = ()) -> tuple[int | None, list[bytes]]:
+        """Put back what an action replaced, except where someone else has decided since.
+
+        `own` are the caller's other actions. Returns the new action, if any, and whom it restored.
+        """
+        history = f"SELECT action, {_VERDICT} FROM events WHERE identity = ? ORDER BY id DESC"
         restored = []
         with self._writing():
-            of_action = f"SELECT id, {_VERDICT} FROM events WHERE action = ?"
+            of_action = f"SELECT action, {_VERDICT} FROM events WHERE action = ?"
             for event in self._database.execute(of_action, (action,)).fetchall():
                 events = self._database.execute(history, event[1:2]).fetchall()
-                if events[0][3:] == event[3:]:
-                    earlier = next((each for each in events if each[0] < event[0]), event[:3])
+                later = {each[0] for each in events if each[0] > action}
+                if later.issubset(own) and events[0][3:] == event[3:]:
+                    earlier = next((each for each in events if each[0] < action), event[:3])
                     restored.append(Verdict(*earlier[1:]))
-            self._append(restored)
-        return [verdict.identity for verdict in restored]
+            new = self._append(restored) if restored else None
+        return new, [verdict.identity for verdict in restored]
 
     def close(self) -> None:
         self._database.close()
@@ -112,6 +123,8 @@ class LabelsFile:
                 f"{self.path} has format {version}, and this version of rotaframe reads formats "
                 f"up to {LABELS_FORMAT}. Upgrade rotaframe to open it."
             )
+        else:
+            self.format = version
 
     def _append(self, verdicts: Iterable[Verdict]) -> int:
         (last,) = self._database.execute("SELECT max(action) FROM events").fetchone()

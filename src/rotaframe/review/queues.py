@@ -1,28 +1,40 @@
 """The lists of samples that the page can show."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.review.catalogue import Catalogue
-from rotaframe.review.choosing import groups_of, likeness_within_classes, most_useful
-from rotaframe.review.survey import Survey
+from rotaframe.review.choosing import most_useful
+from rotaframe.review.grouping import (
+    groups_as_tight_as,
+    groups_to_name,
+    most_typical,
+    separation,
+    tightness,
+)
+from rotaframe.review.scores import ScoreTable
+from rotaframe.review.similarity import Similarity
 
 PAGE_SIZE = 60
 
 _MOST_TO_GROUP = 2000
-_MOST_TO_STAND_FOR_A_CLASS = 200
+_MOST_TO_STAND_FOR_A_CLASS = 500
 _MOST_TO_MEASURE_A_CLASS = 8
+_LEAST_SEPARATION = 1.3
+_MOST_APART, _MOST_SHARE_APART = 5, 0.1
 _EXAMPLES = 6
 _STRAYS = "In no group"
 
 
 class Query(BaseModel):
     queue: Literal[
-        "useful", "check", "unknown", "suspects", "yours", "skipped", "class", "predicted", "like"
-    ]
+        "groups", "useful", "check", "unknown", "suspects", "random", "yours", "skipped",
+        "class", "predicted", "like",
+    ]  # fmt: skip
     name: str | None = None
     """The class that the last three are about."""
     sample: int | None = None
@@ -30,6 +42,13 @@ class Query(BaseModel):
     with_labelled: bool = False
     shown: list[int] = []
     """What the page has already. Labelling shifts a queue, so an offset would miss samples."""
+
+    @model_validator(mode="after")
+    def _has_its_subject(self) -> Self:
+        has_subject = self.name is not None or (self.queue == "like" and self.sample is not None)
+        if self.queue in ("class", "predicted", "like") and not has_subject:
+            raise ValueError(f"The queue {self.queue!r} needs the name of a class.")
+        return self
 
 
 class Page(NamedTuple):
@@ -39,80 +58,137 @@ class Page(NamedTuple):
     remaining: int
 
 
+class Groups:
+    """Groups of rows, end to end."""
+
+    def __init__(self, groups: Sequence[np.ndarray] = ()) -> None:
+        self.sizes = np.array(list(map(len, groups)), int)
+        self.rows = np.concatenate([np.arange(0), *groups])
+        self.numbers = np.arange(len(groups)).repeat(self.sizes)
+
+    def among(self, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The wanted rows and their groups. What is left of a group that was named comes last."""
+        rows, numbers = self.rows[is_wanted[self.rows]], self.numbers[is_wanted[self.rows]]
+        is_remnant = 2 * np.bincount(numbers, minlength=len(self.sizes)) <= self.sizes
+        order = np.argsort(is_remnant[numbers], kind="stable")
+        return rows[order], numbers[order]
+
+
 class Queues:
-    def __init__(self, catalogue: Catalogue, survey: Survey, suspects: np.ndarray) -> None:
-        self._catalogue, self._survey, self._suspects = catalogue, survey, suspects
-        self._groups: list[np.ndarray] = []
+    def __init__(self, catalogue: Catalogue, similarity: Similarity) -> None:
+        self._catalogue, self._similarity, self._to_name = catalogue, similarity, Groups()
+        self.follow(ScoreTable(len(catalogue.samples), None, []))
+
+    def follow(self, scores: ScoreTable) -> None:
+        """Go by another model from now on."""
+        self.scores, self._unknown = scores, Groups()
 
     def sizes(self) -> dict[str, int]:
         return {name: int(mask.sum()) for name, mask in self._members().items()}
 
     def page(self, query: Query) -> Page:
-        catalogue, survey = self._catalogue, self._survey
-        is_wanted = self._about(query) if query.name or query.queue == "like" else None
-        is_wanted = self._members()[query.queue] if is_wanted is None else is_wanted
+        catalogue, scores = self._catalogue, self.scores
+        is_wanted = self._members().get(query.queue)
+        is_wanted = self._about(query) if is_wanted is None else is_wanted
         is_wanted[query.shown] = False
-        rows, headings = np.flatnonzero(is_wanted), None
-        remaining = max(0, len(rows) - PAGE_SIZE)
-        suggested, confidence = survey.candidates[rows, 0], survey.probabilities[rows, 0]
+        rows, size, headings = np.flatnonzero(is_wanted), PAGE_SIZE, None
+        suggested, confidence = scores.candidates[rows, 0], scores.probabilities[rows, 0]
         match query.queue:
+            case "groups":
+                rows, numbers = self._to_name.among(is_wanted)
+                # A group is named at once, so it is never cut at the end of a page.
+                size = int(np.isin(numbers, numbers[:size]).sum())
+                headings = [f"Group {n + 1}" for n in numbers[:size]]
             case "useful":
                 rows = self._most_useful(rows, np.array(query.shown, int))
             case "check":
                 rows = rows[np.lexsort((-confidence, suggested, catalogue.counts()[suggested]))]
-                headings = [catalogue.classes[n] for n in survey.candidates[rows[:PAGE_SIZE], 0]]
+                headings = [catalogue.classes[n] for n in scores.candidates[rows[:size], 0]]
             case "unknown":
-                rows, headings = self._in_groups(rows)
-            case "suspects":
-                rows = self._suspects[is_wanted[self._suspects]]
+                grouped, numbers = self._unknown.among(is_wanted)
+                rows = np.r_[grouped, self._strangest(np.setdiff1d(rows, grouped))]
+                headings = ([f"Group {n + 1}" for n in numbers[:size]] + [_STRAYS] * size)[:size]
+            case "suspects" if scores.suspects is not None:
+                rows = scores.suspects[is_wanted[scores.suspects]]
+            case "random":
+                rows = (drawn := catalogue.random_sample())[is_wanted[drawn]]
             case "yours" | "class":
                 rows = rows[np.argsort(-catalogue.decided_at[rows], kind="stable")]
             case "predicted":
                 rows = rows[np.argsort(-confidence, kind="stable")]
-            case "like":
-                rows = rows[np.argsort(-survey.likeness.to(self._anchors(query))[rows])]
-        return Page(rows[:PAGE_SIZE], headings, remaining)
+            case "like" if len(rows):
+                rows = rows[np.argsort(-self._similarity.to(self._anchors(query))[rows])]
+        return Page(rows[:size], headings, max(0, int(is_wanted.sum()) - size))
 
     def examples(self, name: str) -> np.ndarray:
         """The most typical of a class's labelled samples."""
-        likeness = self._survey.likeness
-        if len(rows := self._standing_for(name)):
-            vectors = likeness.of(rows)
-            return rows[np.argsort(-vectors @ vectors.sum(0))[:_EXAMPLES]]
+        if len(rows := self._standing_for(self._number(name))):
+            return rows[most_typical(self._similarity.vectors[rows])[:_EXAMPLES]]
         return np.flatnonzero(self._catalogue.labels == self._number(name))[:_EXAMPLES]
 
     def regroup(self) -> None:
-        """Group the strangest unknown samples, as tightly as a known class holds together."""
-        labels, likeness = self._catalogue.labels, self._survey.likeness
-        rows = np.flatnonzero(self._members()["unknown"])
-        rows = rows[np.argsort(-self._survey.novelty[rows], kind="stable")[:_MOST_TO_GROUP]]
-        known = np.flatnonzero((labels >= 0) & likeness.is_known)
-        if len(known):
-            known = known[at_most_per_class(labels[known], _MOST_TO_MEASURE_A_CLASS, 0)]
-            level = likeness_within_classes(likeness.of(known), labels[known])
-            self._groups = [rows[group] for group in groups_of(likeness.of(rows), level)]
+        """Find the groups to name, and the unknown ones. Slow, and it needs no lock."""
+        catalogue, vectors = self._catalogue, self._similarity.vectors
+        labels, is_known = catalogue.labels.copy(), self._similarity.is_known
+        named = np.flatnonzero((labels >= 0) & is_known)
+        if len(named):
+            named = named[at_most_per_class(labels[named], _MOST_TO_MEASURE_A_CLASS, 0)]
+        groups = groups_to_name(vectors, np.flatnonzero(catalogue.is_open & is_known), named)
+        apart = self._apart([rows for rows in groups if self.scores.is_scored[rows].all()])
+        # The other unknown samples are grouped as tightly as a known class holds together.
+        is_unknown = catalogue.is_open & (self.scores.statuses == "unknown")
+        rows = self._strangest(np.setdiff1d(np.flatnonzero(is_unknown), Groups(apart).rows))
+        classes = (named[labels[named] == label] for label in np.unique(labels[named]))
+        level = np.median([tightness(vectors[each]) for each in classes if len(each) > 1] or [0.5])
+        strange = [rows[each] for each in groups_as_tight_as(vectors[rows[:_MOST_TO_GROUP]], level)]
+        self._to_name, self._unknown = Groups(groups), Groups(apart + strange)
+
+    def _apart(self, groups: list[np.ndarray]) -> list[np.ndarray]:
+        """Those that lie furthest from the class that the model gives them, the furthest first.
+
+        In a pile much larger than the training data every group is closer to itself, so only a
+        share of them is offered.
+        """
+        vectors, found = self._similarity.vectors, np.zeros(len(groups))
+        given = np.array([np.bincount(self.scores.candidates[rows, 0]).argmax() for rows in groups])
+        for label in np.unique(given):
+            members = vectors[self._standing_for(label)]
+            for each in np.flatnonzero(given == label) if len(members) else ():
+                found[each] = separation(vectors[groups[each]], members)
+        order = np.argsort(-found)[: max(_MOST_APART, int(_MOST_SHARE_APART * len(groups)))]
+        return [groups[each] for each in order if found[each] > _LEAST_SEPARATION]
 
     def _members(self) -> dict[str, np.ndarray]:
-        catalogue, survey = self._catalogue, self._survey
-        is_open, is_suspect = catalogue.is_open & survey.is_scored, np.zeros_like(survey.is_scored)
-        is_suspect[self._suspects] = True
+        catalogue, scores = self._catalogue, self.scores
+        is_open, is_undecided = (
+            catalogue.is_open,
+            (catalogue.decided_at == 0) & ~catalogue.is_skipped,
+        )
+
+        def among(rows: np.ndarray | None) -> np.ndarray:
+            mask = np.zeros_like(is_open)
+            mask[[] if rows is None else rows] = True
+            return mask
+
         return {
-            "useful": is_open,
-            "check": is_open & (survey.statuses == "check"),
-            "unknown": is_open & (survey.statuses == "unknown"),
-            "suspects": is_suspect & (catalogue.decided_at == 0) & ~catalogue.is_skipped,
+            "groups": is_open & among(self._to_name.rows),
+            "useful": is_open & scores.is_scored,
+            "check": is_open & (scores.statuses == "check"),
+            "unknown": is_open & ((scores.statuses == "unknown") | among(self._unknown.rows)),
+            "suspects": is_undecided & among(scores.suspects) & (catalogue.labels >= 0),
+            "random": is_open & among(catalogue.random_sample()),
             "yours": catalogue.decided_at > 0,
             "skipped": catalogue.is_skipped.copy(),
         }
 
     def _about(self, query: Query) -> np.ndarray:
-        catalogue, survey, number = self._catalogue, self._survey, self._number(query.name)
+        catalogue, scores, number = self._catalogue, self.scores, self._number(query.name)
         if query.queue == "class":
             return catalogue.labels == number
         if query.queue == "predicted":
-            return catalogue.is_open & survey.is_scored & (survey.candidates[:, 0] == number)
+            return catalogue.is_open & scores.is_scored & (scores.candidates[:, 0] == number)
         is_wanted = catalogue.is_listed if query.with_labelled else catalogue.is_open
-        return is_wanted & survey.likeness.is_known & bool(len(self._anchors(query)))
+        return is_wanted & self._similarity.is_known & bool(len(self._anchors(query)))
 
     def _number(self, name: str | None) -> int:
         classes = self._catalogue.classes
@@ -120,26 +196,21 @@ class Queues:
 
     def _anchors(self, query: Query) -> np.ndarray:
         if query.sample is None:
-            return self._standing_for(query.name)
-        return np.array([query.sample])[self._survey.likeness.is_known[[query.sample]]]
+            return self._standing_for(self._number(query.name))
+        return np.array([query.sample])[self._similarity.is_known[[query.sample]]]
 
-    def _standing_for(self, name: str | None) -> np.ndarray:
-        is_member = self._catalogue.labels == self._number(name)
-        rows = np.flatnonzero(is_member & self._survey.likeness.is_known)
+    def _standing_for(self, label: int) -> np.ndarray:
+        rows = np.flatnonzero((self._catalogue.labels == label) & self._similarity.is_known)
         return rows[:: 1 + len(rows) // _MOST_TO_STAND_FOR_A_CLASS]
+
+    def _strangest(self, rows: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(-self.scores.novelty[rows], kind="stable")]
 
     def _most_useful(self, rows: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """What is on the page and not yet labelled counts as if it soon would be."""
-        survey, counts = self._survey, self._catalogue.counts().astype(np.float32)
+        scores, counts = self.scores, self._catalogue.counts().astype(np.float32)
         waiting = shown[self._catalogue.is_open[shown]]
-        np.add.at(counts, survey.candidates[waiting], survey.probabilities[waiting])
+        np.add.at(counts, scores.candidates[waiting], scores.probabilities[waiting])
         return rows[
-            most_useful(survey.candidates[rows], survey.probabilities[rows], counts, PAGE_SIZE)
+            most_useful(scores.candidates[rows], scores.probabilities[rows], counts, PAGE_SIZE)
         ]
-
-    def _in_groups(self, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        groups = [group[np.isin(group, rows)] for group in self._groups]
-        strays = rows[~np.isin(rows, np.concatenate([rows[:0], *groups]))]
-        strays = strays[np.argsort(-self._survey.novelty[strays], kind="stable")]
-        headings = [f"Group {n}" for n, group in enumerate(groups, 1) for _ in group]
-        return np.concatenate([*groups, strays]), (headings + [_STRAYS] * PAGE_SIZE)[:PAGE_SIZE]

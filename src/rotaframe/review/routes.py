@@ -1,18 +1,20 @@
 """What the page may ask of the server."""
 
 import io
+import sqlite3
 from collections.abc import Iterable
 from hmac import compare_digest
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from flask import Flask, Response, abort, request, send_from_directory
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from werkzeug.exceptions import HTTPException
 
 from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.spelling import plain_text
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, first_line
 from rotaframe.files import write_rows
 from rotaframe.review.cards import SIDES, Cards, rendered
 from rotaframe.review.queues import Query
@@ -46,12 +48,13 @@ class _Cards(BaseModel):
 
 class _Undo(BaseModel):
     action: Annotated[int, Field(gt=0, lt=2**63)]
+    own: set[int] = set()
+    """The tab's other actions."""
 
 
-def make_app(session: Session, token: str) -> Flask:
+def make_app(session: Session, cards: Cards, token: str) -> Flask:
     """Everything lies under /TOKEN/. A cookie would be sent to every other local server too."""
     app, catalogue, home = Flask(__name__, static_folder=None), session.catalogue, f"/{token}/"
-    cards = Cards(catalogue, session.survey)
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**24)
 
     def listed(rows: Iterable[int]) -> list[int]:
@@ -59,6 +62,9 @@ def make_app(session: Session, token: str) -> Flask:
         if not all(0 <= row < len(catalogue.samples) and catalogue.is_listed[row] for row in rows):
             abort(404, "There is no such sample.")
         return rows
+
+    def written(action: int | None, changed: list[int]) -> dict[str, Any]:
+        return {"action": action, "cards": cards(changed), "state": state()}
 
     @app.before_request
     def guard() -> None:
@@ -74,14 +80,19 @@ def make_app(session: Session, token: str) -> Flask:
         response.headers.setdefault("Cache-Control", "no-store")
         return response
 
-    @app.errorhandler(HTTPException)
-    @app.errorhandler(InputError)
-    @app.errorhandler(ValidationError)
+    @app.errorhandler(Exception)
     def explain(error: Exception) -> Response:
+        """The page tries a write again if its status is 503."""
         if isinstance(error, HTTPException):
             return Response(error.description, error.code, mimetype="text/plain")
-        status = 400 if isinstance(error, ValidationError) else 409
-        return Response(str(error).encode(errors="replace"), status, mimetype="text/plain")
+        if isinstance(error, ValidationError):
+            status, text = 400, error.errors()[0]["msg"].removeprefix("Value error, ")
+        elif isinstance(error, InputError):
+            status, text = 503 if isinstance(error.__cause__, sqlite3.Error) else 409, str(error)
+        else:  # Flask's own log would give the address, and so the token.
+            app.logger.error("The review failed to answer %s", request.endpoint, exc_info=error)
+            status, text = 500, f"The review failed: {first_line(error)}"
+        return Response(text.encode(errors="replace"), status, mimetype="text/plain")
 
     @app.get(home)
     @app.get(f"{home}page/<name>")
@@ -91,8 +102,11 @@ def make_app(session: Session, token: str) -> Flask:
 
     @app.get(f"{home}state")
     def state() -> dict[str, Any]:
+        """Its news are the decisions after the revision `since`, which show a tab its conflicts."""
         with session.lock:
-            return session.state()
+            found = session.state()
+            since = min(request.args.get("since", found["revision"], int), found["revision"])
+            return found | {"news": catalogue.news(max(since, 0))}
 
     @app.post(f"{home}queue")
     def queue() -> dict[str, Any]:
@@ -128,35 +142,38 @@ def make_app(session: Session, token: str) -> Flask:
     def decide() -> dict[str, Any]:
         given = _Decision.model_validate(request.json).labels
         with session.lock:
-            labels = [
-                name if name is None or name in catalogue.classes else plain_text(name)
-                for name in given.values()
-            ]
-            if "" in labels:
+            labels = {
+                row: name if name is None or name in catalogue.classes else plain_text(name)
+                for row, name in zip(listed(given), given.values(), strict=True)
+            }
+            if "" in labels.values():
                 raise InputError("A class needs a name.")
-            action = catalogue.decide(listed(given), labels)
-            return {"action": action, "cards": cards(given), "state": session.state()}
+            return written(*catalogue.decide(labels))
+
+    @app.post(f"{home}remove")
+    def remove() -> dict[str, Any]:
+        rows = _Cards.model_validate(request.json).ids
+        with session.lock:
+            return written(*catalogue.remove(listed(rows)))
 
     @app.post(f"{home}undo")
     def undo() -> dict[str, Any]:
-        action = _Undo.model_validate(request.json).action
+        wanted = _Undo.model_validate(request.json)
         with session.lock:
-            return {"cards": cards(catalogue.undo(action)), "state": session.state()}
+            return written(*catalogue.undo(wanted.action, wanted.own))
 
     @app.post(f"{home}retrain")
     def retrain() -> dict[str, Any]:
         with session.lock:
             session.retrain()
-            return session.state()
+            return state()
 
     @app.get(f"{home}labels.csv")
     def download() -> Response:
         with session.lock:
             catalogue.catch_up()
-            samples, labels = catalogue.decided()
-        write_rows(
-            text := io.StringIO(), ["path", "label"], zip(samples.names(), labels, strict=True)
-        )
+            header, rows = cards.table(np.flatnonzero(catalogue.decided_at))
+        write_rows(text := io.StringIO(), header, rows)
         headers = {"Content-Disposition": "attachment; filename=labels.csv"}
         content = text.getvalue().encode(errors="backslashreplace")
         return Response(content, mimetype="text/csv", headers=headers)

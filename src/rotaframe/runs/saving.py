@@ -45,6 +45,12 @@ class Listing(NamedTuple):
     """Those that the manifest marks as stored, in its order."""
 
 
+_OPTIMISTIC = (
+    "The training samples were chosen, not drawn at random, so this score is optimistic. For a "
+    "fair one, label the Random check in the review of their pile, or give --test."
+)
+
+
 def save_run(
     prepared: Prepared, stage: Stage, fit: Fit, place: RunFolder, folder: RunFolder, clock: Clock
 ) -> Run:
@@ -57,7 +63,8 @@ def save_run(
     if machine.is_main:  # Before scoring, which can take long on a large test set.
         model.save(folder.model)
     features_of = partial(model.features, machine=machine, cache=settings.cache)
-    result = Result(fit, model, held_out, splits, assess(model, held_out, splits, features_of))
+    evidence = assess(model, held_out, splits, features_of)
+    result = Result(fit, model, held_out, splits, evidence, settings.picked_samples)
     if machine.is_main:
         listing = _list_samples(splits, held_out, fit.chosen, time.time() - clock.elapsed)
         result.write(folder, listing, place.path.name, _shown_settings(settings, stage), seconds)
@@ -78,6 +85,7 @@ class Result:
     held_out: HeldOut | None
     splits: Splits
     evidence: dict[str, Evidence]
+    are_picked: bool = False
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -88,7 +96,8 @@ class Result:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self.fit.failures, *_failures(self.evidence, self.model.classes.names)]
+        found = [*self.fit.failures, *_failures(self.evidence, self.model.classes.names)]
+        return [_OPTIMISTIC, *found] if self.are_picked and "test" not in self.evidence else found
 
     def write(
         self,

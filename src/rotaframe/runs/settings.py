@@ -33,6 +33,8 @@ class Settings(Reading):
     SigLIP 2 or CLIP. It may add classes that have no images. Default: the labels themselves."""
     all_images: bool = False
     """On frozen features, go on adding images to the common classes when they no longer help."""
+    picked_samples: bool = False
+    """The samples were chosen, as in a review, so call any score optimistic but that on --test."""
     tune: Literal["auto", "frozen", "rotate", "full"] | None = None
     """How much of the backbone learns; auto tries frozen, then rotate, and keeps the better.
     Default: frozen, or full from scratch."""

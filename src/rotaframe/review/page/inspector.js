@@ -1,75 +1,86 @@
-// The current sample, large, with what can be done to it.
+// The samples that a label would go to, with what can be done to them.
 
-import { $, ask, content, count, disputed, element, fill, hasDigitClasses, key, name } from "./common.js";
+import { $, button, content, count, draw, element, key, line, name, percent } from "./dom.js";
+import {
+  candidates, current, disputed, entries, hasDigitClasses, isBlind, namesGroups, store, suggestion, targets,
+} from "./store.js";
+import { fetchDetail } from "./sync.js";
 
 const STATUSES = { sure: "Sure", check: "To check", unknown: "Unknown" };
-const examples = element("div", { id: "examples" });
-let preview, previewed, exemplified;
+const box = $("#inspector");
 
-export function drawInspector(grid, state, label) {
-  const card = grid.current, large = $("#large");
-  if (!card) {
-    large.close();
-    return fill($("aside"));
-  }
-  const shown = grid.suggest(card), best = card.candidates[0]?.[0];
-  const suggested = (card.label == null ? shown : disputed(card, shown) ?? shown) ?? best;
-  const showExamples = text => drawExamples(text, state.revision);
-  const several = grid.selected.size > 0, targets = grid.targets;
-  const classes = new Set(targets.map(grid.suggest));
-  const verb = targets.every(each => each.label != null) ? "Keep" : "Confirm";
-  const action = (command, text, shortcut, kind = "") =>
-    element(`button.${kind}`, { "data-do": command }, name(text), key(shortcut));
-  const candidate = ([text, share], index) => {
-    const button = element("button", {
-      onclick: () => label(text),
-      onpointerenter: () => showExamples(text), onpointerleave: () => showExamples(suggested),
-    }, !hasDigitClasses(state) && key(index + 1), name(text), element("span.quiet", {}, `${Math.round(100 * share)}%`));
-    button.style.setProperty("--share", `${100 * share}%`);
-    return button;
+export function drawInspector() {
+  const cards = targets(), home = $(store.isLarge ? "#large" : "aside");
+  if (box.parentNode !== home) home.append(box);
+  drawPreview(cards);
+  drawControls(cards);
+  drawExamples(cards);
+}
+
+function drawPreview(cards) {
+  const preview = $("#inspector .preview"), [card] = cards;
+  const isCut = cards.length === 1 && (card.text != null || card.cells.length > 0);
+  if (isCut) fetchDetail("whole", card.id, "cards", { ids: [card.id], whole: true });
+  const whole = isCut && store.whole?.key === card.id && store.whole.cards[0];
+  const why = !entries().length ? "" : !current() ? "That was the last one on this page." : "Every sample of this group is left out.";
+  preview.className = `preview ${cards.length > 1 ? "several" : ""} ${card ? "" : "none"}`;
+  draw(preview, [cards.map(({ id }) => id), Boolean(whole), !card && why], () =>
+    !card ? why : cards.length === 1 ? content(whole || card, "large")
+      : cards.map(each => element("div", { "data-do": "enlarge", "data-value": each.id }, content(each)[0])));
+}
+
+function drawControls(cards) {
+  const [card] = cards, classes = [...new Set(cards.map(suggestion))], likely = candidates();
+  const verb = cards.every(each => each.label != null) ? "Keep" : "Confirm", isGroup = namesGroups() && cards.length > 1;
+  const facts = card && {
+    likely, isGroup, isLarge: store.isLarge, lastLabel: store.lastLabel, byDigit: hasDigitClasses(),
+    file: card.file, selected: (cards.length > 1 || (store.selected.size > 0 && !store.isLarge)) && cards.length,
+    // Beside a button that confirms another class, "Sure" would seem to be said of that.
+    status: cards.length === 1 && card.label == null && !isBlind() && [undefined, likely[0]?.[0]].includes(classes[0]) ? card.status : "",
+    confirmation: classes.includes(undefined) ? `Name the ${isGroup ? "group" : "class"}`
+      : classes.length > 1 ? `${verb} each as shown` : `${verb} ${classes[0]}`,
+    removal: cards.some(each => each.isDecided) && (cards.some(each => each.isDecided && !each.skipped) ? "Remove label" : "Unskip"),
+    canChoose: !classes.includes(undefined),
   };
-  // Beside a button that confirms another class, "Sure" would seem to be said of that.
-  const status = card.label == null && !several && suggested === best ? card.status : "";
-  const confirmation = classes.has(undefined) ? "Name the class"
-    : classes.size > 1 ? `${verb} each as shown` : `${verb} ${[...classes][0]}`;
-  const controls = [
-    element("div.facts", {},
-      several ? element("b", {}, `${count(targets.length, "sample")} selected`)
-        : element("span.name.quiet", { title: card.name }, card.file),
-      element(`span.status.${status}`, {}, STATUSES[status])),
-    element("div.candidates", {}, card.candidates.map(candidate),
-      hasDigitClasses(state) && element("small.quiet", {}, "Or press the class's own digit.")),
+  $("#inspector .controls").ariaDisabled = String(store.isSettling);
+  draw($("#inspector .controls"), [facts, store.isLarge], () => facts ? controls(facts) : store.isLarge && button("", "close", "Close", "Esc"));
+}
+
+function controls({ likely, isGroup, isLarge, lastLabel, byDigit, file, selected, status, confirmation, removal, canChoose }) {
+  const candidate = ([text, share], index) => {
+    const made = button("", "label", [!byDigit && key(index + 1), name(text), element("span.quiet", {}, percent(share))], null, text);
+    made.style.setProperty("--share", percent(share));
+    return made;
+  };
+  return [
+    element("div.facts", {}, selected ? element("b", {}, `${count(selected, "sample")} selected`) : line(file, "span.quiet"),
+      selected && !namesGroups() ? button("plain.link", "deselect", "Clear") : element(`span.status.${status}`, {}, STATUSES[status])),
+    element("div.candidates", {}, likely.map(candidate),
+      byDigit && element("small.quiet", {}, "Or press the class's own digit.")),
     element("div.actions", {},
-      action("confirm", confirmation, "Enter", "main"),
-      action("choose", "Other class", "/"), action("skip", "Skip", "S"),
-      action("like", "More like this", "M"), action("enlarge", large.open ? "Close" : "Large view", "F")),
-    examples,
+      button("main.wide", "confirm", name(confirmation), "Enter"),
+      lastLabel != null && button("wide", "repeat", name(`Again ${lastLabel}`), "."),
+      canChoose && button("", "choose", "Other class", "/"),
+      isGroup && button("", "nextGroup", "Next group", "J"),
+      button("", "skip", "Skip", "S"),
+      button("", "like", "More like this", "M"),
+      button("", "enlarge", isLarge ? "Close" : "Large view", "F"),
+      removal && button("", "remove", removal, "X")),
   ];
-  drawPreview(card);
-  if (large.open) {
-    fill(large, preview, element("div.side", {}, controls));
-    if (!$("#picker").open) large.focus();
-  } else fill($("aside"), preview, controls);
-  showExamples(suggested);
 }
 
-function drawPreview(card) {
-  if (previewed === card.id) return;
-  previewed = card.id;
-  const box = preview = element("div.preview", { "data-do": "enlarge" }, content(card, "large"));
-  if (card.text != null || card.cells.length)
-    ask("cards", { ids: [card.id], whole: true })
-      .then(([whole]) => fill(box, content(whole, "large")), () => {});
-}
-
-async function drawExamples(text, revision) {
-  const wanted = `${revision} ${text}`;
-  if (wanted === exemplified) return;
-  exemplified = wanted;
-  const path = `examples?${new URLSearchParams({ class: text })}`;
-  const cards = text == null ? [] : await ask(path).catch(() => []);
-  if (wanted !== exemplified) return;
-  const shown = cards.slice(0, cards[0]?.image ? 6 : 3);
-  fill(examples, shown.length > 0 && element("h2", {}, `Known as ${text}`),
-    shown.map(card => element("div", { title: card.text ?? card.file }, content(card).find(Boolean))));
+function drawExamples(cards) {
+  const [card] = cards, only = cards.length === 1 && card;
+  const usual = only && (only.label == null ? suggestion(only) : disputed(only) ?? only.label);
+  const text = card && (JSON.parse(store.hovered) ?? (usual || candidates()[0]?.[0]));
+  const wanted = `${store.server.revision} ${store.server.model} ${text}`;
+  if (text != null) fetchDetail("examples", wanted, `examples?${new URLSearchParams({ class: text })}`);
+  // Examples from before the latest label will do until newer ones come.
+  const known = (store.examples?.cards ?? []).filter(each => each.label === text), shown = known.slice(0, known[0]?.image ? 6 : 3);
+  const because = only && !isBlind() && only.because;
+  draw($("#because"), because);
+  draw($("#examples"), [text, shown.map(({ id }) => id)], () => shown.length > 0 && [
+    element("h2", {}, name(`Known as ${text}`)),
+    shown.map(each => element("div", { title: each.text ?? each.file }, content(each)[0])),
+  ]);
 }

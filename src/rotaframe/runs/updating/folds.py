@@ -66,11 +66,3 @@ def beside_neighbours(
         for rows in np.split(added, range(_ROWS_AT_ONCE, len(added), _ROWS_AT_ONCE)):
             folds[rows] = folds[first[((features[rows] - centre) @ known.T).argmax(1)]]
     return folds
-
-
-def rows_in_use(run):  # type: ignore[no-untyped-def]
-    """An earlier name, until review/ has switched."""
-    return run.manifest.is_used
-
-
-ALWAYS_TRAINED = NO_FOLD

@@ -1,0 +1,49 @@
+"""What a model makes of each sample, in memory that does not grow with the classes."""
+
+import numpy as np
+import torch
+
+from rotaframe.data.samples import Samples
+from rotaframe.decide.logits import softmax
+from rotaframe.runs.stored.model import Model
+from rotaframe.serve.request import Request
+from rotaframe.serve.rules.status import Status
+
+CANDIDATES = 5
+
+
+class ScoreTable:
+    """One model's scores. `numbers` give each of its classes a place in the catalogue."""
+
+    def __init__(self, count: int, model: Model | None, numbers: list[int]) -> None:
+        self.model, self._numbers = model, np.array(numbers)
+        self.is_scored = np.zeros(count, bool)
+        self.candidates = np.zeros((count, CANDIDATES), np.int32)
+        self.probabilities = np.zeros((count, CANDIDATES), np.float32)
+        """Free of any prior, and 0 for a candidate that is only padding."""
+        self.statuses = np.full(count, "", "U7")
+        self.novelty = np.zeros(count, np.float32)
+        self.suspects: np.ndarray | None = None
+        """Rows whose labels look wrong, the worst first. None without held-out scores."""
+
+    def score(self, rows: np.ndarray, samples: Samples, features: np.ndarray) -> None:
+        """With the statuses that `predict` would give."""
+        model, start = self.model, 0
+        assert model is not None
+        request = Request(model.classes, model.trust, [each.preprocess for each in model.encoders])
+        status = Status(request)
+        for logits in model.logit_batches(torch.from_numpy(features)):
+            part, start = np.arange(start, start + len(logits)), start + len(logits)
+            if columns := status(request.scored(samples.take(part), logits)):
+                self.statuses[rows[part]] = columns["status"]
+                self.novelty[rows[part]] = columns["novelty"]
+            self.rank(rows[part], logits)
+
+    def rank(self, rows: np.ndarray, logits: np.ndarray) -> None:
+        """From the model's (N, C) logits, or held-out ones."""
+        assert self.model is not None
+        logits = logits + self.model.classes.shift("uniform")
+        best = np.argsort(-logits, axis=1)[:, :CANDIDATES]
+        self.candidates[rows, : best.shape[1]] = self._numbers[best]
+        self.probabilities[rows, : best.shape[1]] = np.take_along_axis(softmax(logits), best, 1)
+        self.is_scored[rows] = True

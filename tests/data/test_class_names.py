@@ -35,8 +35,8 @@ def test_every_layout_gives_the_same_descriptions(name, content, tmp_path):
     ("name", "content", "message"),
     [
         ("a.json", '{"007": "heron", "007": "owl"}', "two ways"),
-        ("a.json", '["heron", "owl"]', "one JSON object"),
-        ("a.json", '{"007": 3}', "one JSON object"),
+        ("a.json", '["heron", "owl"]', "neither a list of records"),
+        ("a.json", '{"007": 3}', "beside one of descriptions"),
         ("a.json", '{"007"', "not JSON"),
         ("a.csv", "label,description\ncat,a cat\n", "none of the classes"),
         ("a.csv", "label,description\n8,owl\n,heron\n", "without a label"),

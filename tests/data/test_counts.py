@@ -1,7 +1,7 @@
 import pytest
 
 from rotaframe import InputError
-from rotaframe.data.readers.counts import read_counts
+from rotaframe.data.readers.class_names import read_counts
 from rotaframe.data.reading import Reading
 
 
@@ -34,7 +34,7 @@ def test_counts_are_found_wherever_their_column_is(content, tmp_path):
         ("class,count,year\n0,,2024\n1,12,2024\n2,5,2024\n", "line 2.*not a count"),
         ("class,spring,autumn\n0,1,2\n1,3,4\n2,5,6\n", "call that column `count`"),
         ("0,7\n1,8\n1,9\n", "more than once"),
-        ("ant,7\nbee,8\n", "column of class names"),
+        ("ant,7\nbee,8\n", "none of the classes"),
     ],
 )
 def test_doubtful_counts_are_refused(content, message, tmp_path):

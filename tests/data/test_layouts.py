@@ -156,13 +156,16 @@ def test_ids_that_lost_their_zeros(tmp_path):
 
 def test_columns_that_seem_to_hold_images_or_splits_are_named(tmp_path):
     table, rest = tmp_path / "t.csv", {"age": [1, 5, 2, 7], "label": LABELS}
-    for column, message in [
-        ({"scan": names("{}.dcm")}, "'scan' seems to name images"),
-        ({"subset": ["train", "test", "extra", "train"]}, "'subset' seems to give splits"),
-        ({"partition": [0, 0, 1, 2]}, "'partition' seems to give splits"),
+    with pytest.warns(RotaframeWarning, match="'scan' seems to name images"):
+        read_source(write_table(table, scan=names("{}.dcm"), **rest), Reading())
+    for column in [
+        {"subset": ["train", "test", "extra", "train"]},
+        {"partition": [0, 0, 1, 2]},
+        {"is_valid": [0, 0, 1, 0]},
     ]:
-        with pytest.warns(RotaframeWarning, match=message):
+        with pytest.raises(InputError, match="--keep-columns"):
             read_source(write_table(table, **column, **rest), Reading())
+        assert len(read_source(table, Reading(keep_columns=[*column]))["train"].columns) == 2
     write_table(table, use=["Test set", "train_set", "train_set", "train_set"], **rest)
     assert counts(table) == {"train": {"owl": 2, "tit": 1}, "test": {"owl": 1}}
 
@@ -250,6 +253,46 @@ def test_an_archive_is_unpacked_elsewhere(kind, tmp_path):
     archive = shutil.make_archive(tmp_path / "given/birds", kind, tmp_path / "source")
     assert counts(archive) == counts(archive) == {"train": COUNTS}
     assert len(list((tmp_path / "given").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp932", ["正常", "異常", "キズ"]),
+        ("cp932", ["表示", "表紙", "ソフト"]),
+        ("cp850", ["maçã", "pêssego"]),
+    ],
+)
+def test_a_zip_from_windows_keeps_its_names(encoding, classes, tmp_path):
+    image = (write_images(tmp_path, {"a": 1}) / "a/0.png").read_bytes()
+    # zipfile would write them in UTF-8, so each takes the place of as many letters.
+    raw = {
+        chr(65 + n).encode() * len(c.encode(encoding)): c.encode(encoding)
+        for n, c in enumerate(classes)
+    }
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for letters in raw:
+            archive.writestr(f"{letters.decode()}/0.png", image)
+    zipped = content.getvalue()
+    for letters, name in raw.items():
+        zipped = zipped.replace(letters + b"/0.png", name + b"/0.png")
+    (tmp_path / "a.zip").write_bytes(zipped)
+    expected = {"train": dict.fromkeys(classes, 1)}
+    assert counts(tmp_path / "a.zip", encoding=encoding) == expected
+    if "表示" in classes:  # Too few characters to tell, two of which end in a backslash's byte.
+        with pytest.raises(InputError, match="--encoding"):
+            counts(tmp_path / "a.zip")
+    else:
+        with pytest.warns(RotaframeWarning, match="not UTF-8"):
+            assert counts(tmp_path / "a.zip") == expected
+
+
+def test_a_tar_may_repeat_a_name(tmp_path):
+    write_images(tmp_path / "birds", COUNTS)
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(tmp_path / "birds", "birds")
+        archive.add(tmp_path / "birds/owl", "birds/owl")
+    assert counts(tmp_path / "a.tar") == {"train": COUNTS}
 
 
 def test_an_archive_cannot_reach_outside_or_outgrow_its_limit(tmp_path, monkeypatch):

@@ -1,10 +1,17 @@
 import gzip
 import io
 import math
+import uuid
+from datetime import UTC, datetime, time, timedelta
+from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from rotaframe import InputError, RotaframeWarning
 from rotaframe.cli.app import run
@@ -86,9 +93,93 @@ def test_a_mixed_table_reads_the_same_in_every_format(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("source", [FRAME, (FRAME.drop(columns="label"), FRAME["label"])])
+POLARS = pl.from_pandas(FRAME)
+TYPED = POLARS.cast({"doors": pl.Categorical, "label": pl.Enum(["lapsed", "kept"])})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        FRAME,
+        (FRAME.drop(columns="label"), FRAME["label"]),
+        FRAME.convert_dtypes(dtype_backend="pyarrow"),
+        POLARS,
+        TYPED.with_columns(pl.col("opened").dt.convert_time_zone("Asia/Tokyo")),
+        (TYPED.drop("label"), TYPED["label"]),
+    ],
+)
 def test_a_data_frame_reads_as_its_file_does(source):
     assert shown(read_source(source, Reading())["train"]) == EXPECTED
+
+
+def test_lists_tensors_and_uuids():
+    vectors, labels = np.arange(24.0).reshape(ROWS, 2), FRAME["label"].tolist()
+    keys = pa.array([uuid.UUID(int=n).bytes for n in range(ROWS)], pa.uuid())
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(vectors)
+    for frame in (
+        pl.DataFrame({"v": vectors.tolist(), "label": [[each] for each in labels]}),
+        pl.DataFrame({"v": vectors, "label": labels}),
+        pa.table({"key": keys, "v": tensors, "label": labels}),
+    ):
+        samples = read_source(frame, Reading())["train"]
+        assert (samples.columns["v"].values == vectors).all()
+        assert labels_of(samples) == labels
+    assert samples.identifiers["key"][1] == str(uuid.UUID(int=1))
+    texts = read_source((POLARS["note"], POLARS["label"]), Reading())["train"]
+    assert shown(texts) == {"text": EXPECTED["note"]}
+
+
+def test_parquet_keeps_integer_categories_and_far_dates(tmp_path):
+    far = datetime(9999, 12, 31, tzinfo=UTC)
+    frame = pd.DataFrame({"shop": pd.Categorical([3, 7]), "until": [far] * 2, "label": ["a", "b"]})
+    table = pa.Table.from_pandas(frame)
+    parquet.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    assert shown(read_source(tmp_path / "t.parquet", Reading())["train"]) == {
+        "shop": ("category", ["3", "7"]),
+        "until": ("date", [str(far.timestamp())] * 2),
+    }
+
+
+def test_a_class_in_json_may_look_like_a_date(read):
+    lines = '{"a": 1, "label": "2023-01-01"}\n{"a": "2", "label": "2023-01-02"}\n'
+    assert labels_of(read(lines, "t.jsonl")) == ["2023-01-01", "2023-01-02"]
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("01-Mar-70", "1970-03-01"),
+        ("1 March 68", "2068-03-01"),
+        ("Sept. 3rd, 2021 12:05 am", "2021-09-03T00:05"),
+        ("Tue, 13 Feb 2024 09:30:15 -0330", "2024-02-13T13:00:15"),
+        ("2024/2/3 21:00:00,5 UTC+1", "2024-02-03T20:00:00.5"),
+        ("03.02.24", "2024-02-03"),
+        ("45292.5", "2024-01-01T12:00"),
+    ],
+)
+def test_a_date_has_one_fixed_meaning(text, moment):
+    (value,) = to_predict({"a": text}, {"a": Form("date")}).columns["a"].values
+    assert value == datetime.fromisoformat(f"{moment}{'' if 'T' in moment else 'T00'}Z").timestamp()
+
+
+def test_times_and_durations_are_seconds_in_a_workbook_and_in_its_csv(read, tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["at", "took", "day", "label"])
+    workbook.active.append([time(21, 5), timedelta(hours=26), datetime(2024, 1, 1), "x"])
+    workbook.active.append([time(0, 0, 30), timedelta(minutes=1), 45293, "y"])
+    workbook.save(tmp_path / "t.xlsx")
+    written = read(
+        "at,took,day,label\n9:05 PM,26:00:00,2024-01-01,x\n0:00:30,0 days 00:01:00,45293,y"
+    )
+    assert (
+        shown(read_source(tmp_path / "t.xlsx", Reading())["train"])
+        == shown(written)
+        == {
+            "at": ("number", ["75900.0", "30.0"]),
+            "took": ("number", ["93600.0", "60.0"]),
+            "day": ("date", [str(NEW_YEAR), str(NEW_YEAR + 86400)]),
+        }
+    )
 
 
 def test_new_data_is_read_as_the_schema_says(read, tmp_path):
@@ -251,6 +342,15 @@ def test_arff_and_keel(name, header, read):
     assert labels_of(samples) == ["x y", "z"]
 
 
+def test_arff_may_have_comments_anywhere_tabs_both_quotes_and_weights(read):
+    header = "@attribute n real % size\n@attribute 'it\\'s' string\n@attribute k {a,b c} % kinds\n"
+    rows = ["1,'5% \"off\"',a % checked", '2\t"x,\\ny"\ta', "3 '' 'b c', {2.5}", "?,z, b c"]
+    with pytest.warns(RotaframeWarning, match="weights"):
+        samples = read(f"{header}@data % rows\n" + "\n".join(rows), "t.arff")
+    assert shown(samples)["it's"][1] == ['5% "off"', "x,\ny", "", "z"]
+    assert labels_of(samples) == ["a", "a", "b c", "b c"]
+
+
 def test_a_header_and_labels_as_numpy_writes_them(read):
     np.savetxt(text := io.StringIO(), [[0, 1.5], [1, 2.5]], delimiter=",", header="label,a")
     assert labels_of(read(text.getvalue())) == ["0", "1"]
@@ -273,6 +373,7 @@ def test_one_column_of_texts_and_an_empty_row_in_it(tmp_path):
     with pytest.warns(RotaframeWarning, match="no prediction, on lines 3"):
         samples = to_predict(tmp_path / "t.csv", {"text": Form("text")})
     assert shown(samples) == {"text": ("text", ["a; b", "c; d"])}
+    assert samples.positions.tolist() == [0, 2]
 
 
 def test_a_compressed_table_has_a_limit(tmp_path, monkeypatch):
@@ -302,15 +403,19 @@ def test_texts_come_from_lists_folders_and_tables_of_files(tmp_path):
     assert list(read_source(tmp_path, Reading())["train"].names()) == files
 
 
-def test_a_string_is_a_text_unless_it_plainly_names_a_path(tmp_path, monkeypatch):
+def test_a_string_never_opens_a_file_for_a_model_of_texts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mail").mkdir()
     (tmp_path / "mail" / "1.txt").write_text("from a file")
-    strings = ["and/or so", ".", "long " * 999, "mail/1.txt", "mail/"]
-    samples = to_predict(strings, {"body": Form("text")})
-    texts = ["and/or so", ".", strings[2].strip(), "from a file", "from a file"]
-    assert shown(samples) == {"body": ("text", texts)}
-    assert list(samples.names())[2:4] == ["input[2]", "mail/1.txt"]
+    schema, strings = {"body": Form("text", notation="cells")}, ["and/or", "mail/1.txt", "mail/"]
+    for inputs in (strings, iter(strings), pd.Series(strings), [{"body": s} for s in strings]):
+        assert shown(to_predict(inputs, schema)) == {"body": ("text", strings)}
+    assert list(to_predict(Path("mail"), schema).names()) == ["mail/1.txt"]
+    for path in strings[1:]:
+        with pytest.raises(InputError, match=r"Path\('mail/.*\['mail/"):
+            to_predict(path, schema)
+    for text in (".", "long " * 999 + "and/or", "a\0b."):
+        assert to_predict(text, schema).columns["body"].values == [text]
     for doubtful in ("mail", "tickets.csv"):
         with pytest.warns(RotaframeWarning, match="as a text"):
-            assert to_predict(doubtful, samples.schema).columns["body"].values == [doubtful]
+            assert to_predict(doubtful, schema).columns["body"].values == [doubtful]

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -149,7 +150,13 @@ def test_labels_in_a_form_that_is_not_read_are_not_passed_over_in_silence(name, 
     write_files(tmp_path, "camera{half}/{n}.png")
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("owl")
-    with pytest.warns(RotaframeWarning, match=f"{name} may hold labels"):
+    is_sidecar = name.startswith("camera")
+    notices = (
+        partial(pytest.warns, RotaframeWarning)
+        if is_sidecar
+        else partial(pytest.raises, InputError)
+    )
+    with notices(match=f"{name} may hold labels"):
         read(tmp_path)
     assert read(tmp_path, label_file="none")["train"].classes == ("camera0", "camera1")
 
@@ -169,15 +176,15 @@ def test_a_table_may_name_files_of_text(column, tmp_path):
         samples = read(tmp_path)["train"]
     assert (texts_of(samples), labels_of(samples)) == (TEXTS, LABELS)
     assert counts(tmp_path, label_file="labels.csv") == {"train": COUNTS}
-    with pytest.warns(RotaframeWarning, match="themselves read as the texts"):
+    with pytest.raises(InputError, match="Cannot read a7"):
         list(read_unlabelled([{column: "a7"}], Reading(), samples.schema, 8))
 
 
 def test_several_texts_become_the_lines_of_one():
     frame = pd.DataFrame({"subject": TEXTS[::-1], "body": TEXTS, "label": LABELS})
     with pytest.raises(InputError, match="several with commas"):
-        read(frame)
-    samples = read(frame, text_column="subject,body")["train"]
+        read(frame.rename(columns={"subject": "reply"}))
+    samples = read(frame)["train"]
     (new,) = read_unlabelled(frame.iloc[:, ::-1], Reading(), samples.schema, 8)
     assert texts_of(new)[0] == texts_of(samples)[0] == f"{TEXTS[-1]}\n{TEXTS[0]}"
 
@@ -193,9 +200,100 @@ def test_several_labels_for_one_sample_are_noticed():
     with pytest.raises(InputError, match="row 0 has the labels owl, tit"):
         read(pd.DataFrame({"text": TEXTS, "label": [["owl", "tit"]] * 12}))
     with pytest.warns(RotaframeWarning, match="seem to list several classes"):
-        read(pd.DataFrame({"text": TEXTS, "label": [*LABELS[2:], "owl|tit", "tit|owl"]}))
+        read(pd.DataFrame({"text": TEXTS, "label": [*LABELS[1:], "owl|tit"]}))
 
 
 def test_images_that_are_all_missing_are_listed(tmp_path):
     (tmp_path / "a.csv").write_text("path,label\na.png,owl\nb.png,tit\n")
     assert len(inspect_data(tmp_path / "a.csv", Reading())["unreadable"]) == 2
+
+
+def task(label, **data):
+    """As a labelling tool exports it, with what a model suggested."""
+    chosen = [[{"result": [{"value": {"choices": [name]}}]}] for name in (label, "crow")]
+    return {"data": data, "annotations": chosen[0], "predictions": chosen[1], "inner_id": None}
+
+
+@pytest.mark.parametrize(
+    "labelled",
+    [
+        lambda n, x: task(x, image=f"/data/upload/1/0badc0de-{n:03}.png"),
+        lambda n, x: {"filepath": f"data/{n:03}.png", "ground_truth": {"label": x}},
+        lambda n, x: {"image": f"{n:03}.png", "annotations": [{"label": x, "x": 1}] * 2},
+        lambda n, x: {"image": f"{n:03}.png", "category": {"id": 4, "name": x}},
+    ],
+)
+def test_labels_nested_in_records(labelled, tmp_path):
+    write_files(tmp_path, "data/{n:03}.png")
+    (tmp_path / "export.json").write_text(
+        json.dumps([labelled(*each) for each in enumerate(LABELS)])
+    )
+    assert labels_of(read(tmp_path)["train"]) == LABELS
+
+
+def test_nested_texts_and_a_sample_whose_annotators_disagree(tmp_path):
+    tasks = [task(label, text=text) for text, label in PAIRS]
+    tasks[0]["annotations"] += tasks[1]["annotations"]
+    (tmp_path / "a.json").write_text(json.dumps(tasks))
+    with pytest.warns(RotaframeWarning, match="several classes|without a label"):
+        samples = read(tmp_path / "a.json")["train"]
+    assert (texts_of(samples), labels_of(samples)) == (TEXTS[1:], LABELS[1:])
+
+
+def test_labels_by_stem_beside_a_list_of_classes_are_read_or_stop_the_run(tmp_path):
+    write_files(tmp_path, "data/{n:03}.png")
+    labels = {f"{n:03}": int(label == "tit") for n, label in enumerate(LABELS)}
+    (path := tmp_path / "labels.json").write_text(
+        json.dumps({"classes": ["owl", "tit"], "labels": labels})
+    )
+    assert counts(tmp_path) == {"train": COUNTS}
+    path.write_text(json.dumps({"data": {"birds": [labels]}}))
+    with pytest.raises(InputError, match=r"labels\.json"):
+        read(tmp_path)
+
+
+def test_a_suffix_names_the_split_whose_labels_end_in_a_full_stop(tmp_path):
+    for suffix, end in (("data", ""), ("test", ".")):
+        rows = [f"{n % 5}, {label}{end}" for n, label in enumerate(LABELS)]
+        (tmp_path / f"birds.{suffix}").write_text("\n".join(["age,label", *rows]))
+    assert counts(tmp_path) == {"train": COUNTS, "test": COUNTS}
+
+
+def test_a_test_table_may_lack_the_chosen_label_column(tmp_path):
+    frame = pd.DataFrame({"age": [1, 2, 3] * 4, "bird": LABELS})
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    frame[["age"]].to_csv(tmp_path / "test.csv", index=False)
+    with pytest.warns(RotaframeWarning, match="test.csv has no labels"):
+        assert counts(tmp_path, label_column="bird") == {"train": COUNTS}
+
+
+def test_a_class_number_matches_its_padded_folder(tmp_path):
+    write_files(tmp_path, "train/0000{half}/{n}.png")
+    paths = write_files(tmp_path, "test/{n}.png")
+    pd.DataFrame({"path": paths, "ClassId": [0, 1] * 6}).to_csv(tmp_path / "test.csv", index=False)
+    halves = {"00000": 6, "00001": 6}
+    assert counts(tmp_path) == {"train": halves, "test": halves}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"), [("Unlabeled/{n}.png", "in no class"), ("raven/{n}.cr2", "not images")]
+)
+def test_what_is_no_class_or_no_image_is_named(pattern, message, tmp_path):
+    write_files(tmp_path, "{label}/{n}.png")
+    write_files(tmp_path, pattern)
+    with pytest.warns(RotaframeWarning, match=f"left out 12 .*{message}"):
+        assert counts(tmp_path) == {"train": COUNTS}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"+1 1:0.5 3:-1e-3 \n-1 2:4\n-1 1:1\n", "LIBSVM"),
+        (b"<!DOCTYPE html>\n<html>", "HTML"),
+        (b"SQLite format 3\0" + bytes(200), "sqlite"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(content, cause, tmp_path):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "a.txt")

@@ -137,12 +137,40 @@ def test_utf_8_is_never_taken_for_something_else(name, tmp_path):
         assert decoding.read_text(path, None) == content
 
 
-def test_a_guessed_encoding_is_named_and_a_given_one_obeyed(tmp_path):
-    with pytest.warns(UserWarning, match="not UTF-8.*--encoding"):
-        read(tmp_path / "t.csv", "a,label\n1,狸\n".encode("shift_jis"))
-    assert read(tmp_path / "t.csv", encoding="shift_jis")[1] == ["狸"]
-    with pytest.raises(InputError, match="--encoding"):
-        read(tmp_path / "t.csv", encoding="utf-8")
+@pytest.mark.filterwarnings("ignore:.*not UTF-8")
+@pytest.mark.parametrize(
+    ("encoding", "names", "is_clear"),
+    [
+        ("cp1252", ["£5", "£10", "€20"], True),
+        ("cp1252", ["maçã", "pêssego"], True),
+        ("cp1250", ["Łódź", "Kraków", "żółw"], True),
+        ("cp1251", ["кошка", "собака"], True),
+        ("shift_jis", ["表示", "ソフト", "能力"], True),
+        ("shift_jis", ["犬", "猫", "鳥"], False),
+        ("gbk", ["猫", "狗", "鸟"], False),
+        ("cp1254", ["köpek", "kuş", "ağaç"], False),
+    ],
+)
+def test_an_encoding_is_right_or_asked_for(encoding, names, is_clear, tmp_path):
+    rows = "".join(f"{n / 7:.2f},{name}\n" for n, name in enumerate(names * 50))
+    (path := tmp_path / "t.csv").write_bytes(f"a,label\n{rows}".encode(encoding))
+    if not is_clear:
+        with pytest.raises(InputError, match="--encoding"):
+            read(path)
+    assert read(path, encoding=None if is_clear else encoding)[1] == names * 50
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_rows_that_start_with_a_name_that_has_no_heading(separator, tmp_path):
+    content = '"a","label"\n"1",5,x\n"2",6,y\n"3",5,x\n'.replace(",", separator)
+    assert read(tmp_path / "t.txt", content) == ([[5], [6], [5]], ["x", "y", "x"])
+
+
+def test_a_flag_lists_columns_with_commas_and_knows_them_all(tmp_path):
+    content = 'a,b,c,"d, e",label\n1,2,3,4,x\n'
+    assert read(tmp_path / "t.csv", content, ignore_columns=["a, B", "d, e"])[0] == [[3]]
+    with pytest.raises(InputError, match=r"no column named z.*--ignore-columns"):
+        read(tmp_path / "t.csv", ignore_columns="a,z")
 
 
 @pytest.mark.parametrize(("module", "limit"), [(decoding, "MAX_ROWS"), (samples, "MAX_CLASSES")])

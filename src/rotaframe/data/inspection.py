@@ -35,6 +35,7 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
     return {
         "samples": sum(map(len, splits.values())),
         "counts": counts,
+        "label_column": splits[order[0]].label_column,
         "columns": {name: _describe(each) for name, each in splits[order[0]].columns.items()},
         "left_out": dict(splits[order[0]].left_out),
         "imbalance": float(sizes.max() / sizes.min()) if len(sizes) else 0.0,

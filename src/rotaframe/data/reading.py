@@ -17,7 +17,7 @@ class Reading(Options):
     """A table's column of class names. Default: the one called label, class or the like.
     For a 0/1 column a class, name them all, with commas between."""
     missing_labels: tuple[str, ...] | None = None
-    """Labels that mean "no label", besides an empty cell. Default: NaN, and NA among numbers."""
+    """Labels that mean "no label", besides an empty cell. Default: NaN, unlabelled and the like."""
     path_column: str | None = None
     """A table's column of image paths. Default: the one that holds image file names."""
     text_column: str | None = None
@@ -27,7 +27,7 @@ class Reading(Options):
     group_column: str | None = None
     """Rows with the same value here stay on one side of every split. Default: group."""
     ignore_columns: tuple[str, ...] = ()
-    """Columns that are not inputs."""
+    """Columns that are not inputs, with commas between."""
     keep_columns: tuple[str, ...] = ()
     """Columns that are inputs, though they look like identifiers or lie beside images."""
     category_columns: tuple[str, ...] = ()
@@ -35,11 +35,11 @@ class Reading(Options):
     separator: str | None = None
     """A table's separator, one character or "tab". Default: detected."""
     decimal: Literal["point", "comma"] | None = None
-    """A table's decimal mark. Default: detected."""
+    """A table's decimal mark. Default: as in training, or detected."""
     dates: Literal["day-first", "month-first"] | None = None
-    """How to read a date such as 01/02/2024. Default: detected."""
+    """How to read a date such as 01/02/2024. Default: as in training, or detected."""
     encoding: str | None = None
-    """A text file's encoding. Default: detected."""
+    """The encoding of a text file, or of the names in a zip. Default: detected."""
     sheet: str | None = None
     """The sheet of a workbook to read."""
     imbalance: float | None = Field(default=None, ge=1)
@@ -49,3 +49,10 @@ class Reading(Options):
     @classmethod
     def _as_text(cls, path: object) -> object:
         return str(path) if isinstance(path, Path) else path
+
+    @field_validator(
+        "missing_labels", "ignore_columns", "keep_columns", "category_columns", mode="before"
+    )
+    @classmethod
+    def _as_list(cls, names: object) -> object:
+        return (names,) if isinstance(names, str) else names

@@ -37,12 +37,25 @@ def plain_text(text: str) -> str:
     return composed(text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
+def means_unlabelled(name: str) -> bool:
+    return (
+        re.fullmatch(r"_?(unlabell?ed|unsorted|unsup|(to|no)[ _-]?(label|sort))", name.lower())
+        is not None
+    )
+
+
+def class_key(name: str) -> str:
+    """One for a class as two files may write it: 7, 7.0 and 00007, or `yes` and `yes.`"""
+    plain = plain_name(name.removesuffix(".") or name)
+    return plain.lstrip("0") or "0" if plain.isdecimal() else plain
+
+
 def respelt(names: Iterable[str], classes: Sequence[str]) -> list[str]:
     """The names as `classes` spell them. Where either side has both 1 and 1.0, they are two."""
     names, exact = list(names), set(classes)
-    by_plain_name = {plain_name(name): name for name in classes}
-    ours, theirs = Counter(map(plain_name, set(names))), Counter(map(plain_name, exact))
+    by_key = {class_key(name): name for name in classes}
+    ours, theirs = Counter(map(class_key, set(names))), Counter(map(class_key, exact))
     return [
-        by_plain_name[plain] if name not in exact and ours[plain] == theirs[plain] == 1 else name
-        for name, plain in zip(names, map(plain_name, names), strict=True)
+        by_key[key] if name not in exact and ours[key] == theirs[key] == 1 else name
+        for name, key in zip(names, map(class_key, names), strict=True)
     ]

@@ -53,7 +53,8 @@ class Classes:
         if isinstance(prior, str | os.PathLike) and prior in ("uniform", "train"):
             wanted = _log_prior(self.counts) * (prior == "train")
         elif isinstance(prior, str | os.PathLike):
-            from rotaframe.data.readers.counts import read_counts  # A bundle may lack pyarrow.
+            # A bundle may lack pyarrow.
+            from rotaframe.data.readers.class_names import read_counts
 
             counts = read_counts(Path(prior), self.names, reading or Reading())
             wanted = self._log_shares(counts, str(prior))

@@ -122,7 +122,7 @@ def named_numbers(table: Any, schema: Schema) -> np.ndarray | None:
         return None
     names = list(table.columns if is_pandas else table[0])
     places = {column_key(str(name)): place for place, name in enumerate(names)}
-    if len(places) < len(names) or places.keys() != schema.keys():
+    if len(places) < len(names) or places.keys() - {"label"} != schema.keys():
         return None
     chosen = [places[name] for name in schema]
     if is_pandas:
@@ -138,7 +138,7 @@ def named_numbers(table: Any, schema: Schema) -> np.ndarray | None:
 
 def are_strings(values: Any) -> bool:
     """Whether this is a list, an array or a series of strings or paths, perhaps with gaps."""
-    is_flat = isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1
+    is_flat = isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
     filled = (each for each in values if not is_gap(each)) if is_flat else iter(())
     return isinstance(next(filled, None), str | os.PathLike)
 

@@ -1,19 +1,54 @@
-"""A file of labels beside descriptions."""
+"""Files of class names beside counts or descriptions."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.decoding import format_of, read_text
+from rotaframe.data.readers.guessing import is_named_as_identifier
 from rotaframe.data.readers.headers import UNNAMED
 from rotaframe.data.readers.labels import LABEL_NAMES
+from rotaframe.data.readers.numbers import is_number, read_numbers
+from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import composed, plain_name, respelt
 from rotaframe.errors import InputError, first_line, some
 
 _DESCRIPTION_NAMES = ("description", "prompt", "text", "name")
+_COUNT_NAMES = (
+    *("count", "counts", "n", "frequency", "freq", "prior", "share", "proportion", "probability"),
+    *("percent", "percentage", "%", "weight", "samples", "number"),
+)
+_TOTALS = ("total", "sum", "all", "grand total")
+
+
+def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> dict[str, float]:
+    """A JSON object, or a table of class names beside counts, with or without a header."""
+    if not path.is_file():
+        raise InputError(f"--prior {path}: expected uniform, train, estimate or a file of counts.")
+    names, table = _open(path, classes, reading, _COUNT_NAMES)
+    is_class = np.array([name in classes or name.lower() not in _TOTALS for name in names])
+    if table.line_word == "line":  # Whatever lies above the first class is a title.
+        is_class[: np.isin(names, list(classes)).argmax()] = False
+    names, table = names[is_class], table.keep(is_class)
+    numeric = [cells for cells in table.columns if any(map(is_number, cells.sample))]
+    named = [cells for cells in numeric if cells.key and not is_named_as_identifier(cells)]
+    if len(found := named or numeric or table.columns) != 1:
+        raise InputError(
+            f"{path}: cannot tell which of {some(table.keys)} holds the counts. "
+            "Give the file a header, and call that column `count`."
+        )
+    (counts,) = read_numbers(table, {found[0]: None}, reading.decimal, "Give each class a count.")
+    for row in np.flatnonzero(found[0].gaps)[:1]:
+        raise InputError(f"{table.quote(found[0], row)}, not a count. Give 0 to rule a class out.")
+    if len(set(names)) < len(names):
+        raise InputError(f"{path} names a class more than once.")
+    return dict(zip(names, counts.values.tolist(), strict=True))
 
 
 def read_class_names(path: Path, classes: Sequence[str], reading: Reading) -> dict[str, str]:
@@ -24,54 +59,50 @@ def read_class_names(path: Path, classes: Sequence[str], reading: Reading) -> di
     if not (path := path.expanduser()).is_file():
         raise InputError(f"--class-names {path}: there is no such file.")
     # The data's separator and sheet are not this file's.
-    reading = Reading(encoding=reading.encoding)
-    is_json = format_of(path) == ".json"
-    pairs = _from_json(path, reading) if is_json else _from_table(path, classes, reading)
-    labels = respelt((composed(label.strip()) for label, _ in pairs), classes)
-    if set(classes).isdisjoint(labels):
-        raise InputError(f"{path} describes none of the classes ({some(classes)}).")
-    if "" in labels:
-        raise InputError(f"{path} has a description without a label.")
-    descriptions: dict[str, str] = {}
-    for label, (_, text) in zip(labels, pairs, strict=True):
-        if descriptions.setdefault(label, text := text.strip() or label) != text:
-            raise InputError(f"{path} describes {label!r} in two ways.")
-    return descriptions
-
-
-def _from_json(path: Path, reading: Reading) -> Sequence[tuple[str, str]]:
-    try:
-        # Pairs, because a dictionary would hide a repeated label.
-        pairs = json.loads(read_text(path, reading.encoding), object_pairs_hook=tuple)
-    except ValueError as error:
-        raise InputError(f"{path} is not JSON: {first_line(error)}") from error
-    if not (isinstance(pairs, tuple) and all(isinstance(text, str) for _, text in pairs)):
-        raise InputError(f'{path} must be one JSON object, such as {{"007": "a grey heron"}}.')
-    return pairs
-
-
-def _from_table(path: Path, classes: Sequence[str], reading: Reading) -> list[tuple[str, str]]:
-    known = set(map(plain_name, classes))
-    keys = {*LABEL_NAMES, *_DESCRIPTION_NAMES} - set(map(column_key, known))
-    table = open_table(path, reading, keys)
-    if keys.isdisjoint(table.keys):
-        table = open_table(path, reading, [UNNAMED.format(1)])
-    named = [c for name in _DESCRIPTION_NAMES for c in table.columns if c.is_named([name])]
-    # Between equals a name such as `label` decides, and then the order, but an index never wins.
-    labels = max(
-        table.columns,
-        key=lambda cells: (
-            len(known.intersection(map(plain_name, cells.distinct))),
-            cells.is_named(LABEL_NAMES),
-            bool(cells.key),
-        ),
-    )
-    texts = [cells for cells in named if cells is not labels][:1]
-    texts = texts or [cells for cells in table.without(labels).columns if cells.key]
-    if len(texts) != 1:
+    names, table = _open(path, classes, Reading(encoding=reading.encoding), _DESCRIPTION_NAMES)
+    texts = [cells for cells in table.columns if cells.key]
+    if len(texts) != 1 or texts[0].is_numeric:
         raise InputError(
             f"{path} must have a column of labels beside one of descriptions. If it has more, "
             "give it a header, and call that column `description`. Put quotes around a "
             "description that holds a comma."
         )
-    return list(zip(labels.map(str), texts[0].map(str), strict=True))
+    if "" in names:
+        raise InputError(f"{path} has a description without a label.")
+    descriptions: dict[str, str] = {}
+    for name, text in zip(names, texts[0].map(str), strict=True):
+        if descriptions.setdefault(name, text or name) != (text or name):
+            raise InputError(f"{path} describes {name!r} in two ways.")
+    return descriptions
+
+
+def _open(
+    path: Path, classes: Sequence[str], reading: Reading, headings: Sequence[str]
+) -> tuple[np.ndarray, Table]:
+    """Each row's class, and the column that has one of these headings, or else all the others."""
+    known = set(map(plain_name, classes))
+    keys = {*LABEL_NAMES, *headings} - set(map(column_key, known))
+    if (
+        format_of(path) == ".json"
+        and (text := read_text(path, reading.encoding)).lstrip()[:1] == "{"
+    ):
+        try:  # Pairs, because a dictionary would hide a repeated class.
+            labels, values = zip(*json.loads(text, object_pairs_hook=tuple), strict=True)
+        except ValueError as error:
+            raise InputError(f"{path} is not JSON of classes: {first_line(error)}") from error
+        table = Table.of(str(path), [Cells.of("label", labels), Cells.of(headings[0], values)])
+    elif keys.isdisjoint((table := open_table(path, reading, keys)).keys):
+        table = open_table(path, reading, [UNNAMED.format(1)])
+
+    def rank(cells: Cells) -> tuple[bool, int, bool, bool]:
+        found = len(known.intersection(map(plain_name, cells.distinct)))
+        is_index = not cells.key or is_named_as_identifier(cells)
+        return not cells.is_named(_COUNT_NAMES), found, cells.is_named(LABEL_NAMES), not is_index
+
+    best = max(table.columns, key=rank, default=None)
+    names = respelt(best.map(composed), classes) if best else []
+    if set(classes).isdisjoint(names):
+        raise InputError(f"{path} has none of the classes ({some(classes)}) in any column.")
+    table = table.without(best)
+    named = [cells for name in headings for cells in table.columns if cells.is_named([name])]
+    return np.array(names, object), replace(table, columns=named[:1] or table.columns)

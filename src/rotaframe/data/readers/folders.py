@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.console import warn
+from rotaframe.console import say, warn
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.readers.decoding import read_text
+from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.data.spelling import plain_text
+from rotaframe.data.spelling import means_unlabelled, plain_text
 from rotaframe.errors import InputError, some
 
 SPLIT_NAMES = {
@@ -29,6 +30,8 @@ OTHER_TEXT_SUFFIXES = {"", ".eml", ".md"}
 
 _DEEPEST = 200
 _WRAPPERS = {"data", "dataset", "images", "imgs", "img", "jpg", "jpegimages", "photos", "texts"}
+_NO_SAMPLES = {"", ".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".yaml", ".db", ".ini", ".aae"}
+_DEFAULTS = Reading()
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -40,50 +43,58 @@ def side_in(name: str) -> str | None:
 
 
 def read_folders(
-    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, encoding: str | None = None
+    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, reading: Reading = _DEFAULTS
 ) -> Splits:
     """Images, or with other suffixes texts."""
     root, folders = _unwrapped(root, suffixes)
-    if splits := _loosely_named_splits(folders, suffixes):
-        return {name: read_classes(folder, suffixes, encoding) for name, folder in splits.items()}
-    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
-    # "train" and "test" are also fine names for classes, but those hold images, not folders.
-    splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if folders_with_files(f, suffixes)}
-    if not splits or (len(named) < 2 and len(named) < len(folders)):
-        _warn_if_not_classes(root, folders, suffixes)
-        return {"train": read_classes(root, suffixes, encoding)}
-    others = [folder.name for folder in folders if folder not in splits.values()]
-    if others:
-        warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
-    return {name: read_classes(folder, suffixes, encoding) for name, folder in splits.items()}
+    if not (splits := _loosely_named_splits(folders, suffixes)):
+        named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
+        # "train" and "test" are also fine names for classes, but those hold images, not folders.
+        splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if folders_with_files(f, suffixes)}
+        if not splits or (len(named) < 2 and len(named) < len(folders)):
+            _warn_if_not_classes(root, folders, suffixes)
+            splits = {"train": root}
+        elif others := [folder.name for folder in folders if folder not in splits.values()]:
+            warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
+    return {side: _read_classes(folder, suffixes, reading) for side, folder in splits.items()}
 
 
-def read_classes(
-    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, encoding: str | None = None
-) -> Samples:
-    files: list[str] = []
-    names: list[str] = []
-    root, folders = _unwrapped(root, suffixes)
-    for folder in folders:
-        found = list(find_files(folder, suffixes, frozenset([os.path.realpath(root)])))
-        files += found
-        names += [folder.name] * len(found)
-    kind = "images" if suffixes == IMAGE_SUFFIXES else "texts"
-    loose = [entry.name for entry in visible_entries(root) if _is_wanted(entry, suffixes)]
-    if not files:
+def _read_classes(root: Path, suffixes: Collection[str], reading: Reading) -> Samples:
+    root, kind = _unwrapped(root, suffixes)[0], "images" if suffixes == IMAGE_SUFFIXES else "texts"
+    missing = reading.missing_labels and ",".join(reading.missing_labels).split(",")
+    labels: dict[str, str] = {}
+    loose, others = [], []
+    for file in find_files(root, None):
+        name, _, inner = file.removeprefix(os.path.join(root, "")).partition(os.sep)  # noqa: PTH118
+        if _suffix(file) not in suffixes:
+            others += [file] if inner else []
+        elif not inner or (means_unlabelled(name) if missing is None else name in missing):
+            loose.append(file)
+        else:
+            labels[file] = name
+    if not labels:
         raise InputError(
             f"{root} holds {f'{kind} but no class folders' if loose else f'no {kind}'}. Expected "
             "one folder for each class, or a table of labels."
         )
     if loose:
-        warn(f"{root}: left out {kind} that are in no class folder: {some(loose)}.")
-    column = read_texts(files, encoding) if kind == "texts" else Images.of(map(ImageFile, files))
-    return Samples.of(str(root), column, names)
+        warn(
+            f"{root}: left out {len(loose):,} {kind} that are in no class folder: {some(loose, 3)}."
+        )
+    if others:
+        unread = [file for file in others if _suffix(file) not in _NO_SAMPLES]
+        message = f"{root}: left out {len(others):,} files that are not {kind}"
+        (warn if unread else say)(f"{message}, such as {some(unread or others, 3)}.")
+    files = list(labels)
+    column = (
+        read_texts(files, reading.encoding) if kind == "texts" else Images.of(map(ImageFile, files))
+    )
+    return Samples.of(str(root), column, labels.values())
 
 
 def read_texts(files: Sequence[str], encoding: str | None) -> Texts:
     try:
-        texts = [plain_text(read_text(Path(file), encoding)) for file in files]
+        texts = [plain_text(read_text(Path(file), encoding, is_prose=True)) for file in files]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return Texts(np.array(texts, object), np.array(files, object))
@@ -91,7 +102,7 @@ def read_texts(files: Sequence[str], encoding: str | None) -> Texts:
 
 def find_files(
     folder: Path | str,
-    suffixes: Collection[str] = IMAGE_SUFFIXES,
+    suffixes: Collection[str] | None = IMAGE_SUFFIXES,
     ancestors: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
     """The files at any depth below `folder`, in a fixed order, following links."""
@@ -103,7 +114,7 @@ def find_files(
     for entry in visible_entries(folder):
         if entry.is_dir():
             yield from find_files(entry.path, suffixes, ancestors | {real})
-        elif _is_wanted(entry, suffixes):
+        elif suffixes is None or _suffix(entry.name) in suffixes:
             yield entry.path
 
 
@@ -160,5 +171,5 @@ def _warn_if_not_classes(root: Path, folders: list[Path], suffixes: Collection[s
         warn(f"{taken} If those are splits, name the file of their labels in --label-file.")
 
 
-def _is_wanted(entry: os.DirEntry[str], suffixes: Collection[str]) -> bool:
-    return Path(entry.name).suffix.lower() in suffixes and not entry.is_dir()
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, zip_longest
@@ -21,11 +22,17 @@ from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, look_up
 
-_SEPARATORS = [",", ";", "\t", "|"]
+_SEPARATORS = ("\t", ";", "|", ",")
+"""Texts and decimal commas hold the last, so it comes last between equals."""
 _OPEN_QUOTE = re.compile(r'(?:^|\t) *"(?:[^"\n]|"")*+$', re.MULTILINE)
+_OTHER_FORMATS = {
+    "in LIBSVM's (SVMlight's) format": r"(#.*\n)*([-+.,\d]+( +(qid|\d+):[-+.\de]+)+ *(#.*)?\n){3}",
+    "HTML or XML": r"\s*<(\?xml|!doctype|html|table)",
+    "only a Git LFS pointer to a file": r"version https://git-lfs",
+    "a Matrix Market file": "%%MatrixMarket",
+}
 _LINES_TO_SNIFF = 50
 _ROWS_ON_TOP = 50
-_CHARACTERS_TO_SNIFF = 2**16
 _CELLS_AT_ONCE = 200_000
 _CHARACTERS_AT_ONCE = 2**20
 _LONGEST_CELL = 2**30
@@ -53,7 +60,7 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
         grids = {}
         for name in names if sheet is None else [look_up("sheet", sheet, names)]:
             rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            columns = list(map(_workbook_cells, zip(*rows, strict=True)))
+            columns = [Cells.mixed("", cells) for cells in zip(*rows, strict=True)]
             table = Table(str(path), columns, np.arange(len(rows)) + 1, path.parent)
             grids[name] = _without_empty_rows(table, np.full(len(rows), len(columns)))
     except CalamineError as error:
@@ -63,49 +70,56 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
 
 def read_delimited(path: Path, reading: Reading) -> Grid:
     text = read_text(path, reading.encoding)
+    for name in (name for name, start in _OTHER_FORMATS.items() if re.match(start, text, re.I)):
+        raise InputError(f"{path} is {name}, which is not read. Save the data as CSV or Parquet.")
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
     separator = separator or _sniff(path, text)
-    if separator == " ":
-        return split_lines(path, map(str.strip, lines_of(text)), separator)
-    if separator == "\t" and _has_bare_quotes(text):
-        return split_lines(path, lines_of(text), separator, quoting=csv.QUOTE_NONE)
-    return split_lines(path, lines_of(text), separator)
+    lines = map(str.strip, lines_of(text)) if separator == " " else lines_of(text)
+    is_unquoted = separator == "\t" and _has_bare_quotes(text)
+    return grid_of(path, _split(path, lines, separator, is_unquoted), separator)
 
 
-def split_lines(path: Path, lines: Iterable[str], separator: str, **dialect: Any) -> Grid:
-    """Python's parser takes ragged rows, which Arrow's does not. Arrow holds what it gives."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+def grid_of(path: Path, rows: Iterable[tuple[int, Sequence[str]]], separator: str | None) -> Grid:
+    """From each row's line and cells. Arrow's own parser would refuse ragged rows."""
     blocks: list[list[pa.Array]] = []
     numbers, widths = array("q"), array("q")
     # The garbage collector would walk lists again and again, but lets go of tuples of strings.
-    rows: list[tuple[str, ...]] = []
+    block: list[tuple[str, ...]] = []
+    for number, row in rows:
+        if len(block) * len(row) >= _CELLS_AT_ONCE:
+            blocks.append(_transposed(block))
+            block = []
+        block.append(tuple(row))
+        numbers.append(number)
+        widths.append(len(row))
+    blocks.append(_transposed(block))
+    width = max(widths, default=0)
+    padded = [each + [pa.repeat("", len(each[0]))] * (width - len(each)) for each in blocks if each]
+    columns = [Cells("", pa.chunked_array(parts)) for parts in zip(*padded, strict=True)]
+    table = Table(str(path), columns, np.array(numbers, int), path.parent, separator)
+    return _without_empty_rows(table, np.array(widths, int))
+
+
+def _split(
+    path: Path, lines: Iterable[str], separator: str, is_unquoted: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    dialect: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if is_unquoted else {}
+    number, row = 0, list[str]()
     try:
         # The closing line stays a row of its own unless an open quote has swallowed it.
         closed = chain(lines, ["end"])
         reader = csv.reader(closed, delimiter=separator, skipinitialspace=True, **dialect)
-        for row in reader:
-            if len(rows) * len(row) >= _CELLS_AT_ONCE:
-                blocks.append(_transposed(rows))
-                rows = []
+        for following in reader:
             if row:
-                rows.append(tuple(row))
-                numbers.append(reader.line_num)
-                widths.append(len(row))
+                yield number, row
+            start, number, row = number + 1, reader.line_num, following
     except (csv.Error, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error
-    del numbers[-1], widths[-1]
-    if rows.pop() != ("end",):
-        line = numbers[-1] + 1 if numbers else 1
-        raise InputError(f"{path}, line {line}: a quote is opened and never closed.")
-    if rows:
-        blocks.append(_transposed(rows))
-    width = max(widths, default=0)
-    padded = [block + [pa.repeat("", len(block[0]))] * (width - len(block)) for block in blocks]
-    columns = [Cells("", pa.chunked_array(parts)) for parts in zip(*padded, strict=True)]
-    table = Table(str(path), columns, np.array(numbers, int), path.parent, separator)
-    return _without_empty_rows(table, np.array(widths, int))
+    if row != ["end"]:
+        raise InputError(f"{path}, line {start}: a quote is opened and never closed.")
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -123,33 +137,20 @@ def _transposed(rows: list[tuple[str, ...]]) -> list[pa.Array]:
 
 
 def _sniff(path: Path, text: str) -> str:
-    import clevercsv
-
+    """The separator that gives the most rows of one width."""
     lines = list(islice(filter(str.strip, lines_of(text)), _LINES_TO_SNIFF))
-    while len(lines) > 5 and sum(map(len, lines)) > _CHARACTERS_TO_SNIFF:
-        lines.pop()
-    sample = "".join(lines)
-    # Texts and decimal commas hold separators too, but a header holds only the real one.
-    on_top = [each for each in _SEPARATORS if each in "".join(lines[:1])]
-    if len(on_top) == 1 and _splits_evenly(lines, on_top[0]):
-        return on_top[0]
-    present = [separator for separator in _SEPARATORS if separator in sample]
-    if not present and format_of(path) != ".csv" and _are_in_spaced_columns(lines):
-        return " "
-    if len(present) < 2:
-        return (present or _SEPARATORS)[0]
-    dialect = clevercsv.Detector().detect(sample, delimiters=present, method="consistency")
-    if dialect is None or not dialect.delimiter:
-        raise InputError(f"Cannot tell what separates the columns of {path}. Give --separator.")
-    return dialect.delimiter
 
+    def even_rows(separator: str) -> int:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
-def _are_in_spaced_columns(lines: list[str]) -> bool:
-    """Sentences may be of one length too, but do not all have a number in the same place."""
-    rows = [line.split() for line in lines]
-    if len(set(map(len, rows))) != 1 or len(rows) < 3 or len(rows[0]) < 2:
-        return False
-    return any(all(map(is_number, column)) for column in zip(*rows[1:], strict=True))
+    if even_rows(best := max(_SEPARATORS, key=even_rows)):
+        return best
+    # Sentences may be of one length too, but do not all have a number in the same place.
+    words = [line.split() for line in lines[1:]]
+    is_even = len(words) > 1 and len(set(map(len, words))) == 1 and len(words[0]) > 1
+    columns = zip(*words, strict=True) if is_even and format_of(path) != ".csv" else ()
+    return " " if any(all(map(is_number, column)) for column in columns) else ","
 
 
 def _has_bare_quotes(text: str) -> bool:
@@ -157,24 +158,6 @@ def _has_bare_quotes(text: str) -> bool:
     if _OPEN_QUOTE.search(text) is None:
         return False
     return len({line.count("\t") for line in lines_of(text) if line.strip()}) == 1
-
-
-def _splits_evenly(lines: list[str], separator: str) -> bool:
-    try:
-        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return False
-    # The last row may have been cut off within its quotes.
-    return len(set(map(len, rows[:-1] if len(rows) > 2 else rows))) == 1
-
-
-def _workbook_cells(values: tuple[Any, ...]) -> Cells:
-    numbers = np.array([each if type(each) in (int, float) else np.nan for each in values], float)
-    texts = [
-        str(int(number) if number.is_integer() else each).strip()
-        for each, number in zip(values, numbers.tolist(), strict=True)
-    ]
-    return Cells("", pa.chunked_array([texts], pa.string()), numbers)
 
 
 def _without_empty_rows(table: Table, widths: np.ndarray) -> Grid:

@@ -4,12 +4,12 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from rotaframe.data.kinds.column import Form
-from rotaframe.data.readers.dates import is_date
+from rotaframe.data.readers.dates import SERIAL_DATE, is_date
 from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.relevance import determines, tells, words_in
 from rotaframe.data.readers.table import GAP_WORDS, Cells
 from rotaframe.data.spelling import as_truth
 
@@ -17,6 +17,7 @@ TEXT_NAMES = (
     *("text", "sentence", "review", "message", "tweet", "comment", "question", "query"),
     *("utterance", "document", "abstract", "body", "content", "description", "title"),
 )
+WORDY_NAMES = (*TEXT_NAMES, "subject", "headline", "summary")
 LEAST_ROWS_TO_JUDGE = 10
 """In fewer rows, a column's values can be all different, or follow the label, by chance."""
 
@@ -33,9 +34,7 @@ _CODE = re.compile(r"[\w#/.-]*\d[\w/.-]*")
 _MEASUREMENT = re.compile(
     r"[<>≤≥~]? ?[-+]?\d+([.,]\d+)?( [^\W\d]{1,5}| ?°[CF]?)?|[-+]?inf(inity)?", re.I
 )
-# Each character of Chinese, Japanese or Thai counts as a word, as they are written without spaces.
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|\S*[^\W\d]\S*?(?=\s|$)")
-_WORDS_IN_PROSE = 4
+_WORDS_IN_A_LINE, _WORDS_IN_PROSE = 1.5, 4
 _MOST_WORDY_CATEGORIES = 200
 
 
@@ -51,16 +50,17 @@ def is_identifier(cells: Cells) -> bool:
     """Whether the column names each row, or the patient, customer or the like that it is of."""
     if cells.is_nested or not cells.sample:
         return False
-    is_varied = len(cells.distinct) >= min(len(cells.values), LEAST_ROWS_TO_JUDGE)
     if is_named_as_identifier(cells) or not cells.key:
-        return is_varied or len(cells.distinct) > 2 or not all(map(as_truth, cells.sample))
+        is_flag = len(cells.values) >= LEAST_ROWS_TO_JUDGE and all(map(as_truth, cells.sample))
+        return not (is_flag or _has_fractions(cells))
+    is_owner = _OWNER.fullmatch(cells.key) is not None
     if cells.plain_numbers is not None:
-        is_owner = _OWNER.fullmatch(cells.key) and all(map(str.isdecimal, cells.sample))
-        return bool(is_owner and len(cells.distinct) > 2) or _counts_rows(cells)
-    if guess_form(cells) != Form("category"):
-        return False
+        return (is_owner and not _has_fractions(cells)) or _counts_rows(cells)
+    is_varied = len(cells.distinct) >= min(len(cells.values), LEAST_ROWS_TO_JUDGE)
     are_codes = is_varied and all(map(_CODE.fullmatch, cells.sample))
-    return bool(_OWNER.fullmatch(cells.key)) or are_codes or _is_nearly_unique(cells)
+    return (is_owner or are_codes or _is_nearly_unique(cells)) and guess_form(cells) == Form(
+        "category"
+    )
 
 
 def guess_form(cells: Cells) -> Form | LeftOut:
@@ -70,20 +70,18 @@ def guess_form(cells: Cells) -> Form | LeftOut:
         return Form("vector", width) if width else LeftOut("holds lists or records")
     if cells.gaps.all():
         return LeftOut("empty")
+    if cells.is_category:
+        return category_form(cells)
     if cells.plain_numbers is not None:
         return Form("number")
-    if not pa.types.is_dictionary(cells.values.type):
-        if all(map(is_number, cells.sample)):
-            return Form("number")
-        if 2 * sum(map(is_date, cells.sample)) > len(cells.sample):
-            return Form("date")
-        if _are_mostly_numbers(cells.sample):
-            return Form("number")
-        if width := vector_width(cells):
-            return Form("vector", width)
-        if is_prose(cells):
-            return Form("text")
-    return category_form(cells)
+    written = [cell for cell in cells.sample if not SERIAL_DATE.fullmatch(cell)]
+    if 2 * sum(map(is_date, written)) > len(written):
+        return Form("date")
+    if _are_mostly_numbers(cells.sample):
+        return Form("number")
+    if width := vector_width(cells):
+        return Form("vector", width)
+    return Form("text") if is_prose(cells) else category_form(cells)
 
 
 def category_form(cells: Cells) -> Form:
@@ -94,27 +92,28 @@ def category_form(cells: Cells) -> Form:
     return Form("category", is_truth=is_truth)
 
 
-def why_useless(cells: Cells, form: Form) -> str | None:
-    """Why a model could learn nothing from the column, or only the order of the rows."""
-    is_few = 3 * len(cells.distinct) <= min(len(cells.values), 3 * LEAST_ROWS_TO_JUDGE)
-    if is_named_as_identifier(cells) and not is_few:
-        return "an identifier"
+def as_input(cells: Cells, form: Form, labels: Cells, *, is_alone: bool) -> Form | LeftOut:
+    """How a model is to take the column, or why it would only learn the rows by heart."""
+    if form.kind == "vector":
+        return form
     if form.kind == "category" and len(cells.distinct) == 1:
-        return "has only one value"
+        return LeftOut("has only one value")
+    if is_named_as_identifier(cells) and not _has_fractions(cells):
+        is_owner, count = _OWNER.match(cells.key), len(cells.distinct)
+        is_few = count <= min(len(cells.values) / 3, 3 if is_owner else LEAST_ROWS_TO_JUDGE)
+        # A shop's or a manager's id says something of the label. A lesion's has just one.
+        if is_few or (not (is_owner or determines(cells, labels)) and tells(cells.codes, labels)):
+            return form if count <= 2 else category_form(cells)
+        return LeftOut("an identifier")
+    if form.kind == "category" and _are_short_texts(cells, labels, is_alone):
+        return Form("text")
     if form.kind == "category" and _is_nearly_unique(cells):
-        return "an identifier: nearly every value is different"
-    return "a row number" if form.kind == "number" and _counts_rows(cells) else None
-
-
-def could_be_text(cells: Cells) -> bool:
-    """Of a table's only input: titles and names could, but not codes such as `img_017`."""
-    codes = [cell for cell in cells.sample if re.fullmatch(r"\S*[\d/\\_.]\S+", cell)]
-    return _is_nearly_unique(cells) and 2 * len(codes) < len(cells.sample)
-
-
-def _is_nearly_unique(cells: Cells) -> bool:
-    filled = (~cells.gaps).sum()
-    return filled >= LEAST_ROWS_TO_JUDGE and len(cells.distinct) > 0.9 * filled
+        return LeftOut("an identifier: nearly every value is different")
+    if form.kind == "number" and _counts_rows(cells):
+        return LeftOut("a row number")
+    is_owner = _OWNER.fullmatch(cells.key) if all(map(_CODE.fullmatch, cells.sample[:9])) else None
+    is_varied = is_owner and not _has_fractions(cells) and len(cells.distinct) > LEAST_ROWS_TO_JUDGE
+    return LeftOut("an identifier") if is_varied and determines(cells, labels) else form
 
 
 def vector_width(cells: Cells) -> int | None:
@@ -125,33 +124,54 @@ def vector_width(cells: Cells) -> int | None:
     return widths[0] if len(widths) == 1 else None
 
 
-def _are_mostly_numbers(sample: list[str]) -> bool:
-    """The others will be named as mistakes. Doors of 2, 3 or `more` are categories, though."""
-    measured = [cell for cell in sample if is_number(cell) or _MEASUREMENT.fullmatch(cell)]
-    has_fractions = any(re.search(r"[.,]\d|inf", cell, re.IGNORECASE) for cell in measured)
-    share = len(measured) / len(sample)
-    if has_fractions and share > 0.5:
-        return True
-    return share > 0.9 and len(set(measured)) > LEAST_ROWS_TO_JUDGE
-
-
 def is_prose(cells: Cells) -> bool:
     if cells.key == "text":
         return True
-    words = np.mean([len(_WORD.findall(cell[:200])) for cell in cells.sample])
-    if words < (1.5 if cells.key in TEXT_NAMES else _WORDS_IN_PROSE):
+    if _mean_words(cells) < (_WORDS_IN_A_LINE if cells.key in WORDY_NAMES else _WORDS_IN_PROSE):
         return False
-    # Names of people and places are wordy, but do not tell their class.
+    # Names of people and places are wordy, but seldom tell their class.
     if cells.key.endswith("name") and len(max(cells.sample, key=len)) < 100:
         return False
     return len(cells.distinct) > min((~cells.gaps).sum() / 4, _MOST_WORDY_CATEGORIES)
+
+
+def _are_short_texts(cells: Cells, labels: Cells, is_alone: bool) -> bool:
+    """Such as payees or titles. As a table's only input, anything but codes such as `img_017`."""
+    codes = [cell for cell in cells.sample if re.fullmatch(r"\S*[\d/\\_.]\S+", cell)]
+    if is_alone and _is_nearly_unique(cells) and 2 * len(codes) < len(cells.sample):
+        return True
+    is_varied = 2 * len(cells.distinct) > (~cells.gaps).sum() >= LEAST_ROWS_TO_JUDGE
+    is_wordy = is_varied and _mean_words(cells) >= _WORDS_IN_A_LINE
+    return bool(is_wordy and tells(cells.map(str), labels, by_words=True))
+
+
+def _mean_words(cells: Cells) -> float:
+    return float(np.mean([len(words_in(cell)) for cell in cells.sample]))
+
+
+def _is_nearly_unique(cells: Cells) -> bool:
+    filled = (~cells.gaps).sum()
+    return filled >= LEAST_ROWS_TO_JUDGE and len(cells.distinct) > 0.9 * filled
+
+
+def _has_fractions(cells: Cells) -> bool:
+    return cells.plain_numbers is not None and bool((cells.plain_numbers % 1 > 0).any())
+
+
+def _are_mostly_numbers(sample: list[str]) -> bool:
+    """The others will be named as mistakes. Doors of 2, 3 or `more` are categories, though."""
+    if all(map(is_number, sample)):
+        return True
+    measured = [cell for cell in sample if is_number(cell) or _MEASUREMENT.fullmatch(cell)]
+    share = len(measured) / len(sample)
+    if share > 0.5 and any(re.search(r"[.,]\d|inf", cell, re.IGNORECASE) for cell in measured):
+        return True
+    return share > 0.9 and len(set(measured)) > LEAST_ROWS_TO_JUDGE
 
 
 def _counts_rows(cells: Cells) -> bool:
     """Whether the cells are each whole number of a range once, in any order."""
     if (numbers := cells.plain_numbers) is None or len(numbers) < LEAST_ROWS_TO_JUDGE:
         return False
-    is_a_range = float(numbers[0]).is_integer() and numbers.max() - numbers.min() + 1 == len(
-        numbers
-    )
-    return bool(is_a_range and (np.diff(np.sort(numbers)) == 1).all())
+    is_a_range = np.ptp(numbers) + 1 == len(numbers) and not _has_fractions(cells)
+    return bool(is_a_range and len(np.unique(numbers)) == len(numbers))

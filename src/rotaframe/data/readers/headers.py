@@ -61,8 +61,17 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
         is_asked_for = any(re.fullmatch(UNNAMED.format(r"\d+"), key) for key in keys)
         if is_asked_for or _is_data(top[position]) or _starts_as_it_goes_on(rows):
             return _numbered(rows)
-    width = grid.widths[position]
-    table = grid.table.keep(slice(position + 1, None))
+    names, table = (
+        top[position][: grid.widths[position]],
+        grid.table.keep(slice(position + 1, None)),
+    )
+    table = replace(
+        table, empty_lines=[n for n in table.empty_lines if n > grid.table.lines[position]]
+    )
+    # R writes a name before each row, and no heading above those.
+    if set(grid.widths[position + 1 :]) == {len(names) + 1} and _are_row_names(table):
+        names = ("", *names)
+    width = len(names)
     for cells in table.columns[width:]:
         if (row := pc.index(pc.not_equal(cells.values, ""), True).as_py()) >= 0:
             raise InputError(
@@ -70,10 +79,15 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
                 f"cells, but the header has {width}. Put quotes around values that hold the "
                 "separator, or give --separator."
             )
-    named = zip(table.columns[:width], top[position], strict=False)
+    named = zip(table.columns, names, strict=False)
     table = replace(table, columns=[replace(cells, name=name) for cells, name in named])
     below = [row[:width] for row in top[position + 1 :]]
     return _without_repeated_headers(_without_further_headers(table, below))
+
+
+def _are_row_names(table: Table) -> bool:
+    first, last = table.columns[0], table.columns[-1]
+    return len(first.distinct) == len(table) > 2 and 2 * last.gaps.sum() < len(table)
 
 
 def _is_one_of(cell: str, keys: Collection[str]) -> bool:

@@ -9,7 +9,6 @@ from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
-from rotaframe.data.matching import column_key
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.formats import is_file
 from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_images, spread
@@ -34,7 +33,7 @@ def find_image_column(
 ) -> tuple[Cells, Images] | None:
     """The column and its images, unless the table has none."""
     root = (reading.root or table.folder or Path()).expanduser()
-    table = table.without(*(c for c in table.columns if c.key in _not_paths(reading)))
+    table = table.without(*table.listed([reading.text_column or "", *reading.category_columns]))
     cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
     cells = cells or _with_bare_names(table, reading, root, are_expected)
     if cells is None:
@@ -46,9 +45,8 @@ def find_image_column(
 
 
 def _warn_of_unreadable(table: Table, reading: Reading) -> None:
-    kept = set(map(column_key, reading.keep_columns))
-    for cells in table.columns:
-        if cells.is_nested or cells.plain_numbers is not None or cells.key in kept:
+    for cells in table.without(*table.listed(reading.keep_columns)).columns:
+        if cells.is_nested or cells.plain_numbers is not None:
             continue
         if cells.sample and all(map(_UNREADABLE.fullmatch, spread(cells))):
             warn(
@@ -56,11 +54,6 @@ def _warn_of_unreadable(table: Table, reading: Reading) -> None:
                 f"{cells.sample[0][:80]!r}, that cannot be read. Save them as local JPEG, PNG or "
                 "TIFF files, or name the column in --ignore-columns."
             )
-
-
-def _not_paths(reading: Reading) -> set[str]:
-    texts = (reading.text_column or "").split(",")
-    return set(map(column_key, (",".join(texts), *texts, *reading.category_columns))) - {""}
 
 
 def _with_suffixes(table: Table) -> Cells | None:

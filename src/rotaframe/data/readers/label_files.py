@@ -27,15 +27,16 @@ from rotaframe.data.readers.folders import (
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES
-from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.sides import divide
 from rotaframe.data.readers.split_lists import Listed, divided, read_bare_lists
 from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.spelling import class_key
 from rotaframe.errors import InputError, some
 
 _HOLDS_LABELS = re.compile(r"label|anno[ts]|truth", re.IGNORECASE)
+_NAMED_AS_LABELS = re.compile(r"label|truth", re.IGNORECASE)
 _SIDECARS = (".json", ".xml", ".txt", ".cls")
 _IMAGE_NAME = re.compile(rf"\w({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b".encode(), re.I)
 _TABLES_TO_TRY = 30
@@ -65,7 +66,7 @@ class _LabelFile:
 def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Splits:
     """Class folders stand unless a label file cuts across them. Whatever is passed over is said."""
     if reading.label_file == "none":
-        return read_folders(root)
+        return read_folders(root, reading=reading)
     with hushed():
         files, faults = _open_label_files(root, reading, schema)
         by_folder = _read_any_class_folders(root) if files or faults else {}
@@ -73,10 +74,11 @@ def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Sp
     if used:
         splits = _read_label_files(root, used, by_folder, schema)
     else:
-        if faults and not _has_classes(by_folder):
-            raise next(iter(faults.values()))
-        splits = read_folders(root)
-        _warn_of_unread(root, splits, {*faults, *(p for file in files for p in file.readings)})
+        for path, fault in faults.items():
+            if not _has_classes(by_folder) or _NAMED_AS_LABELS.search(path.name):
+                raise InputError(f"{fault} To use the folders instead, give --label-file none.")
+        splits = read_folders(root, reading=reading)
+        _check_unread(root, splits, {*faults, *(p for file in files for p in file.readings)})
         if list(splits) == ["train"]:
             labelled = _sides_given(root, files)
             unused = [p for p in dict.fromkeys([*find_tables(root), *faults]) if p not in labelled]
@@ -99,7 +101,8 @@ def read_image_folder(root: Path, reading: Reading, schema: Schema | None) -> Sp
 
 
 def _disagreement(file: _LabelFile, folder_of: dict[str, str], splits: Splits) -> str | None:
-    if any(folder_of.get(path, label) != label for path, label in file.labels.items()):
+    pairs = {(folder_of.get(path, label), label) for path, label in file.labels.items()}
+    if any(class_key(folder) != class_key(label) for folder, label in pairs):
         return "labels"
     if folder_of.keys().isdisjoint(file.labels):
         return "images"
@@ -211,7 +214,7 @@ def _end_to_end(parts: list[Splits]) -> Splits:
 
 
 def _is_plainly_labels(path: Path, reading: Reading) -> bool:
-    if reading.label_column or re.search("label|truth", path.name, re.IGNORECASE):
+    if reading.label_column or _NAMED_AS_LABELS.search(path.name):
         return True
     is_list = format_of(path) == ".txt"
     return not (is_list or set(LABEL_NAMES).isdisjoint(open_labelled(path, reading).keys))
@@ -230,7 +233,7 @@ def names_images(path: Path, reading: Reading) -> bool:
 
 
 def _read(path: Path, root: Path, reading: Reading, schema: Schema | None) -> Splits:
-    splits = read_list(path, reading) or read_table(open_labelled(path, reading), reading, schema)
+    splits = read_table(open_labelled(path, reading), reading, schema)
     if list(splits) != ["train"] or splits["train"].origin != str(path):
         return splits
     if side := side_of(path, root):
@@ -255,11 +258,11 @@ def _read_label_files(
         splits |= _end_to_end([_read(p, root, each, schema) for p, each in file.readings.items()])
         say(f"{root}: labels are taken from {some(file.readings)}")
     listed = _labels_by_path(splits.values())
-    classes = set(listed.values())
+    classes = set(map(class_key, set(listed.values())))
     for side, samples in by_folder.items():
         if listed.keys().isdisjoint(_labels_by_path([samples])):
             if side not in splits and (
-                _has_classes({side: samples}) or classes & {*samples.classes}
+                _has_classes({side: samples}) or classes & {*map(class_key, samples.classes)}
             ):
                 splits[side] = samples
         elif _has_classes({side: samples}) and not files[0].readings[files[0].path].label_file:
@@ -273,36 +276,34 @@ def _read_label_files(
     return splits
 
 
-def _warn_of_unread(root: Path, splits: Splits, tried: set[Path]) -> None:
-    """Files that may hold labels in a form that is not read: by their name, or one an image."""
+def _check_unread(root: Path, splits: Splits, tried: set[Path]) -> None:
+    """Stop at a file that may hold labels that cannot be read, unless it fits the folders."""
     first = Path(next(next(iter(splits.values())).names()))
-    folders = [root, *(Path(entry) for entry in visible_entries(root) if entry.is_dir())]
-    found = [
-        first.with_suffix(suffix) for suffix in _SIDECARS if is_file(first.with_suffix(suffix))
-    ]
     classes = {name for samples in splits.values() for name in samples.classes}
-    for folder in folders:
-        if folder.name in classes:
-            continue
-        is_named_so = folder != root and _HOLDS_LABELS.search(folder.name)
-        for file in (Path(entry) for entry in visible_entries(folder) if entry.is_file()):
-            is_about_labels = is_named_so or _HOLDS_LABELS.search(file.name)
-            if is_about_labels and file not in tried and not _lists_only(file, len(classes)):
-                found.append(file)
-    if found := [file for file in found if not names_an_image(file.name)]:
-        warn(
-            f"{root}: the classes are the folders {some(sorted(classes))}, though {some(found, 2)} "
-            "may hold labels in a form that is not read. Give a table of paths and labels in "
-            "--label-file, or give --label-file none."
+    folders = [Path(e) for e in visible_entries(root) if e.is_dir() and e.name not in classes]
+    found = [
+        Path(entry)
+        for folder in (root, *folders)
+        for entry in visible_entries(folder)
+        if _HOLDS_LABELS.search(os.path.relpath(entry, root)) and not names_an_image(entry.name)
+    ]
+    sidecars = [first.with_suffix(suffix) for suffix in _SIDECARS]
+    for file in filter(is_file, (each for each in found + sidecars if each not in tried)):
+        with file.open("rb") as content:
+            start = content.read(2**16).decode(errors="replace").strip()
+        lines = start.count("\n") + 1 if format_of(file) in TABLE_SUFFIXES else 0
+        names_a_class = any(
+            re.search(rf"\b{re.escape(name)}\b(?![/\\])", start) for name in classes
         )
-
-
-def _lists_only(file: Path, classes: int) -> bool:
-    """Whether it is a text with no more than a line for each class."""
-    if format_of(file) not in TABLE_SUFFIXES:
-        return False
-    with file.open("rb") as lines:
-        return 1 < sum(1 for _ in islice(lines, classes + 3)) < classes + 3
+        if len(classes) > 1 and (names_a_class or 1 < lines < len(classes) + 3):
+            return
+        message = (
+            f"{file} may hold labels in a form that is not read. Give a table of paths and labels "
+            f"in --label-file, or --label-file none for the folders {some(sorted(classes))}."
+        )
+        if len(classes) < 2 or file not in sidecars:
+            raise InputError(message)
+        warn(message)  # A file beside each image is as often a caption, or a box.
 
 
 def _read_any_class_folders(root: Path) -> Splits:

@@ -3,18 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
-from rotaframe.console import say, warn
+from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
-from rotaframe.data.matching import column_key
 from rotaframe.data.readers import guessing
+from rotaframe.data.readers.folders import side_in
 from rotaframe.data.readers.numbers import is_number
+from rotaframe.data.readers.relevance import determines
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.reading import Reading
-from rotaframe.data.spelling import as_truth, plain_name, plain_text
+from rotaframe.data.spelling import as_truth, means_unlabelled, plain_name, plain_text
 from rotaframe.errors import InputError, some
 
 LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
@@ -23,42 +25,73 @@ _NEVER_CLASSES = {"", "NaN", "nan", "<NA>", "#N/A"}
 _LABEL_PREFIX = re.compile(r"(label|class|target)[ _.:=-]+(?=.)", re.IGNORECASE)
 _LABEL_NUMBER = re.compile(r"(label|class) ?(id|idx|index)")
 _LABEL_WORD = re.compile(r"label|class|target")
+_OUTCOME = re.compile(
+    r"(is ?|has )?(y|outcome|result|diagnosis|sentiment|intent|survived|approved|churn(ed)?"
+    r"|fraud(ulent)?|default(ed)?|spam|anomaly|(?!is).* (label|target))"
+)
 
 
 class NoLabels(InputError):
     """No column of the table holds labels, as far as can be told."""
 
 
-def split_off_labels(table: Table, reading: Reading) -> tuple[Table, Cells]:
-    """The table without its labels, and those."""
-    chosen = reading.label_column or table.label
-    if chosen and "," in chosen and column_key(chosen) not in table.keys:
-        marks = [table.find("--label-column", name) for name in chosen.split(",")]
-        return _from_one_hot(table, list(filter(None, marks)))
-    if cells := table.find("--label-column", chosen, LABEL_NAMES):
-        return table.without(cells), _unlisted(table, cells)
+def split_off_labels(
+    table: Table, reading: Reading, inputs: Collection[str] = ()
+) -> tuple[Table, Cells]:
+    """The table without its labels, and those. A model's `inputs` are never guessed to be them."""
+    if chosen := reading.label_column or table.label:
+        try:
+            marks = table.find_all("--label-column", [chosen])
+        except InputError as error:
+            raise NoLabels(*error.args) from None
+    else:
+        marks = _guess_labels(table.without(*inputs))
+    if len(marks) != 1:
+        return _from_one_hot(table, marks)
+    return table.without(marks[0]), _unlisted(table, marks[0])
+
+
+def _guess_labels(table: Table) -> list[Cells]:
+    """One column of class names, or several of 0 and 1."""
+    if cells := table.find("--label-column", None, LABEL_NAMES):
+        for rival in (each for each in table.columns if _rivals(each, cells, table)):
+            raise InputError(
+                f"{table.origin}: the labels could be in {cells.key!r} or in {rival.key!r}. "
+                "Name one in --label-column."
+            )
+        return [cells]
     if len(numbered := [c for c in table.columns if _LABEL_NUMBER.fullmatch(c.key)]) == 1:
-        say(f"{table.origin}: the labels are taken from the column {numbered[0].key!r}")
-        return table.without(numbered[0]), numbered[0]
-    others = [cells for cells in table.columns if cells.key and not _describes_a_sample(cells)]
+        return numbered
+    others = [c for c in table.without("", "split", "group").columns if not _is_subject(c)]
     named = [cells for cells in others if _LABEL_PREFIX.match(cells.name)]
     if len(named) > 1 and all(map(_is_binary, named)):
-        return _from_one_hot(table, named)
+        return named
     # Among features, 0/1 columns are as likely to be a category as the class.
-    has_subject = any(map(_is_subject, table.columns))
-    if has_subject and len(others) > 1 and all(map(_is_binary, others)):
-        return _from_one_hot(table, others)
-    if has_subject and len(others) == 1 and _repeats_names(others[0]):
-        say(f"{table.origin}: the labels are taken from the column {others[0].key!r}")
-        return table.without(others[0]), others[0]
+    are_marks = len(others) > 1 and all(map(_is_binary, others))
+    if (are_marks or (len(others) == 1 and _repeats_names(others[0]))) and any(
+        map(_is_subject, table.columns)
+    ):
+        return others
     if _ends_in_classes(table):
-        say(f"{table.origin} has no header; the labels are taken from its last column")
-        return table.without(table.columns[-1]), table.columns[-1]
+        return table.columns[-1:]
     raise NoLabels(
         f"{table.origin} has no column named {some(LABEL_NAMES, 8)}. Its columns seem to be "
         f"{some(table.keys, 20)}. Name yours in --label-column, or give --separator if the "
         "columns are not split correctly."
     )
+
+
+def _rivals(cells: Cells, labels: Cells, table: Table) -> bool:
+    """Whether it is as likely to hold the labels. `category` and the like are features too."""
+    if cells is labels or cells.is_nested or labels.key not in ("class", "category", "species"):
+        return False
+    is_last = cells is table.columns[-1] and labels.key == "category"
+    if not (
+        _OUTCOME.fullmatch(cells.key) or (is_last and not side_in(cells.key) and _is_binary(cells))
+    ):
+        return False
+    is_a_box = cells.key == "y" and "x" in table.keys
+    return not is_a_box and _repeats_names(cells) and not restates_labels(cells, labels)
 
 
 def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Table, Cells]:
@@ -86,12 +119,11 @@ def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Tabl
 def restates_labels(cells: Cells, labels: Cells) -> bool:
     """Whether a column is named like a label, and has one value for each class."""
     is_named_so = _LABEL_WORD.search(cells.key) or labels.key in cells.key.split()
-    if cells.is_nested or not (is_named_so or cells.key in LABEL_NAMES):
+    if cells.is_nested or labels.is_nested or not (is_named_so or cells.key in LABEL_NAMES):
         return False
     if len(cells.values) < max(guessing.LEAST_ROWS_TO_JUDGE, 2 * len(labels.distinct)):
         return False
-    pairs = np.unique(labels.codes.astype(np.int64) * len(cells.distinct) + cells.codes)
-    return len(pairs) == len(labels.distinct) and len(cells.distinct) > 1
+    return len(cells.distinct) > 1 and determines(labels, cells)
 
 
 def _warn_of_alike(origin: str, names: set[str]) -> None:
@@ -106,7 +138,7 @@ def _warn_of_alike(origin: str, names: set[str]) -> None:
 def _warn_of_mixtures(origin: str, names: set[str]) -> None:
     parts = {name: set(re.split(r" *[|;,] *| ", name)) for name in sorted(names)}
     mixed = [name for name, each in parts.items() if len(each) > 1 and each <= names]
-    if len(mixed) > 1:
+    if len(mixed) > 1 or re.search("[|;,]", "".join(mixed)):
         warn(
             f"{origin}: labels such as {some(mixed, 3)} seem to list several classes. A sample "
             "has one class, so each such list is a class of its own."
@@ -115,7 +147,7 @@ def _warn_of_mixtures(origin: str, names: set[str]) -> None:
 
 def _unlisted(table: Table, cells: Cells) -> Cells:
     """Labelling tools write even one label as a list."""
-    if not pa.types.is_list(cells.values.type):
+    if not pa.types.is_large_list(cells.values.type):
         return cells
     lists = [each or [None] for each in cells.values.to_pylist()]
     for line, labels in zip(table.lines, lists, strict=True):
@@ -139,8 +171,9 @@ def _ends_in_classes(table: Table) -> bool:
 
 def _missing_spellings(origin: str, labels: Cells, reading: Reading) -> set[str]:
     if reading.missing_labels is not None:
-        return {"", *reading.missing_labels}
-    names = set(labels.distinct) - _NEVER_CLASSES
+        return {"", *reading.missing_labels, *",".join(reading.missing_labels).split(",")}
+    missing = _NEVER_CLASSES | set(filter(means_unlabelled, labels.distinct))
+    names = set(labels.distinct) - missing
     doubtful = {name for name in names if name.lower() in GAP_WORDS}
     others = names - doubtful
     are_values = all(
@@ -148,13 +181,13 @@ def _missing_spellings(origin: str, labels: Cells, reading: Reading) -> set[str]
         for name in others
     )
     if are_values and len(others) != 1:
-        return _NEVER_CLASSES | doubtful
+        return missing | doubtful
     if doubtful:
         warn(
             f"{origin}: {some(sorted(doubtful))} is taken for a class. If it marks rows without "
             "a label, name it in --missing-labels."
         )
-    return _NEVER_CLASSES
+    return missing
 
 
 def _from_one_hot(table: Table, marks: list[Cells]) -> tuple[Table, Cells]:
@@ -168,11 +201,10 @@ def _from_one_hot(table: Table, marks: list[Cells]) -> tuple[Table, Cells]:
             f"{' and '.join(np.array(names)[are_set[:, row]])}, but a sample has one class. "
             "Name one column, or several with commas between them, in --label-column."
         )
-    say(f"{table.origin}: each of the columns {some(names)} marks a class")
     if all(map(_LABEL_PREFIX.match, names)):
         names = [_LABEL_PREFIX.sub("", name, count=1) for name in names]
     labels = np.where(are_set.any(0), np.array(names, object)[are_set.argmax(0)], "")
-    return table.without(*marks), Cells.of("label", labels)
+    return table.without(*marks), Cells.of(",".join(cells.name for cells in marks), labels)
 
 
 def _is_set(text: str) -> bool:
@@ -181,10 +213,6 @@ def _is_set(text: str) -> bool:
 
 def _is_binary(cells: Cells) -> bool:
     return all(not text or as_truth(plain_name(text)) for text in cells.distinct)
-
-
-def _describes_a_sample(cells: Cells) -> bool:
-    return cells.key in ("split", "group") or _is_subject(cells)
 
 
 def _is_subject(cells: Cells) -> bool:

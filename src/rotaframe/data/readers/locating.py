@@ -1,10 +1,10 @@
 """Finding the file that a path in a table means, when it was typed on another system."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
@@ -110,18 +110,23 @@ class FileIndex:
                 if entry.is_dir():
                     folders.append(entry.path)
                 elif self._has_suffix(entry.name):
-                    self._by_stem[self._stem(entry.name)].append(entry.path)
+                    self._by_stem[self._stem(entry.name).lstrip("0")].append(entry.path)
             seen += len(entries)
             self.is_partial = most_entries is not None and seen > most_entries
 
     def matches(self, written: str) -> list[str]:
         """The files whose paths end in what is written."""
         ending = "/" + _folded(written).replace("\\", "/").removeprefix("./")
-        found = self._by_stem.get(self._stem(ending.rpartition("/")[2]), [])
-        if not found and written.isdecimal():  # Spreadsheets drop the zeros of 00007.
-            return self._by_number.get(written.lstrip("0"), [])
+        name = ending.rpartition("/")[2]
+        if ending.startswith("//") or "://" in ending:
+            # Of a server's path only the name is left here, perhaps without an upload's prefix.
+            return self.matches(name) or self.matches(re.sub(r"^[\da-f]{8}-", "", name))
+        found = self._by_stem.get(self._stem(name).lstrip("0"), [])
         form = _folded if self._has_suffix(written) else self._stem
-        return [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
+        exact = [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
+        return exact or (
+            found if written.isdecimal() else []
+        )  # Spreadsheets drop the zeros of 007.
 
     def find(self, written: str, side: str | None) -> str | None:
         """The one match. Between `train/7.png` and `test/7.png`, the table's own side decides."""
@@ -139,13 +144,6 @@ class FileIndex:
                 "Give --root the folder that holds only the right files."
             )
         return found[0] if found else None
-
-    @cached_property
-    def _by_number(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = defaultdict(list)
-        for stem in filter(str.isdecimal, self._by_stem):
-            found[stem.lstrip("0")] += self._by_stem[stem]
-        return found
 
     def _has_suffix(self, name: str) -> bool:
         return name[name.rfind(".") :].lower() in self._suffixes

@@ -1,19 +1,20 @@
-"""Numbers written with a decimal point or a decimal comma."""
+"""Numbers written with a decimal point or a decimal comma. Times and durations are seconds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from rotaframe.data.kinds.numbers import Numbers
 from rotaframe.data.limits import MAX_NUMBER
+from rotaframe.data.readers.notations import OTHER_USES, Notations
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.errors import InputError
 
 _SPACES = " \u00a0\u202f"
 _CURRENCY = f"[{_SPACES}]?[$€£¥₹][{_SPACES}]?"
-_OTHER_USES = "If the column holds no numbers, name it in --category-columns or --ignore-columns."
+_CLOCK = r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([APap][Mm])?"
 
 
 def _pattern(mark: str, thousands: str) -> str:
@@ -27,73 +28,53 @@ def _pattern(mark: str, thousands: str) -> str:
 
 _MARKS = {"point": ".", "comma": ","}
 _PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
-_EITHER = re.compile("|".join(_PATTERNS.values()))
+_ANY = "|".join([*_PATTERNS.values(), _CLOCK])
 
 
 def is_number(text: str) -> bool:
-    return _EITHER.match(text) is not None
+    return re.fullmatch(_ANY, text) is not None
 
 
 def read_numbers(
-    table: Table, columns: Sequence[Cells], decimal: str | None, advice: str = _OTHER_USES
-) -> list[np.ndarray]:
-    """Read these columns by the one convention that fits them all. A gap is NaN."""
-    marks = [decimal] if decimal else ["point"]
+    table: Table, trained: Mapping[Cells, str | None], decimal: str | None, advice: str = OTHER_USES
+) -> list[Numbers]:
+    """Read these columns, each beside the notation that training found for it. A gap is NaN."""
     # Semicolons are what spreadsheets write where 1.234 means a thousand and more.
-    if not decimal and (table.separator == ";" or any(map(_has_commas, columns))):
-        marks.append("comma")
-    readings = [[_read(cells, mark) for cells in columns] for mark in marks]
-
-    def faults(reading: list[np.ndarray]) -> list[tuple[Cells, np.ndarray]]:
-        pairs = zip(columns, reading, strict=True)
-        return [(c, np.flatnonzero(~(np.abs(each) <= MAX_NUMBER) & ~c.gaps)) for c, each in pairs]
-
-    def fault_count(reading: list[np.ndarray]) -> int:
-        return sum(len(rows) for _, rows in faults(reading))
-
-    best, *others = sorted(readings, key=fault_count)
-    for (cells, rows), values in zip(faults(best), best, strict=True):
-        if len(rows) and np.isnan(values[rows[0]]):
-            raise InputError(f"{table.quote(cells, rows[0])}, where a number is needed. {advice}")
-        if len(rows):
-            raise InputError(f"{table.quote(cells, rows[0])}; the limit is ±{MAX_NUMBER:.2g}.")
-    if others and not fault_count(others[0]):
-        for cells, one, other in zip(columns, best, others[0], strict=True):
-            for row in np.flatnonzero((one != other) & ~cells.gaps)[:1]:
-                raise InputError(
-                    f"{table.quote(cells, row)}, which could be {one[row]:g} or {other[row]:g}. "
-                    "Give --decimal point or --decimal comma."
-                )
-    return best
+    is_plain = table.separator != ";" and set(trained.values()) <= {None, "point"}
+    if not decimal and is_plain and not any(map(_has_commas, trained)):
+        decimal = "point"
+    notations = Notations("--decimal", ("point", "comma"), "a number", _parse)
+    columns = [Numbers(v, notation=n) for v, n in notations.read(table, trained, decimal, advice)]
+    for cells, column in zip(trained, columns, strict=True):
+        for row in np.flatnonzero(np.abs(column.values) > MAX_NUMBER)[:1]:
+            raise InputError(f"{table.quote(cells, row)}; the limit is ±{MAX_NUMBER:.2g}.")
+    return columns
 
 
 def _has_commas(cells: Cells) -> bool:
-    return cells.plain_numbers is None and bool(
-        pc.any(pc.match_substring(cells.texts, ",")).as_py()
-    )
+    return cells.plain_numbers is None and pc.any(pc.match_substring(cells.texts, ",")).as_py()
 
 
-def _read(cells: Cells, mark: str) -> np.ndarray:
-    """NaN for every cell that is not a number."""
-    if cells.plain_numbers is not None and (cells.is_numeric or mark == "point"):
+def _parse(cells: Cells, notation: str) -> np.ndarray:
+    if cells.plain_numbers is not None and (cells.is_numeric or notation == "point"):
         return cells.plain_numbers
-    numbers = _read_with_gaps(cells) if mark == "point" else None
-    numbers = _read_formatted(cells.texts, mark) if numbers is None else numbers
+    texts = cells.texts
+    plain = pc.if_else(pc.match_substring_regex(texts, _PATTERNS[notation]), texts, None)
+    plain = pc.replace_substring_regex(plain, "[−(]", "-")
+    plain = pc.replace_substring_regex(plain, f"[^-+0-9eE{_MARKS[notation]}]", "")
+    plain = pc.replace_substring_regex(pc.replace_substring(plain, ",", "."), r"^[-+]-", "-")
+    numbers = plain.cast("float64").to_numpy() / np.where(pc.ends_with(texts, "%"), 100, 1)
+    if pc.any(pc.match_substring(texts, ":")).as_py():
+        numbers = np.fmax(numbers, cells.map(clock_seconds, float))
     stored = cells.stored_numbers
     return numbers if stored is None else np.where(np.isnan(stored), numbers, stored)
 
 
-def _read_with_gaps(cells: Cells) -> np.ndarray | None:
-    try:
-        return pc.cast(pc.if_else(cells.gaps, None, cells.texts), pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-
-
-def _read_formatted(texts: pa.ChunkedArray, mark: str) -> np.ndarray:
-    plain = pc.if_else(pc.match_substring_regex(texts, _PATTERNS[mark]), texts, None)
-    plain = pc.replace_substring_regex(plain, "[−(]", "-")
-    plain = pc.replace_substring_regex(plain, f"[^-+0-9eE{_MARKS[mark]}]", "")
-    plain = pc.replace_substring_regex(pc.replace_substring(plain, ",", "."), r"^[-+]-", "-")
-    numbers = pc.cast(plain, pa.float64()).to_numpy()
-    return np.where(pc.ends_with(texts, "%").to_numpy(), numbers / 100, numbers)
+def clock_seconds(text: str) -> float:
+    """Of `9:05 PM`, `26:10:00` or `1 day, 2:10:00`, and NaN for anything else."""
+    if (found := re.fullmatch(_CLOCK, text)) is None:
+        return np.nan
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
+    if found[5]:
+        hours = hours % 12 + 12 * (found[5].lower() == "pm")
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -1,9 +1,8 @@
-"""Tables whose format names their columns: Parquet, JSON, ARFF, KEEL and data frames."""
+"""Tables whose format names their columns: Parquet, JSON, ARFF, KEEL, lists and data frames."""
 
-import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -12,18 +11,26 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rotaframe.console import warn
+from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.limits import MAX_ROWS
 from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.readers.formats import ARFF_SUFFIXES, JSON_SUFFIXES
-from rotaframe.data.readers.grids import lines_of, split_lines
-from rotaframe.data.readers.json_records import are_records, records_in
+from rotaframe.data.readers.grids import grid_of, lines_of
+from rotaframe.data.readers.json_records import flattened, records_in
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line
 
-_ATTRIBUTE = re.compile(r"""^\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""", re.I | re.M)
-_LONGEST_JSON_LINE = 2**24
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_ATTRIBUTE = rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.?)"
+# A comment, a weight or a value. A bare value has spaces only if its row would be too long without.
+_ARFF_TOKEN = rf"%.*|\{{.*?\}}|{_QUOTED}|[^,%\s]+(?: +[^,%{{\s]+)"
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+# A label may be several words, but numbers after it are further columns.
+_LISTED_IMAGE = re.compile(r"(?P<path>.*\.\w+)\s+(?P<label>[^\s,;|]+(?: [^\W\d][^\s,;|]*)*)")
+_LABELLED_TEXT = re.compile(r"__label__(?P<label>\S++)\s*(?!.*__label__)(?P<text>.*)")
 
 
 def from_frame(origin: str, frame: Any, folder: Path | None = None) -> Table:
@@ -36,6 +43,7 @@ def from_frame(origin: str, frame: Any, folder: Path | None = None) -> Table:
 
 
 def from_records(origin: str, records: list[dict[str, Any]], folder: Path | None = None) -> Table:
+    records = flattened(origin, records)
     names = dict.fromkeys(chain.from_iterable(records))
     columns = [Cells.of(name, [record.get(name) for record in records]) for name in names]
     return Table.of(origin, columns, folder)
@@ -45,92 +53,110 @@ def _read_parquet(path: Path, reading: Reading) -> Table:
     from pyarrow import parquet
 
     try:
-        with parquet.ParquetFile(path) as file:
+        with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
             if file.metadata.num_rows > MAX_ROWS:
                 raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
-            return from_frame(str(path), _with_class_names(file.read()), path.parent)
+            return from_frame(str(path), _with_categories(file.read()), path.parent)
     except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
 
 
-def _with_class_names(frame: pa.Table) -> pa.Table:
-    """Hugging Face stores a class as its index in a list of names, and no class as −1."""
+def _with_categories(frame: pa.Table) -> pa.Table:
+    """Parquet leaves it to its writers' notes that a column of integers stands for categories."""
     notes = json.loads((frame.schema.metadata or {}).get(b"huggingface", "{}"))
-    for name, feature in notes.get("info", {}).get("features", {}).items():
-        is_listed = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        if is_listed and feature.get("names") and name in frame.column_names:
-            indices = pc.if_else(pc.less(frame[name], 0), None, frame[name])
-            names = pc.take(pa.array(feature["names"]), indices)
-            frame = frame.set_column(frame.column_names.index(name), name, names)
-    return frame
+    features = notes.get("info", {}).get("features", {})
+    described = (frame.schema.pandas_metadata or {}).get("columns", ())
+    categories = {
+        each.get("field_name") for each in described if each["pandas_type"] == "categorical"
+    }
+    columns = frame.columns
+    for place, (name, values) in enumerate(zip(frame.column_names, columns, strict=True)):
+        if isinstance(feature := features.get(name), dict) and feature.get("names"):
+            # Hugging Face stores a class as its index in a list of names, and no class as −1.
+            columns[place] = pc.take(feature["names"], pc.if_else(pc.less(values, 0), None, values))
+        elif name in categories:
+            columns[place] = values.dictionary_encode()
+    return pa.table(columns, frame.column_names)
 
 
 def _read_json(path: Path, reading: Reading) -> Table:
-    """JSON Lines, or one JSON value."""
-    text = read_text(path, reading.encoding).strip()
+    """One JSON value, or one for each line."""
+    text, decoder = read_text(path, reading.encoding), json.JSONDecoder()
+    values, end, filled = [], 0, re.compile(r"\S")
     try:
-        content, end = json.JSONDecoder().raw_decode(text)
-        if end < len(text):
-            return _from_json_lines(path, text)
-    except (ValueError, RecursionError) as error:
+        while start := filled.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+        records = records_in(path, values[0] if len(values) == 1 else values)
+        return from_records(str(path), records, path.parent)
+    except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
-    return from_records(str(path), records_in(path, content), path.parent)
 
 
-def _from_json_lines(path: Path, text: str) -> Table:
-    from pyarrow import json as arrow_json
-
-    try:
-        options = arrow_json.ReadOptions(block_size=_LONGEST_JSON_LINE)
-        frame = arrow_json.read_json(io.BytesIO(text.encode()), options)
-        return from_frame(str(path), frame, path.parent)
-    except pa.ArrowException:  # Arrow refuses a column that mixes numbers and strings.
-        records = [json.loads(line) for line in lines_of(text) if line.strip()]
-    if not are_records(records):
-        raise ValueError("each line must be an object")
-    return from_records(str(path), records, path.parent)
+def _read_list(path: Path, reading: Reading) -> Table | None:
+    """Lines of `relative/path label`, or fastText's `__label__a text`. None if it is neither."""
+    lines = enumerate(map(str.strip, lines_of(read_text(path, reading.encoding))), start=1)
+    pattern, form = _LISTED_IMAGE, "a path and a label"
+    rows: list[tuple[int, tuple[str, ...]]] = []
+    for number, line in (each for each in lines if each[1]):
+        if not rows and line.startswith("__label__"):
+            pattern, form = _LABELLED_TEXT, "one __label__, and then a text"
+        entry = pattern.fullmatch(line)
+        if not (rows or pattern is _LABELLED_TEXT or (entry and names_an_image(entry[1]))):
+            return None
+        if entry is None:
+            raise InputError(f"{path}, line {number}: expected {form}, not {line[:80]!r}.")
+        rows.append((number, entry.groups()))
+    table = grid_of(path, rows, None).table
+    named = zip(table.columns, pattern.groupindex, strict=False)
+    return replace(table, columns=[replace(c, name=name) for c, name in named]) if rows else None
 
 
 def _read_arff(path: Path, reading: Reading) -> Table | None:
     """Weka's format, and KEEL's dialect of it. None if the file is neither."""
     text = read_text(path, reading.encoding)
-    if (start := re.search(r"^[ \t]*@data\b.*", text, re.I | re.M)) is None:
+    if (start := re.search(r"(?im)^[ \t]*@data\b", text)) is None:
         return None
     header, body = text[: start.start()], text[start.end() :]
-    attributes = _ATTRIBUTE.findall(header)
-    if not attributes or re.search(r"^[ \t]*\{", body, re.M):
+    attributes = re.findall(_ATTRIBUTE, header)
+    if not attributes or re.search(r"(?m)^[ \t]*\{", body):
         raise InputError(f"{path} is sparse ARFF or has no attributes. Save it as CSV.")
-    # Blank lines keep the numbering of the file's own.
-    rows = ("\n" if line.lstrip().startswith("%") else line for line in lines_of(body))
-    quote = (
-        '"'
-        if re.search(r'(^|,)\s*"', body, re.M) and not re.search(r"(^|,)\s*'", body, re.M)
-        else "'"
-    )
-    grid = split_lines(
-        path, chain("\n" * header.count("\n"), rows), ",", quotechar=quote, escapechar="\\"
-    )
-    for line in grid.table.lines[grid.widths != len(attributes)][:1]:
-        raise InputError(
-            f"{path}, line {line} lacks a value for each of {len(attributes)} attributes."
-        )
-    columns = []
-    for cells, (name, kind) in zip(grid.table.columns, attributes, strict=False):
-        values = pc.if_else(pc.is_in(cells.values, pa.array(["?", "<null>"])), "", cells.values)
-        is_nominal = kind.startswith("{")
-        columns.append(
-            Cells(name.strip("'\""), values.dictionary_encode() if is_nominal else values)
-        )
-    table = replace(grid.table, columns=columns)
-    if output := re.search(r"^\s*@outputs?\s+(.*\S)", header, re.I | re.M):
-        return replace(table, label=output[1])
-    is_named = any(key in LABEL_NAMES for key in table.keys)
-    is_last = attributes[-1][1].startswith("{") and not is_named and columns
-    return replace(table, label=columns[-1].name) if is_last else table
+    if re.search(r"(?m)[,\s]\{[\d. ]+\} *(%.*)?$", body):
+        warn(f"{path} gives its rows weights, which are not used.")
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        for number, line in enumerate(lines_of(body), start=header.count("\n") + 1):
+            tokens = re.findall(_ARFF_TOKEN + "{0}", line)
+            if len(values := [each for each in tokens if each[0] not in "%{"]) > len(attributes):
+                values = [t for t in re.findall(_ARFF_TOKEN + "*", line) if t[0] not in "%{"]
+            if len(values) == len(attributes):
+                yield (
+                    number,
+                    ["" if each in ("?", "<null>") else _unquoted(each) for each in values],
+                )
+            elif values:
+                raise InputError(f"{path}, line {number} must have {len(attributes)} values.")
+
+    table = grid_of(path, rows(), ",").table
+    columns = [
+        replace(cells, name=_unquoted(name), is_category=kind == "{")
+        for cells, (name, kind) in zip(table.columns, attributes, strict=False)
+    ]
+    output = re.search(r"(?im)^\s*@outputs?\s+([^%\n]*[^%\s])", header)
+    is_last = columns and columns[-1].is_category and not any(c.key in LABEL_NAMES for c in columns)
+    label = output[1] if output else columns[-1].name if is_last else None
+    return replace(table, columns=columns, label=label)
+
+
+def _unquoted(token: str) -> str:
+    if token[0] not in "'\"" or token[-1] != token[0]:
+        return token
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1])
 
 
 RECORD_READERS: dict[str, Callable[[Path, Reading], Table | None]] = {
     ".parquet": _read_parquet,
+    ".txt": _read_list,
     **dict.fromkeys(JSON_SUFFIXES, _read_json),
     **dict.fromkeys(ARFF_SUFFIXES, _read_arff),
 }

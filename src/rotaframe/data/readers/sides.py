@@ -1,18 +1,16 @@
-"""Which split a row, a file or a folder belongs to."""
+"""Which split each row of a table belongs to."""
 
 import re
 from dataclasses import replace
 
 import numpy as np
 
-from rotaframe.console import warn
-from rotaframe.data.matching import column_key
 from rotaframe.data.readers.folders import SPLIT_NAMES, side_in
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import as_truth
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError
 
 _IN_COLUMNS = SPLIT_NAMES | {
     **dict.fromkeys(("validate", "eval", "publictest"), "val"),
@@ -25,8 +23,6 @@ _MARKS_A_SIDE = re.compile(rf"(is|in|for) ?({'|'.join(SPLIT_NAMES)})( ?(set|imag
 
 def find_split_column(table: Table, reading: Reading) -> Cells | None:
     """The one called `split`, one that holds train and test, or one such as `is_valid`."""
-    wanted = set(map(column_key, (*reading.keep_columns, *reading.category_columns)))
-    table = table.without(*(cells for cells in table.columns if cells.key in wanted))
     if named := table.find("--split-column", reading.split_column, ["split"]):
         return named
     found = [cells for cells in table.columns if not cells.is_nested and _holds_sides(cells)]
@@ -34,12 +30,6 @@ def find_split_column(table: Table, reading: Reading) -> Cells | None:
         raise InputError(
             f"{table.origin}: both {found[0].key!r} and {found[1].key!r} seem to give the split. "
             "Name one in --split-column, and the other in --ignore-columns."
-        )
-    for cells in () if found else filter(_hints_at_sides, table.columns):
-        warn(
-            f"{table.origin}: the column {cells.key!r} seems to give splits, but is not used so, "
-            f"as it holds {some(cells.distinct)}. Write them as train, val and test, or name the "
-            "column in --ignore-columns or --keep-columns."
         )
     return found[0] if found else None
 
@@ -49,7 +39,7 @@ def read_sides(table: Table, cells: Cells) -> np.ndarray:
     marked = side_in(cells.key.removeprefix("is"))
 
     def side(text: str) -> str:
-        if cells.key == "split" or (truth := as_truth(text)) is None:
+        if cells.key in ("split", *_OTHER_NAMES) or (truth := as_truth(text)) is None:
             return _side_named(text) or ""
         if marked == "train":
             return "train" if truth == "True" else "test"
@@ -64,16 +54,6 @@ def read_sides(table: Table, cells: Cells) -> np.ndarray:
     return sides
 
 
-def warn_if_perhaps_a_feature(samples: Samples, cells: Cells) -> None:
-    """Among the features of a payment, `is_valid` may be one more."""
-    is_plain = all(column.kind not in ("image", "text") for column in samples.columns.values())
-    if is_plain and _MARKS_A_SIDE.fullmatch(cells.key):
-        warn(
-            f"{samples.origin}: the column {cells.key!r} is taken to give the split. "
-            "If it is a feature, name it in --keep-columns."
-        )
-
-
 def divide(whole: Samples, sides: np.ndarray) -> Splits:
     rows = {side: np.flatnonzero(sides == side) for side in ("train", "val", "test")}
     return {
@@ -86,21 +66,12 @@ def divide(whole: Samples, sides: np.ndarray) -> Splits:
 def _holds_sides(cells: Cells) -> bool:
     if _MARKS_A_SIDE.fullmatch(cells.key):
         return all(map(as_truth, cells.distinct))
-    if cells.plain_numbers is not None or (cells.text(0) and not _side_named(cells.text(0))):
-        return False
-    sides = {_side_named(text) for text in cells.distinct if text}
-    return "train" in sides and None not in sides
-
-
-def _hints_at_sides(cells: Cells) -> bool:
-    if cells.is_nested:
-        return False
     if cells.key in _OTHER_NAMES:
         return 1 < len(cells.distinct) <= _MOST_SIDES
     if cells.plain_numbers is not None or len(set(cells.sample)) > _MOST_SIDES:
         return False
-    sides = set(map(_side_named, cells.distinct)) - {None}
-    return "train" in sides and len(sides) > 1
+    sides = {_side_named(text) for text in cells.distinct if text}
+    return "train" in sides and sides != {"train", None}
 
 
 def _side_named(text: str) -> str | None:

@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rotaframe.console import hushed, warn
+from rotaframe.console import hushed, say, warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
 from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
-from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.decoding import SPLITS_AS_SUFFIXES, format_of
 from rotaframe.data.readers.finding import find_deep_tables, find_tables, side_of
 from rotaframe.data.readers.folders import (
     OTHER_TEXT_SUFFIXES,
@@ -25,13 +25,13 @@ from rotaframe.data.readers.folders import (
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
 from rotaframe.data.readers.label_files import names_images, read_image_folder
 from rotaframe.data.readers.labels import LABEL_NAMES, NoLabels
-from rotaframe.data.readers.lists import read_list
 from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_labelled, read_table
 from rotaframe.data.readers.text_columns import names_text_files
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.spelling import respelt
 from rotaframe.errors import InputError, some
 
 # A folder of texts may also hold a logo or a chart.
@@ -59,9 +59,13 @@ def read_source(source: Source, reading: Reading, schema: Schema | None = None) 
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        return _read_path(path, reading, schema)
+        splits = _read_path(path, reading, schema)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    known = splits["train"].classes if "train" in splits else ()
+    return {
+        s: replace(each, classes=(*respelt(each.classes, known),)) for s, each in splits.items()
+    }
 
 
 def read_held_out(
@@ -114,7 +118,7 @@ def _read_path(path: Path, reading: Reading, schema: Schema | None) -> Splits:
             f"{path} is not a kind of data that can be read. Give a folder, or a file ending in "
             f"{', '.join((*TABLE_SUFFIXES, *arrays.ARRAY_SUFFIXES, *ARCHIVE_SUFFIXES))}."
         )
-    return read_list(path, reading) or read_table(open_labelled(path, reading), reading, schema)
+    return read_table(open_labelled(path, reading), reading, schema)
 
 
 def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Splits:
@@ -145,18 +149,20 @@ def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Split
             "used. Name that file as the data, or give --label-file none."
         )
     if not (texts or folders_with_files(folder, OTHER_TEXT_SUFFIXES)):
+        others = some(islice(find_files(folder, None), 2))
         raise InputError(
-            f"{folder} holds no images, texts or tables. Expected one folder for each class, or a "
-            "table of labels."
+            f"{folder} holds no images, texts or tables that can be read"
+            f"{f', only files such as {others}' if others else ''}. Expected one folder for each "
+            "class, or a table of labels."
         )
-    return read_folders(folder, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES, reading.encoding)
+    return read_folders(folder, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES, reading)
 
 
 def _tables_in(folder: Path) -> list[Path]:
     """A `.txt` file is a table only where it is named after a split, and no folder holds texts."""
     near = find_tables(folder)
     if tables := [table for table in near if format_of(table) != ".txt"]:
-        return tables
+        return tables + [table for table in near if table.suffix in SPLITS_AS_SUFFIXES]
     if folders_with_files(folder, TEXT_SUFFIXES):
         return []
     return [table for table in near if side_of(table, folder)] or [
@@ -199,17 +205,20 @@ def _read_tables(
         return read_table(whole, reading, schema)
 
     tables = list(shards)
-    if len(tables) == 1 and side_of(tables[0], folder) in (None, "train"):
-        return read(tables[0], schema)
     sides = [side_of(table, folder) for table in tables]
+    if "train" not in sides and sides.count(None) == 1:  # Such as adult.data, beside adult.test.
+        sides[sides.index(None)] = "train"
     by_side = {side: table for side, table in zip(sides, tables, strict=True) if side}
     if not by_side or len(by_side) < len(list(filter(None, sides))):
         raise InputError(
             f"{folder} holds several tables: {some(table.name for table in tables)}. Name one as "
             "the data, and others in --val and --test."
         )
-    if others := [table.name for table in tables if table not in by_side.values()]:
-        warn(f"{folder}: left out tables that are not named after a split: {some(others)}.")
+    used = {file for table in by_side.values() for file in shards[table]}
+    if others := {*find_tables(folder), *chain(*shards.values())} - used:
+        # Beside tables of another format, a .txt file is more often notes than data.
+        is_data = any(format_of(file) != ".txt" or side_of(file, folder) for file in others)
+        (warn if is_data else say)(f"{folder}: left out {some(sorted(f.name for f in others))}.")
     splits = read(by_side.pop("train"), schema) if "train" in by_side else {}
     schema = schema or next((samples.schema for samples in splits.values()), None)
     for side, table in by_side.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rotaframe.console import warn
+from rotaframe.console import say, warn
 from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.matching import column_key
@@ -14,7 +14,7 @@ from rotaframe.data.readers import sides
 from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.formats import WORKBOOK_SUFFIXES
 from rotaframe.data.readers.grids import read_delimited, read_sheets
-from rotaframe.data.readers.guessing import is_identifier
+from rotaframe.data.readers.guessing import LEAST_ROWS_TO_JUDGE, is_identifier
 from rotaframe.data.readers.headers import UNNAMED, find_header, name_columns
 from rotaframe.data.readers.image_columns import PATH_NAMES
 from rotaframe.data.readers.inputs import choose_inputs, read_as
@@ -59,55 +59,58 @@ def read_table(
 ) -> Splits:
     """Labelled samples. With `labels` given apart, no column has a role by its name alone."""
     _check_rows(table)
-    is_whole = labels is None
+    is_whole, whole, inputs = labels is None, table, set(schema or ())
     # A column has one role at most, and none if it is ignored.
-    unwanted = set(map(column_key, reading.ignore_columns))
-    unwanted -= {column_key(reading.label_column or "")}
-    ignored = [cells for cells in table.columns if cells.key in unwanted]
-    if schema is None and (unknown := unwanted.difference(table.keys)):
-        warn(f"{table.origin} has no column {some(sorted(unknown))}, named in --ignore-columns.")
-    if schema is not None:
-        ignored = [cells for cells in ignored if cells.key not in schema]
-    identifiers = _identifiers(table, reading)
+    ignored = set(table.listed(reading.ignore_columns)) - inputs
+    for key in sorted(ignored.difference(table.keys)) if schema is None else ():
+        table.find("--ignore-columns", key)
+    ignored = ignored.intersection(table.keys) - set(table.listed([reading.label_column or ""]))
     table = table.without(*ignored)
+    inputs |= set(table.listed(reading.keep_columns + reading.category_columns))
     if labels is None:
-        table, labels = split_off_labels(table, reading)
-    identifiers.pop(labels.key, None)
-    lines = table.lines
+        table, labels = split_off_labels(table, reading, schema or ())
+        if schema is None and not reading.label_column:
+            say(f"{table.origin}: the labels are in {labels.name!r}")
     table, labels = drop_unlabelled(table, labels, reading)
-    inputs = {*(schema or ()), *map(column_key, reading.keep_columns + reading.category_columns)}
-    spare = table.without(*(cells for cells in table.columns if cells.key in inputs))
+    spare = table.without(*inputs) if is_whole else table.without(*table.keys)
     group = (table if reading.group_column else spare).find(
-        "--group-column", reading.group_column, ["group"] if is_whole else []
+        "--group-column", reading.group_column, ["group"]
     )
-    split = None
-    if is_whole or reading.split_column:
-        split = sides.find_split_column(spare.without(group), reading)
+    if group and not reading.group_column and schema is None and _are_arms(group):
+        group = None
+    split = sides.find_split_column(
+        (table if reading.split_column else spare).without(group), reading
+    )
 
     left_out: dict[str, str] = {}
     if schema is None:
         columns, left_out = choose_inputs(table.without(group, split), reading, labels)
     else:
-        columns = read_as(
-            table.without(split, None if group and group.key in schema else group), schema, reading
-        )
+        unused = None if group and group.key in schema else group
+        columns = read_as(table.without(split, unused), schema, reading)
     roles = {group: "gives the groups", split: "gives the split"}
-    roles |= dict.fromkeys(ignored, "named in --ignore-columns")
     left_out |= {cells.key: role for cells, role in roles.items() if cells is not None}
-    groups = None
-    if group is not None:
-        # A row without a group is related to no other.
-        groups = [name or f"\n{row}" for row, name in enumerate(group.map(str))]
-    whole = Samples.of(table.origin, columns, labels.map(str), groups=groups)
+    # A row without a group is related to no other.
+    groups = group and [name or f"\n{row}" for row, name in enumerate(group.map(str))]
     # A row has one name, whether it is trained on or predicted.
-    positions = np.searchsorted(lines, table.lines)
-    identifiers = {name: cells[positions] for name, cells in identifiers.items()}
-    whole = replace(whole, left_out=left_out, positions=positions, identifiers=identifiers)
+    rows = np.searchsorted(whole.lines, table.lines)
+    identifiers = _identifiers(whole.without(labels.key if is_whole else None), reading)
+    samples = replace(
+        Samples.of(table.origin, columns, labels.map(str), groups=groups),
+        positions=whole.positions[rows],
+        left_out=left_out | dict.fromkeys(sorted(ignored), "named in --ignore-columns"),
+        identifiers={name: cells[rows] for name, cells in identifiers.items()},
+        label_column=labels.name if is_whole else None,
+    )
     if split is None:
-        return {"train": whole}
-    if not reading.split_column:
-        sides.warn_if_perhaps_a_feature(whole, split)
-    return sides.divide(whole, sides.read_sides(table, split))
+        return {"train": samples}
+    is_plain = all(column.kind not in ("image", "text") for column in columns.values())
+    if is_plain and split.key.endswith("valid") and not (reading.split_column or schema):
+        raise InputError(
+            f"{table.origin}: {split.key!r} could mark the validation rows, or be a feature. "
+            "Name it in --split-column or --keep-columns."
+        )
+    return sides.divide(samples, sides.read_sides(table, split))
 
 
 def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) -> Samples:
@@ -118,20 +121,28 @@ def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) ->
         keys = {*named, *chosen} or {*PATH_NAMES, *LABEL_NAMES}
         source = open_table(source, reading, keys, least_cells=min(2, len(schema)))
     _check_rows(source)
-    if skipped := [n for n in source.empty_lines if source.lines[0] < n < source.lines[-1]]:
+    if skipped := [n for n in source.empty_lines if n < source.lines[-1]]:
         warn(f"{source.origin}: empty rows get no prediction, on lines {some(skipped)}.")
     samples = Samples.unlabelled(source.origin, read_as(source, schema, reading))
-    spare = source.without(*(cells for cells in source.columns if cells.key in schema))
-    return replace(samples, identifiers=_identifiers(spare, reading))
+    identifiers = _identifiers(source.without(*schema.keys() - {"group"}), reading)
+    return replace(samples, positions=source.positions, identifiers=identifiers)
+
+
+def _are_arms(group: Cells) -> bool:
+    """Whether a column called `group` holds the arms of a trial, which are a feature."""
+    names = {name.lower() for name in group.distinct}
+    is_few = len(names) <= 2 or not names.isdisjoint({"control", "placebo"})
+    return is_few and len(group.values) >= LEAST_ROWS_TO_JUDGE * len(names)
 
 
 def _identifiers(table: Table, reading: Reading) -> dict[str, np.ndarray]:
     """Labels and the names of images may look like codes too, but have their own roles."""
-    others = {*LABEL_NAMES, column_key(reading.label_column or "label")}
+    labels, group = column_key(reading.label_column or "label"), reading.group_column or "group"
     return {
         cells.key or UNNAMED.format(place): cells.map(str)
-        for place, cells in enumerate(table.columns, start=1)
-        if cells.key not in others and is_identifier(cells) and not names_an_image(cells.sample[0])
+        for place, cells in enumerate(table.without(labels, *LABEL_NAMES).columns, start=1)
+        if cells.key == column_key(group)
+        or (is_identifier(cells) and not names_an_image(cells.sample[0]))
     }
 
 

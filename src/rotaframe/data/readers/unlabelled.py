@@ -4,7 +4,9 @@ Images, texts and arrays are read without Arrow, which is imported only on meeti
 """
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +20,7 @@ from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageFile, ImageInMemory, Picture
 from rotaframe.data.kinds.strings import Texts
-from rotaframe.data.matching import as_one_vector
+from rotaframe.data.matching import as_one_vector, column_key
 from rotaframe.data.readers import arrays
 from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.decoding import format_of
@@ -28,11 +30,11 @@ from rotaframe.data.readers.folders import (
     find_files,
     read_texts,
 )
-from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_frame, is_path
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.spelling import plain_text
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, some
 
 
 class _Text(NamedTuple):
@@ -69,14 +71,15 @@ def _gathered(pieces: Iterator[Any], count: int) -> Iterator[Samples]:
 
 def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
     by_place = [form.kind for form in schema.values()] == ["vector"]
-    are_records = isinstance(sources, list) and set(map(type, sources)) == {dict}
-    if are_records or (
+    if isinstance(sources, str) and _takes_texts(schema):
+        sources = [Path(sources) if _is_table(reading) else _lone_text(sources)]
+    elif is_path(sources) or _is_row(sources, schema) or _is_one_image(sources):
+        sources = [sources]
+    are_rows = isinstance(sources, list) and sources and all(_is_row(s, schema) for s in sources)
+    if are_rows or (
         is_frame(sources) and not arrays.is_plain_matrix(sources, whatever_its_names=by_place)
     ):
-        numbers = arrays.named_numbers(sources, schema)
-        yield _table(sources, reading, schema) if numbers is None else _in_memory("input", numbers)
-    elif is_path(sources) or isinstance(sources, dict) or _is_one_image(sources):
-        yield from _pieces([sources], reading, schema)
+        yield _table(list(map(dict, sources)) if are_rows else sources, reading, schema)
     elif hasattr(sources, "__array__") and np.asarray(sources).dtype.kind in "biuf":
         yield _in_memory("input", sources)
     else:
@@ -86,16 +89,14 @@ def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
 
 
 def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> Iterator[_Piece]:
-    if _takes_texts(schema) and arrays.is_gap(item):
-        yield _Text(f"input[{position}]", "")
-    elif _takes_texts(schema) and isinstance(item, str) and not _plainly_names_a_path(item):
-        if format_of(Path(item)) in TABLE_SUFFIXES and not any(map(str.isspace, item)):
-            warn(f"There is no file {item}, so that name itself is classified as a text.")
-        elif len(item) < 256 and item.isidentifier() and os.path.lexists(item):
-            warn(f"{item!r} is classified as a text. For the path of that name, write ./{item}")
-        yield _Text(f"input[{position}]", plain_text(item))
+    if _takes_texts(schema) and (isinstance(item, str) or arrays.is_gap(item)):
+        yield _Text(f"input[{position}]", plain_text(arrays.as_string(item)))
     elif is_path(item):
         yield from _pieces_at(Path(item).expanduser(), reading, schema)
+    elif _is_row(item, schema):
+        yield replace(_table([dict(item)], reading, schema), positions=np.array([position]))
+    elif np.isscalar(item):
+        raise InputError(f"Input {position} is only {item!r}. Give a row as a dictionary.")
     elif np.ndim(item) == 1:
         yield _in_memory(f"input {position}", [item])
     else:
@@ -105,11 +106,13 @@ def _pieces_of(item: Any, position: int, reading: Reading, schema: Schema) -> It
 def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]:
     takes_texts = _takes_texts(schema)
     suffixes = TEXT_SUFFIXES if takes_texts else IMAGE_SUFFIXES
-    is_table = reading.text_column or reading.separator
 
     def piece(file: str) -> _Piece:
         if takes_texts:
             return _Text(file, read_texts([file], reading.encoding).values[0])
+        if all(form.kind != "image" for form in schema.values()):
+            problem = "is not a table" if os.path.lexists(file) else "does not exist"
+            raise InputError(f"{file} {problem}. The model takes the columns {some(schema)}.")
         return ImageFile(file)
 
     if is_archive(path):
@@ -123,7 +126,7 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
             yield from map(piece, find_files(path, suffixes))
         except InputError as error:
             warn(f"{error} The rest of {path} was left out.")
-    elif not path.is_file() or (path.suffix.lower() in suffixes and not is_table):
+    elif not path.is_file() or (path.suffix.lower() in suffixes and not _is_table(reading)):
         yield piece(str(path))
     elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
         yield Samples.unlabelled(str(path), arrays.read_npz_inputs(path))
@@ -135,29 +138,43 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
 
 def _table(source: Any, reading: Reading, schema: Schema) -> Samples:
     """From a path, a list of records or a data frame."""
-    from rotaframe.data.readers.lists import read_list
+    if (numbers := arrays.named_numbers(source, schema)) is not None:
+        return _in_memory("input", numbers)
     from rotaframe.data.readers.records import from_frame, from_records
     from rotaframe.data.readers.tables import read_table_inputs
 
     if not isinstance(source, Path):
-        table = (from_frame if is_frame(source) else from_records)("input", source)
-        return read_table_inputs(table, reading, schema)
-    if listed := read_list(source, reading):
-        return Samples.unlabelled(str(source), listed["train"].columns)
+        source = (from_frame if is_frame(source) else from_records)("input", source)
     return read_table_inputs(source, reading, schema)
+
+
+def _is_table(reading: Reading) -> bool:
+    return bool(reading.text_column or reading.separator)
+
+
+def _is_row(source: Any, schema: Schema) -> bool:
+    """A dictionary, or a row of a pandas frame."""
+    if hasattr(source, "iloc") and source.ndim == 1:
+        return any(isinstance(key, str) and column_key(key) in schema for key in source.index)
+    return isinstance(source, Mapping)
 
 
 def _takes_texts(schema: Schema) -> bool:
     return [form.kind for form in schema.values()] == ["text"]
 
 
-def _plainly_names_a_path(text: str) -> bool:
-    """A word such as "data" is a text, whatever the working folder holds; "data/" is not."""
-    if len(text) > 1000 or not any(map(str.isalnum, text)):
-        return False
+def _lone_text(text: str) -> str:
+    """A word such as "data" is a text, whatever the working folder holds; "data/" may not be."""
     path = os.path.expanduser(text)  # noqa: PTH111
-    has_slash = "/" in text or os.sep in text
-    return (is_file(path) and (has_slash or "." in text)) or (has_slash and os.path.isdir(path))  # noqa: PTH112
+    if os.path.lexists(path) and re.search(r"\w", text) and re.search(r"[./\\]", text):
+        raise InputError(
+            f"{text!r} could be a text or a path. Give Path({text!r}) to read what is there, or "
+            f"[{text!r}] to classify those words."
+        )
+    is_word = text.isidentifier() and os.path.lexists(text)
+    if is_word or (format_of(Path(text)) in TABLE_SUFFIXES and len(text.split()) == 1):
+        warn(f"{text!r} is classified as a text. For a file or a folder, give Path({text!r}).")
+    return text
 
 
 def _in_memory(origin: str, values: Any) -> Samples:

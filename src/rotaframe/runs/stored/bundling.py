@@ -21,7 +21,7 @@ _SOURCES = (
 )
 _NEEDED = {"cyclopts", "numpy", "onnxruntime", "pillow", "pydantic", "rich", "safetensors"}
 # These would double the size of a bundle for images, which seldom meets a table.
-_FOR_TABLES = {"chardet", "clevercsv", "pyarrow", "python-calamine", "python-dateutil"}
+_FOR_TABLES = {"chardet", "pyarrow", "python-calamine"}
 _LARGEST_BATCH_OF_TEXTS = 16
 
 _SCRIPT = '''"""Classify samples: python predict.py PATH... --out predictions.csv"""

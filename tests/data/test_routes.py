@@ -3,11 +3,15 @@
 import json
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from PIL import Image
 
+from rotaframe import InputError
 from rotaframe.data.kinds.column import Form
 from rotaframe.data.kinds.preprocessing import Preprocessing
+from rotaframe.data.readers.frames import read_frame, read_frame_as
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
@@ -23,6 +27,74 @@ def saved_schema(source, **options):
 
 def pixels(inputs, schema):
     return np.vstack([PIXELS(each) for each in read_unlabelled(inputs, Reading(), schema, 8)])
+
+
+def values(inputs, schema, **options):
+    parts = read_unlabelled(inputs, Reading(**options), schema, 8)
+    return np.vstack([np.column_stack([c.values for c in each.columns.values()]) for each in parts])
+
+
+def sales(generator, marks, order, count=40):
+    """Cells as a country writes them, which another would read otherwise, and their values."""
+    amounts, rates = generator.integers(500, 9000, count), generator.integers(0, 8, count) / 2
+    days = pd.Timestamp("2023-01-01") + pd.to_timedelta(generator.integers(0, 700, count), "D")
+    local = str.maketrans(",.", marks)
+    cells = {
+        "amount": [f"{each:,}".translate(local) for each in amounts],
+        "rate": [f"{each:g}".translate(local) for each in rates],
+        "day": days.strftime(order),
+    }
+    return pd.DataFrame(cells), np.column_stack([amounts, rates, [d.timestamp() for d in days]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("marks", "order"), [(",.", "%m/%d/%y"), (".,", "%d/%m/%Y")])
+def test_a_row_has_its_values_in_any_batch_and_by_any_route(marks, order, seed, tmp_path):
+    generator = np.random.default_rng(seed)
+    frame, expected = sales(generator, marks, order)
+    frame.assign(label=["a", "b"] * 20).to_csv(path := tmp_path / "t.csv", sep=";", index=False)
+    schema = saved_schema(path)
+    for size in (1, 1, 1, 2, 9):
+        part = frame.iloc[rows := generator.permutation(len(frame))[:size]]
+        part.to_csv(path, sep=generator.choice([",", ";", "\t"]), index=False)
+        records = part.to_dict("records")
+        for inputs in (path, part, pl.from_pandas(part), records, iter(records)):
+            assert (values(inputs, schema) == expected[rows]).all()
+        assert (values(part.iloc[0], schema) == expected[rows[0]]).all()
+
+
+def test_a_batch_that_contradicts_training_is_refused_only_where_it_matters():
+    schema = {"a": Form("number", notation="comma"), "b": Form("date", notation="day-first")}
+    assert values([{"a": 1.234}, {"a": "1.234"}, {"a": None, "b": ""}], schema)[:2, 0].tolist() == [
+        1.234,
+        1234,
+    ]
+    assert values([{"a": "0.5", "b": "1/31/1970"}], schema).tolist() == [[0.5, 30 * 86400]]
+    foreign = pd.DataFrame({"a": ["0.5", "1.234"], "b": ["1/31/1970", "1/2/1970"]})
+    with pytest.raises(InputError, match="--decimal"):
+        values(foreign, schema)
+    with pytest.raises(InputError, match="--dates"):
+        values(foreign, schema, decimal="point")
+    assert values(foreign, schema, decimal="point", dates="month-first")[1].tolist() == [
+        1.234,
+        86400,
+    ]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_a_frame_without_labels_is_read_again_by_its_schema(convert):
+    frame, expected = sales(np.random.default_rng(0), ".,", "%d/%m/%Y")
+    schema = read_frame(convert(frame.assign(id=range(40)))).schema
+    columns = read_frame_as(convert(frame.iloc[:1, ::-1]), schema).columns
+    assert [column.values[0] for column in columns.values()] == expected[0].tolist()
+
+
+def test_a_row_is_named_by_its_own_index_below_an_empty_one(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Title,,\n,,\na,b,label\n,,\n1,2,x\n\n3,5,y\n,,\n")
+    samples = read_source(path, Reading())["train"]
+    with pytest.warns(UserWarning, match="no prediction, on lines 4"):
+        (new,) = read_unlabelled(path, Reading(), samples.schema, 8)
+    assert samples.positions.tolist() == new.positions.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("seed", range(4))

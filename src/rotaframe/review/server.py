@@ -1,15 +1,16 @@
 """Serving a review to this machine's browser, and to nobody else."""
 
+import logging
 import os
 import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
-from werkzeug.serving import WSGIRequestHandler, make_server
+from waitress import create_server, wasyncore
 
 from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import quietly
@@ -28,6 +29,8 @@ from rotaframe.runs.update import check_apart
 from rotaframe.runs.updating.loading import load_run
 
 _LOOPBACK = "127.0.0.1"
+_THREADS = 8
+_LARGEST_REQUEST = 2**24
 
 _Path = str | os.PathLike[str]
 
@@ -103,13 +106,8 @@ def serve(
             stack.enter_context(closing(file))
             catalogue = Catalogue(start, file)
             session = stack.enter_context(closing(Session(start, catalogue, place)))
-        cards = Cards(catalogue, session.queues, how)
-        app = make_app(session, cards, token := secrets.token_urlsafe(16))
-        server = make_server(
-            _LOOPBACK, port, app, threaded=True, request_handler=_Unlogged, fd=listener.fileno()
-        )
-        Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
-        stack.callback(server.shutdown)
+        token, cards = secrets.token_urlsafe(16), Cards(catalogue, session.queues, how)
+        stack.enter_context(_answering(make_app(session, cards, token), listener))
         yield f"http://{_LOOPBACK}:{listener.getsockname()[1]}/{token}/"
 
 
@@ -125,6 +123,24 @@ def _listen(port: int) -> socket.socket:
         ) from error
 
 
-class _Unlogged(WSGIRequestHandler):
-    def log(self, *_: Any) -> None:
-        """Every address holds the token."""
+@contextmanager
+def _answering(app: Any, listener: socket.socket) -> Iterator[None]:
+    # Its messages give the address, and so the token. The app logs its own faults.
+    logging.getLogger("waitress").setLevel(logging.CRITICAL)
+    channels, is_over = dict[int, Any](), Event()
+    server = create_server(
+        app, channels, sockets=[listener], threads=_THREADS, max_request_body_size=_LARGEST_REQUEST
+    )
+
+    def answer() -> None:
+        while not is_over.is_set():
+            wasyncore.loop(0.1, map=channels, count=1)
+
+    (thread := Thread(target=answer, daemon=True)).start()
+    try:
+        yield
+    finally:
+        server.task_dispatcher.shutdown()
+        is_over.set()
+        thread.join()
+        wasyncore.close_all(channels)

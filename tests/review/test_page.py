@@ -239,6 +239,32 @@ def test_a_failed_save_is_kept_and_tried_again_and_a_stopped_server_is_named(
         expect_saved(page, 1)
 
 
+def test_a_save_whose_answer_is_lost_counts_once_and_can_be_undone(link, open_tab, on_disk):
+    page = open_tab(link)
+    seen = shown(page)
+    page.route("**/labels?*", lambda route: (route.fetch(), route.abort()))
+    press(page, "Enter")
+    expect(page.locator("#notices")).to_contain_text("1 label not saved yet")
+    assert list(on_disk()) == seen
+    press(page, "u")
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#toast")).to_contain_text("Undid")
+    expect_saved(page, 0)
+    assert on_disk() == {}
+
+
+def test_keys_wait_when_a_new_model_changes_the_queue(link, open_tab, client_of, on_disk):
+    page, client = open_tab(link), client_of(link)
+    # The first thing to happen after the new queue is drawn is a key, meant for the old one.
+    page.evaluate("""new MutationObserver(() => grid.ariaBusy === "true" &&
+        grid.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", bubbles: true })))
+        .observe(grid, { childList: true })""")
+    client.label(given := [{"id": each} for each in shown(page)], "new")
+    client("retrain")
+    expect(page.locator("#toast")).to_contain_text("the page had just changed")
+    assert on_disk() == {given[0]["id"]: "new"}
+
+
 def test_both_tabs_hear_of_a_conflict_and_undo_spares_the_later_label(link, open_tab, on_disk):
     page, other = open_tab(link), open_tab(link)
     (sample,) = shown(page)

@@ -52,6 +52,10 @@ def test_a_score_is_called_optimistic_until_a_random_sample_is_checked(places, c
         label_truly([card for group in groups[1:5] for card in group])
         assert client.settled()["is_optimistic"]
         assert is_optimistic(places["out"])
+        label_truly(groups[5])
+        assert client.settled()["model"] == 1
+        label_truly(client.cards("useful"))
+        assert client.settled()["model"] == 2
         cards = client.cards("useful")
         assert np.mean([c["candidates"][0][0] == f"kind {labels[c['id']]}" for c in cards]) > 0.8
         label_truly(client.cards("random")[1:])

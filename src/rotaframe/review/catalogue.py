@@ -21,6 +21,9 @@ from rotaframe.review.start import Start
 
 UNLABELLED = -1
 
+Written = tuple[int | None, list[int]]
+"""The number of an action, or None if it changed nothing, and the rows that it changed."""
+
 _MOST_TO_CHECK = 200
 _ONE_CHECKED_IN = 5
 _COPY, _TESTED = "that are copies of others", "of the test data, which is never trained on"
@@ -119,20 +122,20 @@ class Catalogue:
                 self._list(row, identity, key)
                 self._apply(filter(None, [self._file.verdicts.get(key)]))
 
-    def decide(self, labels: dict[int, str | None]) -> tuple[int | None, list[int]]:
-        """Save a label for each row, or with None a skip. Returns the action and its rows."""
+    def decide(self, labels: dict[int, str | None]) -> Written:
+        """Save a label for each row, or with None a skip."""
         self.catch_up()
         # A skip must not take away a label that was given here.
         rows = [row for row, label in labels.items() if label or not self.decided_at[row]]
         return self._record(self._verdict(row, labels[row], not labels[row]) for row in rows), rows
 
-    def remove(self, rows: Sequence[int]) -> tuple[int | None, list[int]]:
-        """Take away labels and skips that were given here. Returns as `decide` does."""
+    def remove(self, rows: Sequence[int]) -> Written:
+        """Take away labels and skips that were given here."""
         self.catch_up()
         rows = [row for row in rows if self.decided_at[row] or self.is_skipped[row]]
         return self._record(self._verdict(row, None, False) for row in rows), rows
 
-    def undo(self, action: int, own: Collection[int]) -> tuple[int | None, list[int]]:
+    def undo(self, action: int, own: Collection[int]) -> Written:
         new, restored = self._file.undo(action, own)
         self.catch_up()
         return new, [row for key in restored for row in self._rows.get(key, ())]

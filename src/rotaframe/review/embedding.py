@@ -8,11 +8,13 @@ import numpy as np
 
 from rotaframe.compute.clock import Clock
 from rotaframe.data.kinds.decode import UnreadableImage
+from rotaframe.data.splits import rank_within_class
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.encoders.extraction import extract_cached
 from rotaframe.review.catalogue import Catalogue
 from rotaframe.review.start import Start
 
+_FIRST_OF_EACH_CLASS = 8
 _MOST_ROWS = 4096
 _FILES_AT_ONCE = 64
 _MOST_SECONDS = 8
@@ -21,11 +23,12 @@ _MOST_SECONDS = 8
 class EmbeddingQueue:
     def __init__(self, start: Start, catalogue: Catalogue, lock: RLock) -> None:
         self._start, self._catalogue, self._lock = start, catalogue, lock
-        # In a random order, so that what is ready stands for all of them.
-        new = np.random.default_rng(0).permutation(np.arange(catalogue.own, len(catalogue.samples)))
-        is_labelled = catalogue.labels[new] >= 0
-        early, late = start.own_rows()
-        self._all = self._waiting = np.r_[early, new[is_labelled], new[~is_labelled], late]
+        # First what a model needs: examples of each class, and labels that it has yet to learn. The
+        # pile follows in a random order, so that what is ready stands for all of it.
+        rows = np.r_[np.flatnonzero(start.is_used), catalogue.own : len(catalogue.samples)]
+        labels = catalogue.labels[rows := np.random.default_rng(0).permutation(rows)]
+        can_wait = (rows < catalogue.own) & (rank_within_class(labels, 0) >= _FIRST_OF_EACH_CLASS)
+        self._all = self._waiting = rows[np.lexsort((labels < 0, can_wait & bool(start.run)))]
         self._seconds = 0.5
 
     def __len__(self) -> int:

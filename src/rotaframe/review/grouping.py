@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
@@ -29,7 +29,7 @@ def groups_to_name(vectors: np.ndarray, rows: np.ndarray, named: np.ndarray) -> 
         return []
     vectors = _half_whitened(vectors, np.r_[rows, named])
     cells = _cells(vectors, rows)
-    groups = [cell[leaves] for cell in cells for leaves in _subtrees(_tree(vectors[cell]))]
+    groups = [cell[leaves] for cell in cells for leaves in _subtrees(vectors[cell])]
     if not groups:
         return []
     centres = np.array([vectors[group].mean(0) for group in groups])
@@ -42,16 +42,6 @@ def groups_to_name(vectors: np.ndarray, rows: np.ndarray, named: np.ndarray) -> 
         worth[best], coverage = -np.inf, np.maximum(coverage, centres @ centres[best])
     order += np.argsort(_WEIGHT_OF_COVERAGE * coverage - worth)[: len(groups) - len(order)].tolist()
     return [groups[each][most_typical(vectors[groups[each]])] for each in order]
-
-
-def groups_as_tight_as(vectors: np.ndarray, similarity: float) -> list[np.ndarray]:
-    """Groups whose parts are on average this similar, the largest first. Strays are left out."""
-    if len(vectors) < LEAST_GROUP:
-        return []
-    group_of = fcluster(_tree(vectors), 1 - similarity, "distance")
-    large = np.flatnonzero(np.bincount(group_of) >= LEAST_GROUP)
-    groups = (np.flatnonzero(group_of == each) for each in large)
-    return sorted((rows[most_typical(vectors[rows])] for rows in groups), key=len, reverse=True)
 
 
 def separation(group: np.ndarray, members: np.ndarray) -> float:
@@ -101,16 +91,13 @@ def _cells(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
             yield rows
 
 
-def _tree(vectors: np.ndarray) -> np.ndarray:
-    return linkage(squareform((1 - vectors @ vectors.T).clip(min=0), checks=False), "average")
-
-
-def _subtrees(tree: np.ndarray) -> list[list[int]]:
-    """The leaves of each largest subtree that may be a group.
+def _subtrees(vectors: np.ndarray) -> list[list[int]]:
+    """The leaves of each largest subtree of average linkage that may be a group.
 
     Its two halves must also be similar at all, or in a small pile unrelated kinds would be joined.
     """
-    leaves = {leaf: [leaf] for leaf in range(len(tree) + 1)}
+    tree = linkage(squareform((1 - vectors @ vectors.T).clip(min=0), checks=False), "average")
+    leaves = {leaf: [leaf] for leaf in range(len(vectors))}
     for node, (left, right, distance, size) in enumerate(tree, start=len(leaves)):
         if size <= MOST_IN_A_GROUP and distance < 1:
             leaves[node] = leaves.pop(int(left)) + leaves.pop(int(right))

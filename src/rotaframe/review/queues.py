@@ -9,21 +9,15 @@ from pydantic import BaseModel, model_validator
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.review.catalogue import Catalogue
 from rotaframe.review.choosing import most_useful
-from rotaframe.review.grouping import (
-    groups_as_tight_as,
-    groups_to_name,
-    most_typical,
-    separation,
-    tightness,
-)
+from rotaframe.review.grouping import groups_to_name, most_typical, separation
 from rotaframe.review.scores import ScoreTable
 from rotaframe.review.similarity import Similarity
 
 PAGE_SIZE = 60
 
-_MOST_TO_GROUP = 2000
 _MOST_TO_STAND_FOR_A_CLASS = 500
-_MOST_TO_MEASURE_A_CLASS = 8
+_MOST_TO_COVER_A_CLASS = 8
+_LEAST_SHARE_UNKNOWN = 1 / 3
 _LEAST_SEPARATION = 1.3
 _MOST_APART, _MOST_SHARE_APART = 5, 0.1
 _EXAMPLES = 6
@@ -106,7 +100,8 @@ class Queues:
                 headings = [catalogue.classes[n] for n in scores.candidates[rows[:size], 0]]
             case "unknown":
                 grouped, numbers = self._unknown.among(is_wanted)
-                rows = np.r_[grouped, self._strangest(np.setdiff1d(rows, grouped))]
+                strays = np.setdiff1d(rows, grouped)
+                rows = np.r_[grouped, strays[np.argsort(-scores.novelty[strays], kind="stable")]]
                 headings = ([f"Group {n + 1}" for n in numbers[:size]] + [_STRAYS] * size)[:size]
             case "suspects" if scores.suspects is not None:
                 rows = scores.suspects[is_wanted[scores.suspects]]
@@ -132,38 +127,35 @@ class Queues:
         labels, is_known = catalogue.labels.copy(), self._similarity.is_known
         named = np.flatnonzero((labels >= 0) & is_known)
         if len(named):
-            named = named[at_most_per_class(labels[named], _MOST_TO_MEASURE_A_CLASS, 0)]
+            named = named[at_most_per_class(labels[named], _MOST_TO_COVER_A_CLASS, 0)]
         groups = groups_to_name(vectors, np.flatnonzero(catalogue.is_open & is_known), named)
-        apart = self._apart([rows for rows in groups if self.scores.is_scored[rows].all()])
-        # The other unknown samples are grouped as tightly as a known class holds together.
-        is_unknown = catalogue.is_open & (self.scores.statuses == "unknown")
-        rows = self._strangest(np.setdiff1d(np.flatnonzero(is_unknown), Groups(apart).rows))
-        classes = (named[labels[named] == label] for label in np.unique(labels[named]))
-        level = np.median([tightness(vectors[each]) for each in classes if len(each) > 1] or [0.5])
-        strange = [rows[each] for each in groups_as_tight_as(vectors[rows[:_MOST_TO_GROUP]], level)]
-        self._to_name, self._unknown = Groups(groups), Groups(apart + strange)
+        unknown = self._apart([rows for rows in groups if self.scores.is_scored[rows].all()])
+        self._to_name, self._unknown = Groups(groups), Groups(unknown)
 
     def _apart(self, groups: list[np.ndarray]) -> list[np.ndarray]:
-        """Those that lie furthest from the class that the model gives them, the furthest first.
+        """Those that lie furthest from the class that the model gives them, or that look unknown.
 
-        In a pile much larger than the training data every group is closer to itself, so only a
-        share of them is offered.
+        In a pile much larger than the training data every group is closer to itself than to its
+        class, so distance alone picks only a share of them.
         """
-        vectors, found = self._similarity.vectors, np.zeros(len(groups))
-        given = np.array([np.bincount(self.scores.candidates[rows, 0]).argmax() for rows in groups])
+        scores, vectors, found = self.scores, self._similarity.vectors, np.zeros(len(groups))
+        given = np.array([np.bincount(scores.candidates[rows, 0]).argmax() for rows in groups])
         for label in np.unique(given):
             members = vectors[self._standing_for(label)]
             for each in np.flatnonzero(given == label) if len(members) else ():
                 found[each] = separation(vectors[groups[each]], members)
-        order = np.argsort(-found)[: max(_MOST_APART, int(_MOST_SHARE_APART * len(groups)))]
-        return [groups[each] for each in order if found[each] > _LEAST_SEPARATION]
+        most = max(_MOST_APART, _MOST_SHARE_APART * len(groups))
+        return [
+            groups[each]
+            for place, each in enumerate(np.argsort(-found))
+            if (place < most and found[each] > _LEAST_SEPARATION)
+            or np.mean(scores.statuses[groups[each]] == "unknown") >= _LEAST_SHARE_UNKNOWN
+        ]
 
     def _members(self) -> dict[str, np.ndarray]:
         catalogue, scores = self._catalogue, self.scores
-        is_open, is_undecided = (
-            catalogue.is_open,
-            (catalogue.decided_at == 0) & ~catalogue.is_skipped,
-        )
+        is_open, is_yours = catalogue.is_open, catalogue.decided_at > 0
+        is_as_given = (catalogue.labels >= 0) & ~is_yours & ~catalogue.is_skipped
 
         def among(rows: np.ndarray | None) -> np.ndarray:
             mask = np.zeros_like(is_open)
@@ -175,9 +167,9 @@ class Queues:
             "useful": is_open & scores.is_scored,
             "check": is_open & (scores.statuses == "check"),
             "unknown": is_open & ((scores.statuses == "unknown") | among(self._unknown.rows)),
-            "suspects": is_undecided & among(scores.suspects) & (catalogue.labels >= 0),
+            "suspects": is_as_given & among(scores.suspects),
             "random": is_open & among(catalogue.random_sample()),
-            "yours": catalogue.decided_at > 0,
+            "yours": is_yours,
             "skipped": catalogue.is_skipped.copy(),
         }
 
@@ -202,9 +194,6 @@ class Queues:
     def _standing_for(self, label: int) -> np.ndarray:
         rows = np.flatnonzero((self._catalogue.labels == label) & self._similarity.is_known)
         return rows[:: 1 + len(rows) // _MOST_TO_STAND_FOR_A_CLASS]
-
-    def _strangest(self, rows: np.ndarray) -> np.ndarray:
-        return rows[np.argsort(-self.scores.novelty[rows], kind="stable")]
 
     def _most_useful(self, rows: np.ndarray, shown: np.ndarray) -> np.ndarray:
         """What is on the page and not yet labelled counts as if it soon would be."""

@@ -2,7 +2,7 @@
 
 import io
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hmac import compare_digest
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,16 +17,11 @@ from rotaframe.data.spelling import plain_text
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import write_rows
 from rotaframe.review.cards import SIDES, Cards, rendered
+from rotaframe.review.catalogue import Written
 from rotaframe.review.queues import Query
 from rotaframe.review.session import Session
 
 _PAGE = Path(__file__).with_name("page")
-_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -55,7 +50,8 @@ class _Undo(BaseModel):
 def make_app(session: Session, cards: Cards, token: str) -> Flask:
     """Everything lies under /TOKEN/. A cookie would be sent to every other local server too."""
     app, catalogue, home = Flask(__name__, static_folder=None), session.catalogue, f"/{token}/"
-    app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**24)
+    app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
+    writes: dict[str | None, Written] = {}
 
     def listed(rows: Iterable[int]) -> list[int]:
         rows = list(rows)
@@ -63,8 +59,13 @@ def make_app(session: Session, cards: Cards, token: str) -> Flask:
             abort(404, "There is no such sample.")
         return rows
 
-    def written(action: int | None, changed: list[int]) -> dict[str, Any]:
-        return {"action": action, "cards": cards(changed), "state": state()}
+    def once(write: Callable[..., Written], *arguments: Any) -> dict[str, Any]:
+        """The page sends a write again if it gets no answer, under the same `key`."""
+        with session.lock:
+            if (key := request.args.get("key")) is None or key not in writes:
+                writes[key] = write(*arguments)
+            action, changed = writes[key]
+            return {"action": action, "cards": cards(changed), "state": state()}
 
     @app.before_request
     def guard() -> None:
@@ -97,8 +98,9 @@ def make_app(session: Session, cards: Cards, token: str) -> Flask:
     @app.get(home)
     @app.get(f"{home}page/<name>")
     def page(name: str = "index.html") -> Response:
-        # Windows may have any type registered for .js, and modules need the right one.
-        return send_from_directory(_PAGE, name, mimetype=_TYPES.get(Path(name).suffix))
+        # Windows may have any type registered for these, and a browser needs the right one.
+        kinds = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+        return send_from_directory(_PAGE, name, mimetype=kinds.get(Path(name).suffix, "text/html"))
 
     @app.get(f"{home}state")
     def state() -> dict[str, Any]:
@@ -141,26 +143,22 @@ def make_app(session: Session, cards: Cards, token: str) -> Flask:
     @app.post(f"{home}labels")
     def decide() -> dict[str, Any]:
         given = _Decision.model_validate(request.json).labels
-        with session.lock:
-            labels = {
-                row: name if name is None or name in catalogue.classes else plain_text(name)
-                for row, name in zip(listed(given), given.values(), strict=True)
-            }
-            if "" in labels.values():
-                raise InputError("A class needs a name.")
-            return written(*catalogue.decide(labels))
+        labels = {
+            row: name if name is None or name in catalogue.classes else plain_text(name)
+            for row, name in zip(listed(given), given.values(), strict=True)
+        }
+        if "" in labels.values():
+            raise InputError("A class needs a name.")
+        return once(catalogue.decide, labels)
 
     @app.post(f"{home}remove")
     def remove() -> dict[str, Any]:
-        rows = _Cards.model_validate(request.json).ids
-        with session.lock:
-            return written(*catalogue.remove(listed(rows)))
+        return once(catalogue.remove, listed(_Cards.model_validate(request.json).ids))
 
     @app.post(f"{home}undo")
     def undo() -> dict[str, Any]:
         wanted = _Undo.model_validate(request.json)
-        with session.lock:
-            return written(*catalogue.undo(wanted.action, wanted.own))
+        return once(catalogue.undo, wanted.action, wanted.own)
 
     @app.post(f"{home}retrain")
     def retrain() -> dict[str, Any]:

@@ -40,13 +40,14 @@ class Session:
         self._models = self._trained_at = self._grouped = 0
         """How many models there have been; the revision of the labels that the last one learnt;
         and how many samples were ready when they were last grouped."""
-        self._tried_at: int | None = None
         self._is_optimistic = False
         if self._earlier_notes().get("reviewed") == start.digest and out.manifest.exists():
             self._adopt_out()
         elif run := start.run:
             self._adopt(run.model, run.held_out, run.trained_labels[run.held_out], run.logits)
         self._retraining: dict[str, Any] = {"state": "idle", "number": 0}
+        self._asked_at, self._asked_with = 0, catalogue.counts().sum() if self._models else 0
+        """The revision of the labels, and their number, when training was last asked for."""
         self._failure: str | None = None
         self._is_closed, self._is_called = False, Event()
         self._worker = Thread(target=self._work, daemon=True)
@@ -55,7 +56,7 @@ class Session:
     def state(self) -> dict[str, Any]:
         catalogue, scores = self.catalogue, self.queues.scores
         catalogue.catch_up()
-        self._train_first_model()
+        self._train_if_due()
         learnt, trust = {}, scores.model and scores.model.trust
         if model := scores.model:
             learnt = dict(zip(model.classes.names, model.classes.counts.tolist(), strict=True))
@@ -78,18 +79,20 @@ class Session:
             "queues": {name: n for name, n in self.queues.sizes().items() if offered.get(name, 1)},
             "classes": [[name, n, learnt.get(name)] for name, n in sizes if n or name in learnt],
             "progress": self._embedding.progress() if self._is_reading else None,
-            "retraining": self._retraining,
+            "retraining": dict(self._retraining),
             "notices": [*filter(None, [self._failure]), *self._start.notices, *catalogue.notices()],
         }
 
     def retrain(self) -> None:
-        if self._start.run and not self.catalogue.decided_at.any():
+        """If training is under way on older labels, it is done again afterwards."""
+        catalogue, counts = self.catalogue, self.catalogue.counts()
+        if self._start.run and not catalogue.decided_at.any():
             raise InputError("Label some samples first.")
-        if np.count_nonzero(self.catalogue.counts()) < 2:
+        if np.count_nonzero(counts) < 2:
             raise InputError("Label samples of two classes first.")
-        if self._retraining["state"] != "running":
-            self._tried_at, number = self.catalogue.revision, self._retraining["number"] + 1
-            self._retraining = self._retraining | {"state": "running", "number": number}
+        if self._retraining["state"] != "running" or self._asked_at != catalogue.revision:
+            self._asked_at, self._asked_with = catalogue.revision, counts.sum()
+            self._retraining |= {"state": "running", "number": self._retraining["number"] + 1}
             self._is_called.set()
 
     def hurry(self, row: int) -> None:
@@ -112,12 +115,12 @@ class Session:
         is_grouped = self._grouped == self._embedding.progress()["done"]
         return not self._failure and (len(self._embedding) > 0 or not is_grouped)
 
-    def _train_first_model(self) -> None:
-        """Once two classes have labels, and after a failure once the labels have changed."""
-        catalogue = self.catalogue
-        is_due = not self._models and self._tried_at != catalogue.revision
-        is_ready = self._similarity.is_known[catalogue.labels >= 0].all() or not self._is_reading
-        if is_due and is_ready and np.count_nonzero(catalogue.counts()) > 1:
+    def _train_if_due(self) -> None:
+        """A pile is trained on once two classes have labels, and whenever the labels double."""
+        counts, labels = self.catalogue.counts(), self.catalogue.labels
+        is_due = counts.sum() >= (2 * self._asked_with if self._models else self._asked_with + 1)
+        is_ready = self._similarity.is_known[labels >= 0].all() or not self._is_reading
+        if is_due and is_ready and not self._start.run and np.count_nonzero(counts) > 1:
             self.retrain()
 
     def _earlier_notes(self) -> dict[str, Any]:
@@ -164,7 +167,9 @@ class Session:
         with default_torch_modes(), quietly():
             while not self._is_closed:
                 if self._retraining["state"] == "running":
-                    self._retraining = self._retraining | self._retrain()
+                    number, outcome = self._retraining["number"], self._retrain()
+                    with self.lock:
+                        self._retraining |= outcome if number == self._retraining["number"] else {}
                 elif self._is_reading:
                     try:
                         self._read_some()

@@ -19,7 +19,6 @@ from rotaframe.data.named import NamedSamples, concatenate, full_names
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import keep_readable
-from rotaframe.data.splits import rank_within_class
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.errors import InputError
 from rotaframe.files import atomically, write_json
@@ -31,7 +30,6 @@ from rotaframe.runs.update import update_run
 from rotaframe.runs.updating.label_table import find_samples, read_new
 from rotaframe.runs.updating.loading import LoadedRun
 
-_FIRST_OF_EACH_CLASS = 8
 _IMAGES_TO_PLAN_FROM, _ROWS_TO_PLAN_FROM = 64, 5000
 
 
@@ -39,6 +37,8 @@ class Start(ABC):
     name: str
     own: NamedSamples
     """The screened samples that came with labels. There may be none."""
+    is_used: np.ndarray
+    """Which of them a model learns from. The others are embedded only on demand."""
     run: LoadedRun | None = None
     test_identities: Collection[bytes]
     encoders: Sequence[Encoder]
@@ -53,17 +53,14 @@ class Start(ABC):
     def new_samples(self, labelled: Collection[str]) -> list[Samples]:
         """The unlabelled ones, given the names of those that the labels file knows."""
 
-    @abstractmethod
-    def own_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of `own` to embed before the new samples, and those to embed after."""
-
 
 class FromRun(Start):
     run: LoadedRun
 
     def __init__(self, run: LoadedRun, paths: Sequence[Path], reading: Reading) -> None:
         self.run, self._paths, self._reading = run, paths, reading
-        self.name, self.own = run.folder.path.resolve().name, run.samples
+        self.name = run.folder.path.resolve().name
+        self.own, self.is_used = run.samples, run.manifest.is_used
         self.test_identities, self.cache = run.test_identities, run.settings.cache
         self.encoders, self.machine = run.model.encoders, run.machine
         self.digest = sha256((run.folder.model / "classifier.safetensors").read_bytes()).hexdigest()
@@ -75,11 +72,6 @@ class FromRun(Start):
         with suppress(InputError), hushed():  # The catalogue names whatever cannot be found.
             new += find_samples(sorted(elsewhere), self.run, self._reading)[0] if elsewhere else []
         return new
-
-    def own_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.flatnonzero(self.run.manifest.is_used)
-        is_early = rank_within_class(self.own.labels[rows], 0) < _FIRST_OF_EACH_CLASS
-        return rows[is_early], rows[~is_early]
 
     def update(self, given: NamedSamples, out: RunFolder, notes: dict[str, str]) -> dict[str, Any]:
         """Write the run with these labels to `out`, and return its `Changes`."""
@@ -104,6 +96,7 @@ class FromPile(Start):
                 some, options, len(everything)
             )
         self.own = concatenate([splits.pop("train", some.take(np.arange(0)))])
+        self.is_used = np.ones(len(self.own), bool)
         self._held_out = {name: concatenate([each]) for name, each in splits.items()}
         self.test_identities = {each for split in splits.values() for each in identities(split)}
         known = identities(self.own), self.own.classes, self.own.labels.tolist(), self._options
@@ -115,9 +108,6 @@ class FromPile(Start):
 
     def new_samples(self, labelled: Collection[str]) -> list[Samples]:
         return self._pile.unlabelled
-
-    def own_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(len(self.own)), np.arange(0)
 
     def train(
         self,

@@ -60,7 +60,7 @@ function undo() {
   if (!undoes) return toast("Nothing to undo in this tab. To take a label away, choose Remove label.");
   const here = undoes.ids.filter(id => positionOf(id) >= 0), changes = { undoable: store.undoable.slice(0, -1) };
   if (here.length) Object.assign(changes, at(positionOf(here[0])), { selected: new Set(here.length > 1 && !namesGroups() ? here : []) });
-  if (undoes.isSending || undoes.action) return send({ ids: undoes.ids, undoes }, changes);
+  if (undoes.mayBeSaved || undoes.action) return send({ ids: undoes.ids, undoes }, changes);
   const outbox = store.outbox.filter(write => write !== undoes);
   update({ ...changes, outbox, saveFault: outbox.length ? store.saveFault : null });
   toast(`Took back ${count(undoes.ids.length, "label")} that had not been saved.`);

@@ -69,6 +69,8 @@ export function extend() {
 /** Take in the server's state, with the cards of the page if anything about them has changed. */
 async function adopt(server, written) {
   const was = store.server, facts = each => [each.revision, each.model, each.progress?.done].join();
+  // A write whose answer was lost would be taken for another tab's, so the news wait for it.
+  if (store.outbox[0]?.mayBeSaved) return;
   const foreign = server.news.filter(([, action]) => !store.actions.includes(action)).map(([id]) => id);
   // These were given before this tab had heard the news, and are saved after it.
   const latest = new Set([written, ...store.outbox].filter(write => write?.labels).flatMap(write => write.ids));
@@ -119,7 +121,7 @@ export async function poll() {
 
 /** A write has `ids`, and `labels` by id, or the write that it `undoes`, or else removes labels. */
 export function send(write, changes) {
-  update({ ...changes, outbox: [...store.outbox, write], hasActed: true, isAwaitingChanges: false });
+  update({ ...changes, outbox: [...store.outbox, Object.assign(write, { key: crypto.randomUUID() })], hasActed: true, isAwaitingChanges: false });
   inTurn(flush).catch(() => {});
 }
 
@@ -129,13 +131,15 @@ async function flush() {
     const since = store.server.revision, rest = () => store.outbox.filter(each => each !== write);
     const [path, body] = write.labels ? ["labels", { labels: write.labels }]
       : write.undoes ? ["undo", { action: write.undoes.action, own: store.actions }] : ["remove", { ids: write.ids }];
-    write.isSending = true;
+    const wasInDoubt = write.mayBeSaved;
+    write.mayBeSaved = true;
     let saved;
     try {
       // What changed nothing needs no undoing.
-      saved = path === "undo" && !body.action ? null : await ask(`${path}?since=${since}`, body);
+      saved = path === "undo" && !body.action ? null : await ask(`${path}?since=${since}&key=${write.key}`, body);
     } catch (error) {
-      write.isSending = false;
+      // With no answer, it may have been written all the same. Its key keeps it from counting twice.
+      write.mayBeSaved = wasInDoubt || !error.status;
       if (!error.status || error.status === 503) return update({ saveFault: error.message });
       toast(`Not saved. ${error.message}`, { isFault: true });
     }

@@ -20,14 +20,20 @@ CODING = Coding(tuple(NUMBERS), {}, (), ())
 
 LIGHT = """
 import sys
-import numpy as np
+from pathlib import Path
 from rotaframe.data.kinds import coding, preprocessing, scaling, tokens, words
 from rotaframe.data.kinds.column import Form
 from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 
-for kind, inputs in [("image", sys.argv[1]), ("text", ["a b"]), ("number", [{"a": 1.5}])]:
-    assert len(list(read_unlabelled(inputs, Reading(), {"a": Form(kind)}, 8))) == 1
+folder, row = Path(sys.argv[1]), {"a": "1,5", "b": "13/01/2024", "c": "north"}
+for kinds, inputs in [
+    (["image"], folder),
+    (["text"], ["a b"]),
+    (["number", "date", "category"], row),
+    (["number", "date", "category"], folder / "row.csv"),
+]:
+    assert len(list(read_unlabelled(inputs, Reading(), dict(zip(row, map(Form, kinds))), 8))) == 1
 print(*sys.modules)
 """
 
@@ -36,7 +42,8 @@ def coded(inputs):
     return np.vstack([CODING(each) for each in read_unlabelled(inputs, Reading(), NUMBERS, 8)])
 
 
-def test_images_texts_and_numbers_need_no_heavy_library(tmp_path):
+def test_images_texts_and_tables_need_no_heavy_library(tmp_path):
+    (tmp_path / "row.csv").write_text("id,a,b,c\n7,1.5,2024-01-13,north\n")
     Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     result = subprocess.run(
         [sys.executable, "-c", LIGHT, tmp_path], capture_output=True, check=True

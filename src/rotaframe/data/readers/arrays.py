@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from rotaframe.console import warn
-from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import shared_white
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageInMemory
-from rotaframe.data.limits import MAX_NUMBER
-from rotaframe.data.matching import as_one_vector, column_key
+from rotaframe.data.matching import column_key
 from rotaframe.data.readers.folders import SPLIT_NAMES
 from rotaframe.data.samples import Columns, Samples, Splits
 from rotaframe.errors import InputError, first_line, some
@@ -110,30 +108,6 @@ def is_plain_matrix(frame: Any, *, whatever_its_names: bool = False) -> bool:
         return False
     array = np.asarray(frame)
     return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
-
-
-def named_numbers(table: Any, schema: Schema) -> np.ndarray | None:
-    """A schema of numbers alone as one matrix, from a pandas frame or a list of records.
-
-    None if any cell needs reading, or anything needs saying. That costs far more for each column.
-    """
-    is_pandas = hasattr(table, "iloc")
-    if as_one_vector(schema) is None or not (is_pandas or isinstance(table, list)):
-        return None
-    names = list(table.columns if is_pandas else table[0])
-    places = {column_key(str(name)): place for place, name in enumerate(names)}
-    if len(places) < len(names) or places.keys() - {"label"} != schema.keys():
-        return None
-    chosen = [places[name] for name in schema]
-    if is_pandas:
-        values = table.iloc[:, chosen].to_numpy()
-    else:
-        cells = [record.get(names[place]) for record in table for place in chosen]
-        if not set(map(type, cells)) <= {int, float}:
-            return None
-        values = np.array(cells).reshape(len(table), -1)
-    is_plain = values.dtype.kind in "iuf" and len(values) and (np.abs(values) <= MAX_NUMBER).all()
-    return values.astype(np.float64) if is_plain else None
 
 
 def are_strings(values: Any) -> bool:

@@ -12,9 +12,9 @@ from rotaframe.data.readers.decoding import format_of, read_text
 from rotaframe.data.readers.guessing import is_named_as_identifier
 from rotaframe.data.readers.headers import UNNAMED
 from rotaframe.data.readers.labels import LABEL_NAMES
-from rotaframe.data.readers.numbers import is_number, read_numbers
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_table
+from rotaframe.data.readers.values import is_number, read_numbers
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import composed, plain_name, respelt
 from rotaframe.errors import InputError, first_line, some

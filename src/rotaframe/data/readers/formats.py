@@ -1,4 +1,4 @@
-"""Telling what a source is without opening it, and without the libraries that reading it needs."""
+"""Telling what a source is without opening it."""
 
 import os
 from pathlib import Path

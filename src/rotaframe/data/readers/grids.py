@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rotaframe.data.readers.decoding import format_of, read_bytes, read_text
-from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import Cells, Table
+from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, first_line, look_up
 
@@ -33,7 +30,7 @@ _OTHER_FORMATS = {
 }
 _LINES_TO_SNIFF = 50
 _ROWS_ON_TOP = 50
-_CELLS_AT_ONCE = 200_000
+_CELLS_AT_ONCE = 50_000
 _CHARACTERS_AT_ONCE = 2**20
 _LONGEST_CELL = 2**30
 
@@ -47,7 +44,7 @@ class Grid:
 
     @cached_property
     def top_rows(self) -> list[tuple[str, ...]]:
-        columns = (cells.values[:_ROWS_ON_TOP].to_pylist() for cells in self.table.columns)
+        columns = (cells.texts[:_ROWS_ON_TOP].tolist() for cells in self.table.columns)
         return list(zip(*columns, strict=True))
 
 
@@ -60,7 +57,7 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
         grids = {}
         for name in names if sheet is None else [look_up("sheet", sheet, names)]:
             rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            columns = [Cells.mixed("", cells) for cells in zip(*rows, strict=True)]
+            columns = [Cells.of("", cells) for cells in zip(*rows, strict=True)]
             table = Table(str(path), columns, np.arange(len(rows)) + 1, path.parent)
             grids[name] = _without_empty_rows(table, np.full(len(rows), len(columns)))
     except CalamineError as error:
@@ -83,35 +80,31 @@ def read_delimited(path: Path, reading: Reading) -> Grid:
 
 
 def grid_of(path: Path, rows: Iterable[tuple[int, Sequence[str]]], separator: str | None) -> Grid:
-    """From each row's line and cells. Arrow's own parser would refuse ragged rows."""
-    blocks: list[list[pa.Array]] = []
-    numbers, widths = array("q"), array("q")
-    # The garbage collector would walk lists again and again, but lets go of tuples of strings.
-    block: list[tuple[str, ...]] = []
-    for number, row in rows:
-        if len(block) * len(row) >= _CELLS_AT_ONCE:
-            blocks.append(_transposed(block))
-            block = []
-        block.append(tuple(row))
-        numbers.append(number)
-        widths.append(len(row))
-    blocks.append(_transposed(block))
-    width = max(widths, default=0)
-    padded = [each + [pa.repeat("", len(each[0]))] * (width - len(each)) for each in blocks if each]
-    columns = [Cells("", pa.chunked_array(parts)) for parts in zip(*padded, strict=True)]
-    table = Table(str(path), columns, np.array(numbers, int), path.parent, separator)
+    """From each row's line and cells. NumPy's strings take a quarter of the room of Python's."""
+    rows, blocks, lines, widths = iter(rows), [], list[int](), list[int]()
+    for first in rows:
+        numbers, block = zip(first, *islice(rows, _CELLS_AT_ONCE // len(first[1])), strict=True)
+        filled = zip_longest(*block, fillvalue="")
+        blocks.append(np.array([list(map(str.strip, cells)) for cells in filled], "T"))
+        lines += numbers
+        widths += map(len, block)
+    whole, start = np.zeros((max(widths, default=0), len(lines)), "T"), 0
+    for each in blocks:
+        whole[: len(each), start : (start := start + each.shape[1])] = each
+    columns = [Cells("", cells) for cells in whole]
+    table = Table(str(path), columns, np.array(lines, int), path.parent, separator)
     return _without_empty_rows(table, np.array(widths, int))
 
 
 def _split(
     path: Path, lines: Iterable[str], separator: str, is_unquoted: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    dialect: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if is_unquoted else {}
+    quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
     number, row = 0, list[str]()
     try:
         # The closing line stays a row of its own unless an open quote has swallowed it.
         closed = chain(lines, ["end"])
-        reader = csv.reader(closed, delimiter=separator, skipinitialspace=True, **dialect)
+        reader = csv.reader(closed, delimiter=separator, skipinitialspace=True, quoting=quoting)
         for following in reader:
             if row:
                 yield number, row
@@ -129,11 +122,6 @@ def lines_of(text: str) -> Iterator[str]:
         end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
         yield from io.StringIO(text[start:end])
         start = end
-
-
-def _transposed(rows: list[tuple[str, ...]]) -> list[pa.Array]:
-    columns = zip_longest(*rows, fillvalue="")
-    return [pc.utf8_trim_whitespace(pa.array(cells, pa.string())) for cells in columns]
 
 
 def _sniff(path: Path, text: str) -> str:
@@ -163,7 +151,7 @@ def _has_bare_quotes(text: str) -> bool:
 def _without_empty_rows(table: Table, widths: np.ndarray) -> Grid:
     is_filled = np.zeros(len(table), bool)
     for cells in table.columns:
-        is_filled |= pc.not_equal(cells.values, "").to_numpy()
+        is_filled |= cells.texts != ""
         if is_filled.all():
             return Grid(table, widths)
     filled = replace(table.keep(is_filled), empty_lines=table.lines[~is_filled].tolist())

@@ -4,13 +4,11 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from rotaframe.data.kinds.column import Form
-from rotaframe.data.readers.dates import SERIAL_DATE, is_date
-from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.relevance import determines, tells, words_in
 from rotaframe.data.readers.table import GAP_WORDS, Cells
+from rotaframe.data.readers.values import SERIAL_DATE, is_date, is_number
 from rotaframe.data.spelling import as_truth
 
 TEXT_NAMES = (
@@ -48,7 +46,7 @@ def is_named_as_identifier(cells: Cells) -> bool:
 
 def is_identifier(cells: Cells) -> bool:
     """Whether the column names each row, or the patient, customer or the like that it is of."""
-    if cells.is_nested or not cells.sample:
+    if cells.is_nested or cells.gaps.all():
         return False
     if is_named_as_identifier(cells) or not cells.key:
         is_flag = len(cells.values) >= LEAST_ROWS_TO_JUDGE and all(map(as_truth, cells.sample))
@@ -65,9 +63,10 @@ def is_identifier(cells: Cells) -> bool:
 
 def guess_form(cells: Cells) -> Form | LeftOut:
     """What the cells hold, whatever use they are."""
+    if cells.vectors is not None:
+        return Form("vector", cells.vectors.shape[1])
     if cells.is_nested:
-        width = vector_width(cells)
-        return Form("vector", width) if width else LeftOut("holds lists or records")
+        return LeftOut("holds lists or records")
     if cells.gaps.all():
         return LeftOut("empty")
     if cells.is_category:
@@ -79,8 +78,6 @@ def guess_form(cells: Cells) -> Form | LeftOut:
         return Form("date")
     if _are_mostly_numbers(cells.sample):
         return Form("number")
-    if width := vector_width(cells):
-        return Form("vector", width)
     return Form("text") if is_prose(cells) else category_form(cells)
 
 
@@ -111,17 +108,9 @@ def as_input(cells: Cells, form: Form, labels: Cells, *, is_alone: bool) -> Form
         return LeftOut("an identifier: nearly every value is different")
     if form.kind == "number" and _counts_rows(cells):
         return LeftOut("a row number")
-    is_owner = _OWNER.fullmatch(cells.key) if all(map(_CODE.fullmatch, cells.sample[:9])) else None
+    is_owner = _OWNER.fullmatch(cells.key) and all(map(_CODE.fullmatch, cells.sample[:9]))
     is_varied = is_owner and not _has_fractions(cells) and len(cells.distinct) > LEAST_ROWS_TO_JUDGE
     return LeftOut("an identifier") if is_varied and determines(cells, labels) else form
-
-
-def vector_width(cells: Cells) -> int | None:
-    """The length of the lists of floats that the column holds, if they all have the same."""
-    if cells.float_lists is None:
-        return None
-    widths = pc.unique(pc.list_value_length(cells.float_lists)).to_pylist()
-    return widths[0] if len(widths) == 1 else None
 
 
 def is_prose(cells: Cells) -> bool:

@@ -6,15 +6,14 @@ from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
-import pyarrow.compute as pc
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.grids import Grid
 from rotaframe.data.readers.guessing import LEAST_ROWS_TO_JUDGE
-from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import GAP_WORDS, Table
+from rotaframe.data.readers.values import is_number
 from rotaframe.errors import InputError, some
 
 UNNAMED = "column {}"
@@ -73,7 +72,7 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
         names = ("", *names)
     width = len(names)
     for cells in table.columns[width:]:
-        if (row := pc.index(pc.not_equal(cells.values, ""), True).as_py()) >= 0:
+        for row in np.flatnonzero(cells.texts != "")[:1]:
             raise InputError(
                 f"{table.origin}, line {table.lines[row]} has {grid.widths[position + 1 + row]} "
                 f"cells, but the header has {width}. Put quotes around values that hold the "
@@ -133,15 +132,14 @@ def _numbered(table: Table) -> Table:
 
 def _without_repeated_headers(table: Table) -> Table:
     """Files joined end to end repeat their header."""
-    named = [cells for cells in table.columns if cells.name]
-    if len(named) < 2 or not len(table):
-        return table
-    is_header = np.ones(len(table), bool)
+    named, rows = [cells for cells in table.columns if cells.name], np.arange(len(table))
     for cells in named:
-        is_header &= pc.equal(pc.utf8_lower(cells.values), cells.name.lower()).to_numpy()
-        if not is_header.any():
-            return table
-    return table.keep(~is_header)
+        rows = rows[[text.lower() == cells.name.lower() for text in cells.texts[rows].tolist()]]
+    return (
+        table.keep(np.delete(np.arange(len(table)), rows))
+        if len(named) > 1 and len(rows)
+        else table
+    )
 
 
 def _without_further_headers(table: Table, top: list[tuple[str, ...]]) -> Table:

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pyarrow as pa
-
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.kinds.images import Images
@@ -12,9 +10,9 @@ from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.formats import is_file
 from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_images, spread
-from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.text_columns import names_text_files
+from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import plain_name
 from rotaframe.errors import InputError, some
@@ -151,12 +149,11 @@ def _speaks_of_images(cells: Cells) -> bool:
 
 def _holds_files(cells: Cells) -> bool:
     """Hugging Face keeps each image in Parquet as a record of `bytes` and `path`."""
-    kind = cells.values.type
-    return pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+    return cells.is_nested and any(isinstance(c, dict) and "bytes" in c for c in cells.values[:99])
 
 
 def _embedded(table: Table, cells: Cells, root: Path) -> Images:
-    records = [record or {} for record in cells.values.to_pylist()]
+    records = [record if isinstance(record, dict) else {} for record in cells.values]
     return Images.of(
         ImageFile(str(root / record["path"]))
         if record.get("path") and not record.get("bytes")

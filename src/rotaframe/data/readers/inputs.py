@@ -5,21 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.strings import Categories, Truths
 from rotaframe.data.matching import find_columns
 from rotaframe.data.readers import guessing
-from rotaframe.data.readers.dates import read_dates
 from rotaframe.data.readers.guessing import LeftOut
 from rotaframe.data.readers.image_columns import find_image_column
 from rotaframe.data.readers.labels import LABEL_NAMES, restates_labels
-from rotaframe.data.readers.numbers import read_numbers
 from rotaframe.data.readers.relevance import tells
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.readers.text_columns import names_text_files, read_text_column
+from rotaframe.data.readers.values import OTHER_USES, read_dates, read_numbers
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns
 from rotaframe.data.spelling import as_truth, plain_name, plain_text
@@ -88,7 +86,7 @@ def read_as(table: Table, schema: Schema, reading: Reading) -> Columns:
     """The columns that a model takes. Nothing is guessed from the cells."""
     names = {name: form for name, form in schema.items() if form.kind != "image"}
     if [form.kind for form in schema.values()] == ["vector"] and not any(
-        cells.is_nested or cells.float_lists is not None for cells in table.columns
+        cells.is_nested or cells.vectors is not None for cells in table.columns
     ):
         return _numbers_by_place(table, reading)
     columns: dict[str, Column] = {}
@@ -168,13 +166,13 @@ def _idle_beside_texts(columns: Columns, labels: Cells, kept: set[str]) -> dict[
 
 
 def _read_columns(
-    table: Table, forms: Mapping[Cells, Form], reading: Reading, **advice: str
+    table: Table, forms: Mapping[Cells, Form], reading: Reading, advice: str = OTHER_USES
 ) -> dict[str, Column]:
     numbers = {_truths_as_numbers(c): f.notation for c, f in forms.items() if f.kind == "number"}
     dates = {cells: form.notation for cells, form in forms.items() if form.kind == "date"}
     parsed: dict[str, Iterator[Column]] = {
-        "number": iter(read_numbers(table, numbers, reading.decimal, **advice)),
-        "date": iter(read_dates(table, dates, reading.dates, **advice)),
+        "number": iter(read_numbers(table, numbers, reading.decimal, advice)),
+        "date": iter(read_dates(table, dates, reading.dates, advice)),
     }
 
     def read(cells: Cells, form: Form) -> Column:
@@ -205,8 +203,6 @@ def _truths_as_numbers(cells: Cells) -> Cells:
 
 
 def _vectors(table: Table, cells: Cells, width: int) -> Vectors:
-    if guessing.vector_width(cells) == width:
-        values = pc.list_flatten(cells.float_lists).to_numpy().reshape(-1, width)
-        if np.isfinite(values).all():
-            return Vectors(values.astype(np.promote_types(values.dtype, np.float32)))
+    if (rows := cells.vectors) is not None and rows.shape[1] == width and np.isfinite(rows).all():
+        return Vectors(rows.astype(np.promote_types(rows.dtype, np.float32), copy=False))
     raise InputError(f"{table.origin}: each cell of {cells.key!r} must hold {width} finite floats.")

@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
-import pyarrow as pa
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.folders import side_in
-from rotaframe.data.readers.numbers import is_number
 from rotaframe.data.readers.relevance import determines
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
+from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import as_truth, means_unlabelled, plain_name, plain_text
 from rotaframe.errors import InputError, some
@@ -147,16 +146,16 @@ def _warn_of_mixtures(origin: str, names: set[str]) -> None:
 
 def _unlisted(table: Table, cells: Cells) -> Cells:
     """Labelling tools write even one label as a list."""
-    if not pa.types.is_large_list(cells.values.type):
+    if not cells.is_nested:
         return cells
-    lists = [each or [None] for each in cells.values.to_pylist()]
+    lists = [list(each) if np.ndim(each) else [each] for each in cells.values]
     for line, labels in zip(table.lines, lists, strict=True):
         if len(labels) > 1:
             raise InputError(
                 f"{table.origin}, {table.line_word} {line} has the labels {some(labels)}, but a "
                 "sample has one class."
             )
-    return Cells.of(cells.name, [label for (label,) in lists])
+    return Cells.of(cells.name, [each[0] if each else None for each in lists])
 
 
 def _ends_in_classes(table: Table) -> bool:
@@ -219,7 +218,7 @@ def _is_subject(cells: Cells) -> bool:
     """Whether the column is, or names, the thing that is classified."""
     if cells.is_nested or guessing.is_named_as_identifier(cells):
         return True
-    if pa.types.is_floating(cells.values.type) or not cells.sample:
+    if cells.values.dtype.kind == "f" or not cells.sample:
         return False
     is_word = not is_number(cells.sample[0])
     is_unique = len(cells.distinct) == len(cells.values) > 2

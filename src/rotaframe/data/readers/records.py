@@ -8,9 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from rotaframe.console import warn
 from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.limits import MAX_ROWS
@@ -27,19 +24,19 @@ _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _ATTRIBUTE = rf"(?im)^\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.?)"
 # A comment, a weight or a value. A bare value has spaces only if its row would be too long without.
 _ARFF_TOKEN = rf"%.*|\{{.*?\}}|{_QUOTED}|[^,%\s]+(?: +[^,%{{\s]+)"
+_ARROW_ARRAYS = r"timestamp|date|(\w*list<\w+: )?(halffloat|float|double)"
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # A label may be several words, but numbers after it are further columns.
 _LISTED_IMAGE = re.compile(r"(?P<path>.*\.\w+)\s+(?P<label>[^\s,;|]+(?: [^\W\d][^\s,;|]*)*)")
 _LABELLED_TEXT = re.compile(r"__label__(?P<label>\S++)\s*(?!.*__label__)(?P<text>.*)")
 
 
-def from_frame(origin: str, frame: Any, folder: Path | None = None) -> Table:
+def from_frame(origin: str, frame: Any) -> Table:
     if hasattr(frame, "iloc"):
-        named = frame.items()
-    else:
-        frame = pa.table(frame)
-        named = zip(frame.column_names, frame.columns, strict=True)
-    return Table.of(origin, [Cells.of(name, values) for name, values in named], folder)
+        return Table.of(origin, [Cells.of(name, values) for name, values in frame.items()])
+    import pyarrow as pa
+
+    return Table.of(origin, _from_arrow(pa.table(frame)))
 
 
 def from_records(origin: str, records: list[dict[str, Any]], folder: Path | None = None) -> Table:
@@ -50,33 +47,34 @@ def from_records(origin: str, records: list[dict[str, Any]], folder: Path | None
 
 
 def _read_parquet(path: Path, reading: Reading) -> Table:
-    from pyarrow import parquet
+    from pyarrow import ArrowException, parquet
 
     try:
         with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
             if file.metadata.num_rows > MAX_ROWS:
                 raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
-            return from_frame(str(path), _with_categories(file.read()), path.parent)
-    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+            return Table.of(str(path), _from_arrow(file.read()), path.parent)
+    except (ArrowException, OSError, json.JSONDecodeError, IndexError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
 
 
-def _with_categories(frame: pa.Table) -> pa.Table:
+def _from_arrow(frame: Any) -> list[Cells]:
     """Parquet leaves it to its writers' notes that a column of integers stands for categories."""
     notes = json.loads((frame.schema.metadata or {}).get(b"huggingface", "{}"))
-    features = notes.get("info", {}).get("features", {})
+    features, columns = notes.get("info", {}).get("features", {}), []
     described = (frame.schema.pandas_metadata or {}).get("columns", ())
-    categories = {
-        each.get("field_name") for each in described if each["pandas_type"] == "categorical"
-    }
-    columns = frame.columns
-    for place, (name, values) in enumerate(zip(frame.column_names, columns, strict=True)):
+    categories = [each["name"] for each in described if each["pandas_type"] == "categorical"]
+    for name, values in zip(frame.column_names, frame.columns, strict=True):
+        kind = str(values.type)
+        # NumPy would make floats of integers that have gaps, and so alter long ids.
+        is_plain = re.match(_ARROW_ARRAYS, kind) or ("int" in kind[:4] and not values.null_count)
+        values = values.to_numpy() if is_plain else values.to_pylist()
         if isinstance(feature := features.get(name), dict) and feature.get("names"):
             # Hugging Face stores a class as its index in a list of names, and no class as −1.
-            columns[place] = pc.take(feature["names"], pc.if_else(pc.less(values, 0), None, values))
-        elif name in categories:
-            columns[place] = values.dictionary_encode()
-    return pa.table(columns, frame.column_names)
+            values = [None if n is None or n < 0 else feature["names"][n] for n in values]
+        is_category = kind.startswith("dictionary") or name in categories
+        columns.append(replace(Cells.of(name, values), is_category=is_category))
+    return columns
 
 
 def _read_json(path: Path, reading: Reading) -> Table:

@@ -1,8 +1,8 @@
 """A table as it was written, column by column, before anything is made of it."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rotaframe.data.matching import column_key
-from rotaframe.errors import InputError, first_line, some
+from rotaframe.errors import InputError, some
 
 GAP_WORDS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"])
 """What programs write, in some letter case, for a value that is missing."""
@@ -24,44 +22,30 @@ _GAPS_AMONG_NUMBERS = GAP_WORDS | {"none", "missing", "-", "--", "–", "—", "
 _SAMPLE_SIZE = 1000
 # Fewer numbers may be a telephone's, or an amount with its thousands apart.
 _LIST_OF_NUMBERS = re.compile(r"\[?\s*([-+.\de]+[,\s]+){7}", re.IGNORECASE)
+_NESTED = (list, tuple, dict, np.ndarray, bytes)
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """One column: trimmed strings, or whatever type its format gave it."""
+    """One column."""
 
     name: str
-    values: pa.ChunkedArray
-    stored_numbers: np.ndarray | None = None
-    """Of a mixture, the cells that are numbers, to which no decimal mark applies; otherwise NaN."""
+    values: np.ndarray
+    """(N,) trimmed strings, numbers, moments in UTC, or objects of any types as in a workbook."""
     is_category: bool = False
     """Whether its format says so."""
 
     @classmethod
     def of(cls, name: object, values: Any) -> Self:
         """From a list, an array or a series."""
-        try:
-            typed = values if hasattr(values, "chunks") else pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            return cls.mixed(name, list(values))
-        # Intervals, periods and UUIDs mean little once Arrow has taken them apart.
-        if re.search(r"extension<(pandas|arrow\.uuid)", str(kind := typed.type)):
-            return cls.mixed(name, values.to_pylist() if typed is values else list(values))
-        typed = typed if hasattr(typed, "chunks") else pa.chunked_array([typed])
-        if is_category := pa.types.is_dictionary(kind):
-            kind = kind.value_type
-            typed = typed.cast(pa.dictionary(pa.int32(), _plain_type(kind)))
-        if pa.types.is_duration(kind):
-            return cls(str(name), pc.divide(typed, pa.scalar(1, pa.duration("s"))))
-        return cls(str(name), typed.cast(_plain_type(kind)), is_category=is_category)
-
-    @classmethod
-    def mixed(cls, name: object, values: Sequence[Any]) -> Self:
-        """From values of several types, as in a workbook."""
-        values = [v.total_seconds() if isinstance(v, timedelta) else v for v in values]
-        numbers = [v if isinstance(v, float) or type(v) is int else np.nan for v in values]
-        texts = pa.chunked_array([list(map(_as_written, values))], pa.string())
-        return cls(str(name), texts, np.array(numbers, float))
+        if getattr(getattr(values, "dtype", None), "tz", None):
+            values = values.dt.tz_convert(None)
+        if isinstance(kind := getattr(values, "dtype", None), np.dtype) and kind.kind in "iufM":
+            return cls(str(name), np.asarray(values))
+        values = values.tolist() if hasattr(values, "tolist") else list(values)
+        are_numbers = set(map(type, values)) <= {int, float}
+        array = np.array(values) if are_numbers else np.fromiter(values, object)
+        return cls(str(name), array, is_category=str(kind) == "category")
 
     @cached_property
     def key(self) -> str:
@@ -71,90 +55,92 @@ class Cells:
         # NumPy writes its header as a comment.
         return self.key in keys or self.key.lstrip("# ") in keys
 
-    @property
+    @cached_property
     def is_nested(self) -> bool:
-        return pa.types.is_nested(self.values.type) or "binary" in str(self.values.type)
+        kinds = set(map(type, self.values)) if self.values.dtype == object else ()
+        return any(issubclass(kind, _NESTED) for kind in kinds)
 
     @property
     def is_numeric(self) -> bool:
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        return any(is_kind(self.values.type) for is_kind in kinds)
+        return self.values.dtype.kind in "iuf"
 
     @cached_property
-    def texts(self) -> pa.ChunkedArray:
-        """The cells as a spreadsheet shows them, where the number 7 has no decimals."""
+    def texts(self) -> np.ndarray:
+        """(N,) the cells as a spreadsheet shows them, where the number 7 has no decimals."""
         return self._shown(self.values)
 
     @cached_property
     def plain_numbers(self) -> np.ndarray | None:
         """The cells as floats, if they are stored so or all written as programs write numbers."""
         if self.is_numeric:
-            kind = self.values.type if self.values.type == pa.float32() else pa.float64()
-            return self.values.cast(kind, safe=False).to_numpy()
-        with contextlib.suppress(pa.ArrowInvalid):
-            if pa.types.is_string(self.values.type):
-                return pc.if_else(self.gaps, None, self.texts).cast(pa.float64()).to_numpy()
+            return self.values.astype(np.float32 if self.values.dtype == np.float32 else float)
+        if self.is_nested or self.values.dtype.kind == "M":
+            return None
+        filled, numbers = self.texts[~self.gaps], np.full(len(self.values), np.nan)
+        with suppress(ValueError):
+            numbers[~self.gaps] = filled.astype(float)
+            # Python would read the code 12_3 as a number.
+            return numbers if (np.strings.find(filled, "_") < 0).all() else None
         return None
 
     @cached_property
-    def float_lists(self) -> pa.ChunkedArray | None:
-        """The cells as lists of floats, if they are stored so or written so: `[0.1, 0.2, …]`."""
-        if self.is_nested:
-            inner = getattr(self.values.type, "value_type", None)
-            return self.values if inner is not None and pa.types.is_floating(inner) else None
-        if not _LIST_OF_NUMBERS.match(self.text(0)):
-            return None
-        spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(self.texts, r"[\[\],]", " "))
-        try:
-            return pc.utf8_split_whitespace(spaced).cast(pa.list_(pa.float64()))
-        except pa.ArrowInvalid:
-            return None
+    def vectors(self) -> np.ndarray | None:
+        """(N, d) floats, if each cell is a list of d of them, or is written as `[0.1, 0.2, …]`."""
+        with suppress(ValueError):
+            if self.is_nested:
+                rows = np.array(self.values.tolist())
+            elif _LIST_OF_NUMBERS.match(self.text(0)):
+                rows = np.loadtxt((re.sub(r"[\[\],\s]", " ", t) for t in self.texts), ndmin=2)
+            else:
+                return None
+            is_whole = rows.shape[:-1] == self.values.shape and rows.dtype.kind == "f"
+            return rows if is_whole and rows.size else None
+        return None
 
     @cached_property
     def gaps(self) -> np.ndarray:
         """(N,) whether a cell is missing, were this a column of numbers or dates."""
-        if self.is_numeric:
-            return self.values.is_null(nan_is_null=True).to_numpy()
-        return pc.is_in(pc.ascii_lower(self.texts), pa.array(_GAPS_AMONG_NUMBERS)).to_numpy()
+        if self.values.dtype.kind in "iufM":
+            return np.isnan(self.values)
+        # Only short cells that end in no digit need a closer look.
+        gaps = ~np.strings.isdigit(np.strings.slice(self.texts, -1, None))
+        gaps &= np.strings.str_len(self.texts) < 8
+        gaps[gaps] = [text.lower() in _GAPS_AMONG_NUMBERS for text in self.texts[gaps].tolist()]
+        return gaps
 
     @cached_property
     def sample(self) -> list[str]:
         """Some cells that are not gaps, from all over the column."""
         rows = np.flatnonzero(~self.gaps)
-        return self._shown(self.values.take(rows[:: len(rows) // _SAMPLE_SIZE + 1])).to_pylist()
+        return self._shown(self.values[rows[:: len(rows) // _SAMPLE_SIZE + 1]]).tolist()
 
     @cached_property
     def distinct(self) -> list[str]:
-        return pc.unique(self.texts).to_pylist()
+        return list(dict.fromkeys(self.texts.tolist()))
 
     @cached_property
     def codes(self) -> np.ndarray:
         """(N,) indices into `distinct`."""
-        return pc.index_in(self.texts, pa.array(self.distinct, pa.string())).to_numpy().astype(int)
+        index = {text: code for code, text in enumerate(self.distinct)}
+        return np.fromiter(map(index.__getitem__, self.texts.tolist()), int)
 
     def map(self, convert: Callable[[str], Any], dtype: Any = object) -> np.ndarray:
         """Each distinct cell is converted once, and equal cells share one object."""
-        return np.array(list(map(convert, self.distinct)), dtype)[self.codes]
+        return np.fromiter(map(convert, self.distinct), dtype)[self.codes]
 
     def text(self, row: int) -> str:
-        return self._shown(self.values[row : row + 1])[0].as_py()
+        return self._shown(self.values[row : row + 1])[0]
 
     def keep(self, rows: np.ndarray | slice) -> Self:
-        """The rows of a mask or a slice."""
-        values = self.values[rows] if isinstance(rows, slice) else self.values.filter(rows)
-        stored = None if self.stored_numbers is None else self.stored_numbers[rows]
-        return replace(self, values=values, stored_numbers=stored)
+        return replace(self, values=self.values[rows])
 
-    def _shown(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
-        if pa.types.is_boolean(values.type):
-            values = pc.if_else(values, "True", "False")
-        try:
-            return pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
-        except pa.ArrowException as error:
-            raise InputError(
-                f"The column {self.name!r} holds {values.type}, not one plain value a row: "
-                f"{first_line(error)}."
-            ) from error
+    def _shown(self, values: np.ndarray) -> np.ndarray:
+        if self.is_nested and any(isinstance(each, _NESTED[:-1]) for each in values):
+            raise InputError(f"The column {self.name!r} holds lists or records, not plain values.")
+        if values.dtype.kind in "iuT":
+            return values if values.dtype.kind == "T" else values.astype("T")
+        written = [v.strip() if type(v) is str and v.isascii() else _written(v) for v in values]
+        return np.array(written, "T")
 
 
 @dataclass(frozen=True)
@@ -180,18 +166,13 @@ class Table:
     @classmethod
     def joined(cls, origin: str, parts: Sequence["Table"]) -> "Table":
         """The rows of the shards of one table."""
-        first = parts[0]
-        forms = [[(cells.name, cells.values.type) for cells in part.columns] for part in parts]
-        for part in (part for part, form in zip(parts, forms, strict=True) if form != forms[0]):
+        first, columns = parts[0], []
+        for part in (part for part in parts if part.keys != first.keys):
             raise InputError(f"{part.origin} has other columns than {first.origin}.")
-        columns = [
-            replace(
-                cells,
-                values=pa.chunked_array(c for p in parts for c in p.columns[n].values.chunks),
-                stored_numbers=None,
-            )
-            for n, cells in enumerate(first.columns)
-        ]
+        for place, cells in enumerate(first.columns):
+            pieces = [part.columns[place].values for part in parts]
+            kind = None if len({each.dtype for each in pieces}) == 1 else object
+            columns.append(replace(cells, values=np.concatenate(pieces, dtype=kind)))
         return replace(cls.of(origin, columns, first.folder), separator=first.separator)
 
     def __len__(self) -> int:
@@ -234,7 +215,6 @@ class Table:
         return replace(self, columns=[c for c in self.columns if gone.isdisjoint((c, c.key))])
 
     def keep(self, rows: np.ndarray | slice) -> Self:
-        """The rows of a mask or a slice."""
         columns = [cells.keep(rows) for cells in self.columns]
         return replace(self, columns=columns, lines=self.lines[rows])
 
@@ -244,24 +224,13 @@ class Table:
         return f"{place} holds {cells.text(row)[:80]!r}"
 
 
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """One type for each sort of value, of the several that pandas, Polars and Parquet use."""
-    kind = getattr(kind, "storage_type", kind)
-    if pa.types.is_struct(kind):
-        return pa.struct((each.name, _plain_type(each.type)) for each in kind)
-    if pa.types.is_nested(kind) and hasattr(kind, "value_type"):
-        return pa.large_list(_plain_type(kind.value_type))
-    if pa.types.is_timestamp(kind):  # It is stored in UTC, whatever its zone.
-        return pa.timestamp(kind.unit)
-    plain = dict.fromkeys((pa.string_view(), pa.large_string(), pa.null()), pa.string())
-    return (plain | {pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}).get(
-        kind, kind
-    )
-
-
-def _as_written(value: object) -> str:
-    with contextlib.suppress(TypeError, ValueError):  # pandas.NA has no truth value.
+def _written(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip().encode(errors="replace").decode()  # Without lone surrogates.
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    with suppress(TypeError):  # pandas.NA has no truth value.
         if value is not None and value == value:
-            text = str(value).removesuffix(".0" if isinstance(value, float) else "")
-            return text.strip().encode(errors="replace").decode()
+            value = value.total_seconds() if isinstance(value, timedelta) else value
+            return str(value).removesuffix(".0" if isinstance(value, float | np.floating) else "")
     return ""

@@ -16,9 +16,12 @@ _FILE_NAMES = ("path", "file", "filename", "file name", "filepath", "file path",
 
 def names_text_files(table: Table, cells: Cells, reading: Reading) -> bool:
     """By their suffix, or as ids: 7 for `letters/7.txt`."""
-    if cells.is_nested or not cells.sample:
+    if cells.is_nested or cells.gaps.all():
         return False
-    if all(name.lower().endswith(".txt") and " " not in name for name in cells.sample):
+    is_written = cells.plain_numbers is None
+    if is_written and all(
+        name.lower().endswith(".txt") and " " not in name for name in cells.sample
+    ):
         return True
     if not _is_named_as_files(cells) or (root := reading.root or table.folder) is None:
         return False

@@ -1,7 +1,4 @@
-"""From whatever a user gives to be predicted to a model's columns.
-
-Images, texts and arrays are read without Arrow, which is imported only on meeting a table.
-"""
+"""From whatever a user gives to be predicted to a model's columns."""
 
 import os
 import re
@@ -31,6 +28,8 @@ from rotaframe.data.readers.folders import (
     read_texts,
 )
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_frame, is_path
+from rotaframe.data.readers.records import from_frame, from_records
+from rotaframe.data.readers.tables import read_table_inputs
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.spelling import plain_text
@@ -138,11 +137,6 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
 
 def _table(source: Any, reading: Reading, schema: Schema) -> Samples:
     """From a path, a list of records or a data frame."""
-    if (numbers := arrays.named_numbers(source, schema)) is not None:
-        return _in_memory("input", numbers)
-    from rotaframe.data.readers.records import from_frame, from_records
-    from rotaframe.data.readers.tables import read_table_inputs
-
     if not isinstance(source, Path):
         source = (from_frame if is_frame(source) else from_records)("input", source)
     return read_table_inputs(source, reading, schema)

@@ -15,32 +15,27 @@ from torch.nn import functional as F
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt import cnn
 from rotaframe.studies.opt.candidates import as_published
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import Problem, accuracies, histories
+from rotaframe.studies.opt.trials import Problem
 from rotaframe.studies.opt.variants import VARIANTS
 from rotaframe.studies.reproduce import reproduce
 from rotaframe.tuning import loop
 from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.recipes import OPT_POSTER, RECIPES
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 INPUTS, LABELS = blobs([20] * 3, width=6)
-FEED = Feed.of_tensor(torch.tensor(INPUTS), LABELS)
+FEED = Feed.of_array(INPUTS, LABELS)
 IDENTITY = torch.eye(6)
 
 
 @pytest.fixture
-def lab(tmp_path):
-    (tmp_path / "trials").mkdir()
-    return Lab(tmp_path)
-
-
-@pytest.fixture
-def command(shell, tmp_path, monkeypatch):
+def command(shell, tmp_path, shrink):
     """Runs five steps of the real table, in epochs of two, on small images."""
     write_cifar(tmp_path / "cifar-100-binary", classes=3, each=90)
-    monkeypatch.setitem(cnn.PLANS, "paper", replace(cnn.PLANS["paper"], size=8, steps=5))
+    shrink(size=8, steps=5)
     fixed = ["reproduce", "opt-cnn", "--scale=paper", "--seeds=1", "--data", tmp_path]
     return lambda out, *flags: shell(*fixed, "--out", tmp_path / out, *flags)
 
@@ -64,7 +59,7 @@ def gram_schmidt(free):
 def test_a_row_takes_the_steps_of_the_authors_formulas(row, lab):
     recipe = replace(OPT_POSTER, epochs=25, batch_size=20)
     flags = as_published(VARIANTS[row], recipe)
-    (history,) = histories(lab, Problem("", network, FEED, FEED, recipe), flags, [0])
+    (history,) = Problem("", network, FEED, FEED, recipe, every_epoch=True).trials(lab, flags, [0])
 
     torch.manual_seed(0)
     ((linear, *rest), classifier), free = network(), torch.zeros(6, 6)
@@ -125,7 +120,7 @@ def test_a_trial_killed_within_an_epoch_ends_on_the_same_weights(row, tmp_path, 
         (tmp_path / folder / "trials").mkdir(parents=True, exist_ok=True)
         recipe = replace(OPT_POSTER, epochs=2, batch_size=2, steps=55)
         problem = Problem("", network, FEED, FEED, recipe, weights)
-        return accuracies(Lab(tmp_path / folder), problem, as_published(VARIANTS[row], recipe), [0])
+        return problem.trials(Lab(tmp_path / folder), as_published(VARIANTS[row], recipe), [0])
 
     unbroken, steps = run("unbroken"), []
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
@@ -150,7 +145,7 @@ def test_an_unknown_name_is_refused_before_any_training(flags, message, command,
 def test_the_study_has_the_posters_schedule_and_the_recipe_warms_up():
     steps = [0, 29_999, 30_000, 49_999, 50_000, 64_999, 65_000]
     published, recipe = (
-        [each.lr * each.schedule(step / cnn.PLANS["paper"].steps, 193) for step in steps]
+        [each.lr * each.schedule(step / 75_000, 193) for step in steps]
         for each in (OPT_POSTER, RECIPES["opt"])
     )
     assert published == pytest.approx([0.1, 0.1, 0.01, 0.01, 1e-3, 1e-3, 1e-4])

@@ -10,13 +10,15 @@ from torch.nn import functional as F
 from rotaframe.geometry.frames import simplex
 from rotaframe.studies.lab import Lab
 from rotaframe.studies.opt.factorization import least_nuclear_norm
-from rotaframe.studies.rbl import bound, stability, toy
+from rotaframe.studies.rbl import bound, stability
 from rotaframe.studies.reproduce import reproduce
+
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
 def verdicts(name, out):
     reproduce(name, lab := Lab(out, seed_count=1))
-    assert len(lab.progress.seconds) == len(lab.progress.lengths)
+    assert len(lab.seconds) == lab.expected
     claims = json.loads((out / f"{name}-small.json").read_text())["claims"]
     return [claim["verdict"] == "held" for claim in claims]
 
@@ -27,14 +29,14 @@ def test_optimisation_meets_the_corrected_bounds_and_not_the_printed_ones(tmp_pa
     assert bound.least_loss(3, 8, 2, printed=True) == pytest.approx(0.185153, abs=1e-6)
 
 
-def test_free_features_collapse_onto_the_frame(tmp_path, monkeypatch):
-    monkeypatch.setitem(toy.PLANS, "small", toy.Plan(steps=400, starts=2))
+def test_free_features_collapse_onto_the_frame(tmp_path, shrink):
+    shrink(steps=400, starts=1)
     assert verdicts("rbl-toy", tmp_path)[2:4] == [True, True]
     assert len(list(tmp_path.glob("rbl-toy-small-figure-*.png"))) == 3
 
 
-def test_the_stability_bounds_are_above_the_twins(tmp_path, monkeypatch):
-    monkeypatch.setitem(stability.PLANS, "small", stability.Plan((5, 10), steps=6, draws=20))
+def test_the_stability_bounds_are_above_the_twins(tmp_path, shrink):
+    shrink(sizes=(5, 10), steps=6, draws=20)
     assert verdicts("rbl-stability", tmp_path)[:3] == [True] * 3
 
 

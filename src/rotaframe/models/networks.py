@@ -17,7 +17,7 @@ def mlp(classes: int = 10, widths: Sequence[int] = (784, 256, 256)) -> nn.Sequen
         nn.init.xavier_normal_(linear.weight)
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.ReLU()]
-    return _with_classifier(layers, nn.Linear(widths[-1], classes))
+    return with_classifier(layers, nn.Linear(widths[-1], classes))
 
 
 def plain_cnn(
@@ -32,17 +32,21 @@ def plain_cnn(
             channels = width
         layers.append(nn.MaxPool2d(2))
     layers += [nn.Flatten(), nn.Linear(channels * (size // 8) ** 2, channels, bias=False)]
-    return _draw_neurons(_with_classifier(layers, nn.Linear(channels, classes, bias=False)))
+    return _draw_neurons(with_classifier(layers, nn.Linear(channels, classes, bias=False)))
 
 
 def conv4(classes: int = 64, *, size: int = 84) -> nn.Sequential:
     """The usual few-shot network: four times a 64-channel convolution and a max-pool."""
+    layers = pooled_convolutions((3, 64, 64, 64, 64))
+    return _draw_neurons(with_classifier(layers, nn.Linear(64 * (size // 16) ** 2, classes)))
+
+
+def pooled_convolutions(channels: Sequence[int]) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for channels in (3, 64, 64, 64):
+    for fan_in, width in pairwise(channels):
         # Pooling before the ReLU gives the same output from a quarter of the values.
-        layers += [_convolution(channels, 64), nn.BatchNorm2d(64), nn.MaxPool2d(2), nn.ReLU()]
-    classifier = nn.Linear(64 * (size // 16) ** 2, classes)
-    return _draw_neurons(_with_classifier([*layers, nn.Flatten()], classifier))
+        layers += [_convolution(fan_in, width), nn.BatchNorm2d(width), nn.MaxPool2d(2), nn.ReLU()]
+    return [*layers, nn.Flatten()]
 
 
 def cifar_resnet(classes: int = 100, *, depth: int) -> nn.Sequential:
@@ -54,7 +58,7 @@ def cifar_resnet(classes: int = 100, *, depth: int) -> nn.Sequential:
             layers.append(_ResidualBlock(channels, width))
             channels = width
     layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    return _draw_neurons(_with_classifier(layers, nn.Linear(channels, classes)))
+    return _draw_neurons(with_classifier(layers, nn.Linear(channels, classes)))
 
 
 def imagenet_resnet(classes: int = 1000, *, name: str) -> nn.Sequential:
@@ -63,7 +67,7 @@ def imagenet_resnet(classes: int = 1000, *, name: str) -> nn.Sequential:
 
     *layers, classifier = get_model(name).children()
     classifier = nn.Linear(classifier.in_features, classes, bias=False)
-    return _draw_neurons(_with_classifier([*layers, nn.Flatten()], classifier))
+    return _draw_neurons(with_classifier([*layers, nn.Flatten()], classifier))
 
 
 cnn6 = partial(plain_cnn, depth=2, widths=(64, 64, 64))
@@ -98,7 +102,7 @@ def _convolution(channels: int, width: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(channels, width, 3, stride, padding=1, bias=False)
 
 
-def _with_classifier(layers: list[nn.Module], classifier: nn.Linear) -> nn.Sequential:
+def with_classifier(layers: list[nn.Module], classifier: nn.Linear) -> nn.Sequential:
     return nn.Sequential(OrderedDict(features=nn.Sequential(*layers), classifier=classifier))
 
 

@@ -1,18 +1,18 @@
 """PointNet (Qi et al., 2017), without its two learned alignments."""
 
-from collections import OrderedDict
 from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rotaframe.models.networks import with_classifier
+
 
 def pointnet(classes: int = 40) -> nn.Sequential:
     """Maps (B, points, 3) clouds through 64-64-64-128-1024, a maximum over points and 512-256."""
-    features = nn.Sequential(
-        _MaxOverPoints(_layers(3, 64, 64, 64, 128, 1024)), _layers(1024, 512, 256), nn.Dropout(0.3)
-    )
-    return nn.Sequential(OrderedDict(features=features, classifier=nn.Linear(256, classes)))
+    pooled = _MaxOverPoints(_layers(3, 64, 64, 64, 128, 1024))
+    layers = [pooled, _layers(1024, 512, 256), nn.Dropout(0.3)]
+    return with_classifier(layers, nn.Linear(256, classes))
 
 
 class _MaxOverPoints(nn.Module):

@@ -13,6 +13,7 @@ from torch.optim.sgd import sgd
 # Jordan's quintic. It trades converging to one for lifting small singular values quickly.
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 4
+_MOMENTUM = 0.8
 
 
 class Muon(Optimizer):
@@ -60,6 +61,15 @@ class Muon(Optimizer):
             for (weight, _), step in zip(pairs, steps, strict=True):
                 weight.mul_(min(step.shape) ** 0.5 / weight.norm())
                 weight.sub_(step.reshape(weight.shape), alpha=group["lr"])
+
+
+def with_muon_group(
+    groups: list[dict[str, Any]], matrices: list[Tensor], lr: float
+) -> list[dict[str, Any]]:
+    """The parameter groups, with these matrices moved to a group that takes Muon's step."""
+    moved = set(matrices)
+    rest = [group | {"params": [p for p in group["params"] if p not in moved]} for group in groups]
+    return [*rest, {"params": matrices, "muon": True, "lr": lr, "momentum": _MOMENTUM}]
 
 
 def nearly_orthogonal(matrices: Tensor) -> Tensor:

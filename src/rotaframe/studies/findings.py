@@ -1,11 +1,13 @@
 """What a study returns: figures beside the published ones, and a verdict on each claim."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import tomllib
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
 from itertools import product
 from statistics import fmean, stdev
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from matplotlib.figure import Figure
 from scipy import stats
@@ -52,10 +54,21 @@ class Table:
     ours: dict[Place, list[float]] = field(default_factory=dict)
     published: dict[Place, float] = field(default_factory=dict)
 
-    def quote(self, column: str, figures: Mapping[str, float | None]) -> None:
-        """Enter a published column, by row."""
-        known = {row: figure for row, figure in figures.items() if figure is not None}
-        self.published |= {(row, column): figure for row, figure in known.items()}
+    @classmethod
+    def from_paper(cls, name: str, data: str = "") -> Self:
+        """A table of published.toml. `data` such as "Omniglot, for CASIA" renames its columns."""
+        entry = tomllib.loads((files(__package__) / "published.toml").read_text("utf-8"))[name]
+        columns = [each.replace(data.split(", for ")[-1], data) for each in entry.pop("columns")]
+        published = {
+            (row, column): figure
+            for row, figures in entry.pop("rows").items()
+            for column, figure in zip(columns, figures, strict=True)
+            if not math.isnan(figure)
+        }
+        return cls(**entry, published=published)
+
+    def quoting_only(self, places: Container[Place]) -> Self:
+        return replace(self, published={p: v for p, v in self.published.items() if p in places})
 
     @property
     def rows(self) -> list[str]:
@@ -68,21 +81,20 @@ class Table:
     def mean(self, place: Place) -> float:
         return fmean(self.ours[place])
 
-    def deviation(self, place: Place) -> float | None:
-        values = self.ours[place]
-        return stdev(values) if len(values) > 1 and not self.diverged(place) else None
-
-    def diverged(self, place: Place) -> int:
-        return sum(map(math.isnan, self.ours[place]))
-
-    def lead(self, first: Place, second: Place) -> tuple[float, float]:
-        """How much better `first` is, seed by seed, and half the width of its 95% interval."""
-        leads = [
-            self._sign * (a - b) for a, b in zip(self.ours[first], self.ours[second], strict=True)
-        ]
-        if len(leads) == 1:
-            return leads[0], math.inf
-        return fmean(leads), float(stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads))
+    def cell(self, row: str, column: str) -> dict[str, Any]:
+        """A cell as the JSON file has it. A run that diverged has no value, and its row no mean."""
+        values = [None if math.isnan(each) else each for each in self.ours.get((row, column), [])]
+        whole = [] if None in values else self.ours.get((row, column), [])
+        return {
+            "table": self.title,
+            "row": row,
+            "column": column,
+            "published": self.published.get((row, column)),
+            "mean": fmean(whole) if whole else None,
+            "deviation": stdev(whole) if len(whole) > 1 else None,
+            "seeds": len(values),
+            "values": values,
+        }
 
     def beats(
         self,
@@ -103,12 +115,8 @@ class Table:
         outcomes: dict[str, list[str]] = {outcome: [] for outcome in _VERDICTS}
         for column, winner, loser in product(columns, winners, losers):
             if found := self._compare((winner, column), (loser, column), allowance):
-                varying = (
-                    (winner, winners),
-                    (f"against {loser}", losers),
-                    (f"({column})", columns),
-                )
-                names = [name for name, choices in varying if len(choices) > 1]
+                varying = {winner: winners, f"against {loser}": losers, f"({column})": columns}
+                names = [name for name, choices in varying.items() if len(choices) > 1]
                 outcomes[found[0]].append(" ".join([*names, found[1]]))
         seen = [outcome for outcome in _VERDICTS if outcomes[outcome]]
         if not seen:
@@ -116,19 +124,18 @@ class Table:
         evidence = " ".join(f"{outcome}: {'; '.join(outcomes[outcome])}." for outcome in seen)
         return Claim(statement, _VERDICTS[seen[-1]], evidence)
 
-    @property
-    def _sign(self) -> int:
-        return -1 if self.lower_is_better else 1
-
     def _compare(self, first: Place, second: Place, allowance: float) -> tuple[str, str] | None:
-        claimed = 0.0
+        sign, claimed = -1 if self.lower_is_better else 1, 0.0
         if first in self.published and second in self.published:
-            claimed = self._sign * (self.published[first] - self.published[second])
+            claimed = sign * (self.published[first] - self.published[second])
         if first not in self.ours or second not in self.ours or claimed + allowance < 0:
             return None
-        if failures := self.diverged(first) + self.diverged(second):
+        if failures := sum(map(math.isnan, self.ours[first] + self.ours[second])):
             return "Diverged", f"in {failures} runs"
-        lead, margin = self.lead(first, second)
+        leads = [sign * (a - b) for a, b in zip(self.ours[first], self.ours[second], strict=True)]
+        # Half the width of the 95% interval of a paired t-test.
+        margin = stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads) if leads[1:] else math.inf
+        lead = fmean(leads)
         if abs(lead + allowance) > margin:
             outcome = "Ahead" if lead + allowance > 0 else "Behind"
         elif not allowance and lead + margin < claimed:
@@ -145,6 +152,7 @@ class Findings:
     tables: list[Table]
     claims: list[Claim]
     plots: dict[str, Figure] = field(default_factory=dict)
-    """By a word for the file's name. Without any, the first table is plotted."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """Settings chosen, curves and the like, for the JSON file."""
+    """By some words for the file's name. Without any, the first table is plotted."""
+
+    def claiming(self, *claims: Claim) -> Self:
+        return replace(self, claims=list(claims))

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any, Literal
 
 from filelock import FileLock
 
@@ -15,15 +18,25 @@ from rotaframe.console import hushed, say
 from rotaframe.errors import InputError, look_up
 from rotaframe.files import read_json, remove, write_json
 from rotaframe.studies.findings import Place
-from rotaframe.studies.progress import Progress
 
 STUDY_FORMAT = 1
 # Raise this when the same terms would give a trial another result, so that old ones are rerun.
 _REVISION = 1
 
-Scale = Literal["small", "medium", "paper"]
-Plan = TypeVar("Plan")
-Result = TypeVar("Result")
+Flags = dict[str, Any]
+"""Flags of `rotaframe train`, such as "epochs" or "rotation.lr"."""
+
+
+class Plan(SimpleNamespace):
+    """A study's sizes at one scale."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What gives one cell of a table its figures."""
+
+    run: Callable[[], Any]
+    trials: int
 
 
 class _NotRun(Exception):
@@ -34,7 +47,7 @@ class _NotRun(Exception):
 class Lab:
     out: Path
     data: Path | None = None
-    scale: Scale = "small"
+    scale: Literal["small", "medium", "paper"] = "small"
     seed_count: int | None = None
     device: str = "auto"
     bf16: bool = False
@@ -42,7 +55,11 @@ class Lab:
     rows: Sequence[str] = ()
     columns: Sequence[str] = ()
     """The rows and columns to train. Empty means all."""
-    progress: Progress = field(default_factory=Progress, init=False)
+    details: dict[str, Any] = field(default_factory=dict, init=False)
+    """Settings chosen, curves and the like, for the JSON file."""
+    expected: int = field(default=0, init=False)
+    seconds: list[float] = field(default_factory=list, init=False)
+    """Of the `expected` trials that have finished, in this run or an earlier one."""
     was_on_disk: dict[str, bool] = field(default_factory=dict, init=False)
     """Whether each trial had already finished when this run first asked for it."""
     missing_cells: int = field(default=0, init=False)
@@ -55,8 +72,13 @@ class Lab:
     def seeds(self, usual: int = 3) -> range:
         return range(self.seed_count or usual)
 
-    def plan(self, plans: Mapping[str, Plan]) -> Plan:
-        return plans[self.scale]
+    def plan(self, **sizes: Sequence[Any]) -> Plan:
+        """This scale's value of each size, given as (small, paper) or (small, medium, paper).
+
+        A single value serves every scale.
+        """
+        place = {"small": 0, "medium": 1, "paper": 2}[self.scale]
+        return Plan(**{name: each[min(place, len(each) - 1)] for name, each in sizes.items()})
 
     def look_for(self, *names: str) -> Path | None:
         """The first of these data sets that is in the data folder, or that it leads into."""
@@ -78,39 +100,34 @@ class Lab:
             raise InputError(f"This study needs --data, a folder that holds {wanted}.")
         raise InputError(f"This study needs {wanted}, which {self.data} does not hold.")
 
-    def run_cells(
-        self,
-        places: Iterable[Place],
-        run: Callable[[str, str], Result],
-        trials: Callable[[str], int] | None = None,
-    ) -> dict[Place, Result]:
-        """`run(row, column)` for the cells that were asked for, and for others that have finished.
-
-        A row's cell takes `trials(row)` trials, or by default one for each seed.
-        """
-        places = list(places)
-        rows = _chosen("row", self.rows, [row for row, _ in places])
-        columns = _chosen("column", self.columns, [column for _, column in places])
-        wanted = [(row, column) for column in columns for row in rows if (row, column) in places]
+    def run_cells(self, jobs: Mapping[Place, Job]) -> dict[Place, Any]:
+        """The results of the cells that were asked for, and of others that have finished."""
+        rows = _chosen("row", self.rows, [row for row, _ in jobs])
+        columns = _chosen("column", self.columns, [column for _, column in jobs])
+        wanted = [(row, column) for column in columns for row in rows if (row, column) in jobs]
         if not wanted:
             raise InputError("This study runs none of these rows in these columns, at this scale.")
-        self.progress.expected += sum(trials(r) if trials else len(self.seeds()) for r, _ in wanted)
-        found = {place: run(*place) for place in wanted}
+        self.expected += sum(jobs[place].trials for place in wanted)
+        found = {place: jobs[place].run() for place in wanted}
         # The others are read last, to include whatever other calls have finished meanwhile.
         self._may_train = False
-        for place in [place for place in places if place not in wanted]:
+        for place in jobs.keys() - wanted:
             with suppress(_NotRun):
-                found[place] = run(*place)
-        self._may_train, self.missing_cells = True, len(places) - len(found)
-        return {place: found[place] for place in places if place in found}
+                found[place] = jobs[place].run()
+        self._may_train, self.missing_cells = True, len(jobs) - len(found)
+        return {place: found[place] for place in jobs if place in found}
 
-    def each_seed(self, name: str, plan: Any, seeds: range, run: Callable[[int], Any]) -> list[Any]:
-        """`run(seed)`, once for each, where a trial is too short to need a checkpoint."""
+    def each_seed(
+        self, runs: Mapping[str, Callable[[int], Any]], plan: Plan, seeds: range
+    ) -> dict[str, list[Any]]:
+        """Each named `run(seed)` for every seed, where a trial is too short for a checkpoint."""
 
-        def trial(seed: int) -> Any:
-            return self.once(f"{name}, seed {seed}", [name, repr(plan), seed], lambda _: run(seed))
+        def trial(name: str, seed: int) -> Any:
+            terms = [name, repr(plan), seed]
+            return self.once(f"{name}, seed {seed}", terms, lambda _: runs[name](seed))
 
-        return [trial(seed) for seed in seeds]
+        self.expected += len(runs) * len(seeds)
+        return {name: [trial(name, seed) for seed in seeds] for name in runs}
 
     def once(self, label: str, terms: Any, run: Callable[[Path], Any]) -> Any:
         """The result of `run(checkpoint)`, from disk if a trial on the same terms has finished.
@@ -126,7 +143,7 @@ class Lab:
         with FileLock(folder / f".{name}.lock"):
             self.was_on_disk.setdefault(name, record.exists())
             if not record.exists():
-                say(f"{self.progress.describe()}: {label}")
+                say(f"{self._progress()}: {label}")
                 started, cpu_started = time.monotonic(), time.process_time()
                 # A trial at the paper's scale is long enough for its epochs to be worth watching.
                 with nullcontext() if self.scale == "paper" else hushed():
@@ -136,8 +153,13 @@ class Lab:
                 write_json(record, {"format": STUDY_FORMAT, "terms": terms, **timed})
             remove(checkpoint)
         finished = read_json(record, newest_format=STUDY_FORMAT)
-        self.progress.seconds.append(finished["seconds"])
+        self.seconds.append(finished["seconds"])
         return finished["result"]
+
+    def _progress(self) -> str:
+        done, place = len(self.seconds), f"Trial {len(self.seconds) + 1} of {self.expected}"
+        left = timedelta(seconds=round(fmean(self.seconds or [0]) * (self.expected - done)))
+        return f"{place}, about {left} left" if done else place
 
 
 def _chosen(kind: str, asked: Sequence[str], names: list[str]) -> list[str]:

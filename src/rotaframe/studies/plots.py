@@ -3,17 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib import color_sequences
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rotaframe.evaluation.plots import BLUE, GREY, ORANGE, new_figure
 from rotaframe.studies.findings import Table
 from rotaframe.tuning.checkpoint import History
 
-COLOURS = (BLUE, ORANGE, "#2e9464", GREY)
+COLOURS = (BLUE, ORANGE, "#2e9464", GREY, *color_sequences["Set2"])
 
 
 def against_the_first_row(table: Table) -> Figure:
@@ -47,36 +47,36 @@ def against_the_first_row(table: Table) -> Figure:
 
 def learning_curves(histories: Mapping[str, list[History]], titles: Mapping[str, str]) -> Figure:
     """A panel for each key of `titles`, with a line for each row's seeds."""
-    figure, panels = new_figure(len(titles), width=12)
-    for axes, (key, title) in zip(panels, titles.items(), strict=True):
-        lines = {name: [[row[key] for row in h] for h in runs] for name, runs in histories.items()}
-        draw_lines(axes, lines)
-        axes.set(title=title, xlabel="Epoch")
+    panels = {
+        title: {name: [[row[key] for row in h] for h in runs] for name, runs in histories.items()}
+        for key, title in titles.items()
+    }
+    return line_panels(panels, xlabel="Epoch")
+
+
+def line_panels(
+    panels: Mapping[str, Mapping[str, Any]], at: Sequence[float] = (), **style: Any
+) -> Figure:
+    """Titled panels of named lines, each (seeds, steps), with `style` set on every panel.
+
+    A line's mean is drawn `at` these places, or at 1, 2, …, inside the band of its range.
+    """
+    figure, every = new_figure(len(panels), width=max(9, 3.5 * len(panels)))
+    for axes, (title, lines) in zip(every, panels.items(), strict=True):
+        for (label, runs), colour in zip(lines.items(), cycle(COLOURS)):
+            values, steps = np.array(runs, dtype=float), at or range(1, len(runs[0]) + 1)
+            marker = "o" if len(steps) <= 12 else None
+            axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
+            axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
+        axes.set(title=title, **style)
     add_legend(figure)
     return figure
-
-
-def draw_lines(
-    axes: Axes, lines: Mapping[str, Sequence[Sequence[float]]], at: Sequence[float] = ()
-) -> None:
-    """Each line is (seeds, steps). Its mean is drawn at 1, 2, … inside the band of its range."""
-    colours = cycle([*COLOURS, *color_sequences["Set2"]])
-    for (label, runs), colour in zip(lines.items(), colours, strict=False):
-        values, steps = np.array(runs, dtype=float), at or range(1, len(runs[0]) + 1)
-        marker = "o" if len(steps) <= 12 else None
-        axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
-        axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
 
 
 def add_legend(figure: Figure) -> None:
     """One legend below the panels, with each label once."""
     handles = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        h.get_label(): h for axes in figure.axes for h in axes.get_legend_handles_labels()[0]
     }
     columns = len(handles) if len(handles) <= 4 else math.ceil(len(handles) / 2)
-    figure.legend(
-        list(handles.values()), list(handles), loc="outside lower center", ncols=columns,
-        frameon=False,
-    )  # fmt: skip
+    figure.legend(handles=handles.values(), loc="outside lower center", ncols=columns)

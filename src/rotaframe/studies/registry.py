@@ -36,7 +36,7 @@ STUDIES: dict[str, Study] = {
     "rbl-bound": Study(bound.run, "Lemma 4.1, the Welch bound and Theorem 4.2"),
     "rbl-stability": Study(stability.run, "Theorems 4.5 and 4.7, beside twin runs"),
     "rbl-cifar": Study(
-        tables.cifar, "Table 1: eleven methods, three ratios", "CIFAR", tables.cifar_medium
+        tables.cifar, "Table 1: eleven methods, three ratios", "CIFAR", tables.cifar
     ),
     "rbl-imagenet": Study(tables.imagenet, "Table 2: ResNeXt-50", "ImageNet-LT or plankton"),
     "rbl-curves": Study(figures.curves, "Figures 3 and 4: RBL against Fixed", "CIFAR-100"),

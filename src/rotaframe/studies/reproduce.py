@@ -1,14 +1,14 @@
 """Running a study and writing down what it found."""
 
-import math
 import os
-from collections.abc import Iterator
+import re
 from dataclasses import asdict, replace
+from typing import Any
 
 from rotaframe.console import say
 from rotaframe.errors import InputError, look_up
 from rotaframe.files import atomically, write_csv, write_json
-from rotaframe.studies.findings import Findings, Place, Table
+from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import STUDY_FORMAT, Lab
 from rotaframe.studies.plots import against_the_first_row
 from rotaframe.studies.registry import STUDIES, Study
@@ -32,16 +32,16 @@ def reproduce(name: str, lab: Lab) -> str:
             "not run again. Give another --out to run them all."
         )
     stem = f"{name}-{lab.scale}"
-    cells = [cell for table in findings.tables for cell in _cells(table)]
+    cells = [t.cell(*place) for t in findings.tables for place in t.published | t.ours]
     content = {"format": STUDY_FORMAT, "study": name, "scale": lab.scale, "setup": findings.setup}
     content |= {"cells": cells, "claims": [asdict(claim) for claim in findings.claims]}
-    write_json(lab.out / f"{stem}.json", content | {"details": findings.details})
+    write_json(lab.out / f"{stem}.json", content | {"details": lab.details})
     write_csv(lab.out / f"{stem}.csv", _COLUMNS, ([cell[c] for c in _COLUMNS] for cell in cells))
     plots = findings.plots or {"table": against_the_first_row(findings.tables[0])}
-    for word, figure in plots.items():
-        with atomically(lab.out / f"{stem}-{word}.png") as partial:
+    for words, figure in plots.items():
+        with atomically(lab.out / f"{stem}-{re.sub('[, ]+', '-', words.lower())}.png") as partial:
             figure.savefig(partial, format="png", dpi=130)
-    page = _markdown(f"{name}, at the {lab.scale} scale", findings)
+    page = _page(f"{name}, at the {lab.scale} scale", findings)
     with atomically(lab.out / f"{stem}.md") as partial:
         partial.write_text(page, encoding="utf-8")
     return page
@@ -77,48 +77,26 @@ def _check(study: Study, lab: Lab) -> None:
         raise InputError(f"Cannot write to {lab.out}: {error.strerror}.") from error
 
 
-def _cells(table: Table) -> Iterator[dict[str, object]]:
-    for row, column in dict.fromkeys([*table.published, *table.ours]):
-        values = table.ours.get((row, column), [])
-        is_known = values and not table.diverged((row, column))
-        yield {
-            "table": table.title,
-            "row": row,
-            "column": column,
-            "published": table.published.get((row, column)),
-            "mean": table.mean((row, column)) if is_known else None,
-            "deviation": table.deviation((row, column)) if values else None,
-            "seeds": len(values),
-            "values": [None if math.isnan(value) else value for value in values],
-        }
-
-
-def _markdown(title: str, findings: Findings) -> str:
-    parts = [f"# {title}", findings.setup]
-    for table in findings.tables:
-        rows = [[row, *(_cell(table, (row, c)) for c in table.columns)] for row in table.rows]
-        parts.append(_grid([table.title, *table.columns], rows))
-    verdicts = (
+def _page(title: str, findings: Findings) -> str:
+    verdicts = "\n".join(
         f"- **{c.verdict.capitalize()}:** {c.statement} {c.evidence}" for c in findings.claims
     )
-    return "\n\n".join([*parts, "\n".join(verdicts), _KEY]) + "\n"
+    tables = map(_markdown, findings.tables)
+    return "\n\n".join([f"# {title}", findings.setup, *tables, verdicts, _KEY]) + "\n"
 
 
-def _cell(table: Table, place: Place) -> str:
-    ours = "-"
-    if place in table.ours and table.diverged(place):
-        ours = f"{table.diverged(place)} of {len(table.ours[place])} diverged"
-    elif place in table.ours:
-        ours = f"{table.mean(place):{table.style}}"
-        if (deviation := table.deviation(place)) is not None:
-            ours += f" ± {deviation:{table.style}}"
-    if place not in table.published:
-        return ours
-    return f"{ours} [{table.published[place]:{table.style}}]"
-
-
-def _grid(header: list[str], rows: list[list[str]]) -> str:
-    """A Markdown table, padded so that it also reads in a terminal."""
+def _markdown(table: Table) -> str:
+    """Padded, so that it also reads in a terminal."""
+    header = [table.title, *table.columns]
+    rows = [[r, *(_text(table.cell(r, c), table.style) for c in table.columns)] for r in table.rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _text(cell: dict[str, Any], style: str) -> str:
+    ours = " ± ".join(f"{cell[k]:{style}}" for k in ("mean", "deviation") if cell[k] is not None)
+    if diverged := cell["values"].count(None):
+        ours = f"{diverged} of {cell['seeds']} diverged"
+    published = "" if cell["published"] is None else f" [{cell['published']:{style}}]"
+    return (ours or "-") + published

@@ -11,16 +11,14 @@ from rotaframe.errors import InputError
 from rotaframe.methods.learner import Learner
 from rotaframe.models.backbone import BaseBackbone
 from rotaframe.nn.layers import find_slots, obstacle
-from rotaframe.nn.muon import Muon
+from rotaframe.nn.muon import Muon, with_muon_group
 from rotaframe.nn.optimizers import OGD, parameter_groups
 from rotaframe.nn.rotate import rotate
 from rotaframe.tuning.options import TuningOptions
-from rotaframe.tuning.recipes import Recipe
 from rotaframe.tuning.rotation_settings import RotationSettings
 
 _LIGHT_BLOCK_SIZE = 32
 _OGD_RATE = 0.02
-_MUON_MOMENTUM = 0.8
 
 
 def choose_trained_blocks(backbone: BaseBackbone, options: TuningOptions) -> None:
@@ -85,24 +83,14 @@ def make_optimizer(learner: Learner, options: TuningOptions) -> Optimizer:
     if uses_ogd:
         return OGD(groups, **common)
     if recipe.optimizer == "muon":
-        return Muon(_with_muon_group(groups, learner.encoder, recipe), **common)
+        neurons = [slot.weight for slot in find_slots(learner.encoder)]
+        return Muon(with_muon_group(groups, neurons, recipe.muon_share * recipe.lr), **common)
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True, **common)
     if recipe.optimizer == "adam":
         return torch.optim.Adam(groups, foreach=True, **common)
     nesterov = recipe.optimizer == "nesterov"
     return torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov, foreach=True, **common)
-
-
-def _with_muon_group(
-    groups: list[dict[str, Any]], encoder: nn.Module, recipe: Recipe
-) -> list[dict[str, Any]]:
-    """Move the encoder's neurons to a group of Muon's own."""
-    neurons = [slot.weight for slot in find_slots(encoder)]
-    moved = set(neurons)
-    rest = [group | {"params": [p for p in group["params"] if p not in moved]} for group in groups]
-    rates = {"lr": recipe.muon_share * recipe.lr, "momentum": _MUON_MOMENTUM}
-    return [*rest, {"params": neurons, "muon": True, **rates}]
 
 
 def _rotation_arguments(chosen: RotationSettings, seed: int, *, light: bool) -> dict[str, Any]:

@@ -7,16 +7,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rotaframe.nn.layers import find_slots
-from rotaframe.nn.muon import Muon
+from rotaframe.nn.muon import Muon, with_muon_group
 from rotaframe.nn.neurons import Neurons
 from rotaframe.nn.rotated_layer import RotatedWeight
 from rotaframe.nn.rotations import RelaxedRotation, Rotation, ThinRotation
 from rotaframe.nn.sampled import SampledNeurons
-from rotaframe.studies.opt.variants import Flags
+from rotaframe.studies.lab import Flags
 from rotaframe.tuning.recipes import Recipe
-
-PREFIX = "candidate."
-_MUON_MOMENTUM = 0.8
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,6 @@ class Candidate:
     """W = P V R, as in POET."""
     muon_lr: float = 0.0
     """If not zero, Muon steps the thin form's matrices, or a plain network's weights."""
-
-    @classmethod
-    def from_flags(cls, flags: Flags) -> "Candidate":
-        return cls(**{f.removeprefix(PREFIX): v for f, v in flags.items() if f.startswith(PREFIX)})
 
     @torch.no_grad()
     def change_layers(self, features: nn.Module) -> None:
@@ -65,13 +58,7 @@ class Candidate:
         if any(parameter.ndim != 2 for parameter in free):
             raise ValueError("Muon can step only the thin form's rotations.")
         matrices = free or [slot.weight for slot in find_slots(features)]
-        moved = set(matrices)
-        groups = [
-            group | {"params": [p for p in group["params"] if p not in moved]}
-            for group in optimizer.param_groups
-        ]
-        groups.append({"params": matrices, "muon": True, "momentum": _MUON_MOMENTUM})
-        return Muon(groups, lr=self.muon_lr)
+        return Muon(with_muon_group(optimizer.param_groups, matrices, self.muon_lr), self.muon_lr)
 
 
 def as_published(flags: Flags, recipe: Recipe) -> Flags:

@@ -1,11 +1,7 @@
 """CLS-OPT: a classifier of fixed random class vectors and one rotation."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
 
-import numpy as np
 from torch import nn
 
 from rotaframe.data.readers.sources import read_held_out
@@ -13,83 +9,38 @@ from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import validation_mask
 from rotaframe.models import networks
-from rotaframe.studies.datasets import cut, read_omniglot, train_and_test
-from rotaframe.studies.findings import Findings, Table
-from rotaframe.studies.lab import Lab
+from rotaframe.studies.datasets import Split, cut, hold_out, read_omniglot, train_and_test
+from rotaframe.studies.findings import Claim, Findings, Table
+from rotaframe.studies.lab import Flags, Lab, Plan
+from rotaframe.studies.opt.cells import Cell, Search, fill
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.search import Outcome, Search, details_of
-from rotaframe.studies.opt.trials import Problem, accuracies
-from rotaframe.studies.opt.variants import Flags
-from rotaframe.tuning.recipes import Recipe, warm_then_linear
+from rotaframe.studies.opt.trials import Problem, by_sgd
 
 _ROWS: dict[str, Flags] = {
     "Oracle": {},
     "CLS-OPT": {"rotation.classifier": "only", "rotation.method": "cayley"},
 }
-# Accuracies by the width of the features. The poster gives ImageNet's as errors.
-_IMAGENET = {128: (81.92, 78.88), 512: (87.88, 87.95)}
-_FACES = {512: (95.7, 94.9), 1024: (96.4, 95.8)}
-_ALLOWANCE = 1.0
-_STATEMENT = "From d = 512, CLS-OPT is at most a point behind an ordinary classifier."
+_STAND_IN = "Omniglot, for CASIA"
 
-
-@dataclass(frozen=True)
-class Plan:
-    epochs: int
-    most_per_class: int | None
-    largest_size: int
-
-
-PLANS = {"small": Plan(2, 20, 16), "paper": Plan(90, None, 224)}
-
-
-@dataclass(frozen=True)
-class MediumPlan:
-    epochs: int = 16
-    size: int = 16
-    channels: tuple[int, ...] = (32, 96, 256)
-    hidden: int = 2048
-    width: int = 512
-
-
-MEDIUM = MediumPlan()
-_TURNED: Flags = {
-    "rotation.classifier": "only",
-    "rotation.method": "thin",
-    "rotation.unit_neurons": True,
-}
+_TURNED = _ROWS["CLS-OPT"] | {"rotation.method": "thin", "rotation.unit_neurons": True}
+_LONGER, _SHORTER, _SHORTEST = ([{"rotation.neuron_scale": s}] for s in (2.0, 0.5, 0.25))
 _MORE_DECAY: list[Flags] = [{"weight_decay": 2e-3}]
 _MOST_DECAY: list[Flags] = [{"lr": 0.1, "weight_decay": 5e-3}]
 _SEARCHES = {
     "Oracle": Search({}, [_MORE_DECAY, [{"lr": 0.1}, {"lr": 0.4}], _MOST_DECAY, [{"lr": 0.05}]]),
-    "CLS-OPT": Search(
-        _TURNED,
-        [
-            [{"rotation.neuron_scale": 2.0}],
-            _MORE_DECAY,
-            [{"rotation.neuron_scale": 0.5}],
-            _MOST_DECAY,
-            [{"rotation.neuron_scale": 0.25}],
-        ],
-    ),
+    "CLS-OPT": Search(_TURNED, [_LONGER, _MORE_DECAY, _SHORTER, _MOST_DECAY, _SHORTEST]),
 }
 
 
 def on_a_wide_network(lab: Lab) -> Findings:
     """Conv-4's 64 outputs cannot meet 1,623 fixed vectors, so this network is wider at its end."""
-    plan, table = MEDIUM, Table("Held-out accuracy (%)", style=".2f")
+    plan = lab.plan(epochs=[16], size=[16], channels=[(32, 96, 256)], hidden=[2048], width=[512])
     train, test = _hold_out(read_omniglot(lab.find("omniglot")))
-    validation, problem = _wide_problem(*_hold_out(train), plan), _wide_problem(train, test, plan)
-    column = f"Omniglot, for CASIA, d = {plan.width}"
-    table.quote(column, dict(zip(_SEARCHES, _FACES[512], strict=True)))
-    outcomes: dict[str, Outcome] = {}
-
-    def run_cell(row: str, _: str) -> list[float]:
-        outcomes[row] = _SEARCHES[row].run(lab, validation, {})
-        return accuracies(lab, problem, outcomes[row].best, lab.seeds())
-
-    seeds = len(lab.seeds())
-    table.ours = lab.run_cells(table.published, run_cell, lambda row: len(_SEARCHES[row]) + seeds)
+    val, problem = _wide_problem(*_hold_out(train), plan), _wide_problem(train, test, plan)
+    column = f"{_STAND_IN}, d = {plan.width}"
+    cells = {(row, column): Cell(problem, {}, [search], val) for row, search in _SEARCHES.items()}
+    table = Table.from_paper("opt-classifier", _STAND_IN).quoting_only(cells)
+    fill(lab, table, cells, lab.seeds())
     return Findings(
         f"{len(train):,} drawings of {len(train.classes):,} characters at {plan.size} px, and "
         f"{len(test):,} held out: {plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. "
@@ -100,86 +51,82 @@ def on_a_wide_network(lab: Lab) -> Findings:
         "held-out drawings of this same set. Both searches were added, and then widened, after the "
         "untuned rows had been scored on the drawings that are held out here.",
         [table],
-        [table.beats(_STATEMENT, ["CLS-OPT"], ["Oracle"], allowance=_ALLOWANCE)],
-        details=details_of(outcomes),
+        [_claim(table)],
     )
 
 
 def run(lab: Lab) -> Findings:
-    plan, table, sizes = lab.plan(PLANS), Table("Held-out accuracy (%)", style=".2f"), []
+    plan = lab.plan(epochs=(2, 90), most_per_class=(20, None), largest_size=(16, 224))
     lab.find("imagenet", "casia-webface", "omniglot")
-    faces = "CASIA" if lab.look_for("casia-webface") else "Omniglot, for CASIA"
-    problems = {}
-    for name, published in {"ImageNet": _IMAGENET, faces: _FACES}.items():
-        for width, figures in published.items():
-            table.quote(f"{name}, d = {width}", dict(zip(_ROWS, figures, strict=True)))
+    faces = "CASIA" if lab.look_for("casia-webface") else _STAND_IN
+    table, cells, sizes = Table.from_paper("opt-classifier", faces), {}, []
+    for name, widths in (("ImageNet", (128, 512)), (faces, (512, 1024))):
         if (found := _read(lab, name)) is None:
             continue
-        train, test, usual_size, augment = found
+        (train, test), usual_size, augment = found
         train, size = cut(train, each=plan.most_per_class), min(usual_size, plan.largest_size)
         sizes.append(f"{len(train):,} images of {len(train.classes):,} classes at {size} px")
-        recipe = Recipe(plan.epochs, 256, 0.2, warm_then_linear, augment, optimizer="sgd")
-        for width in published:
-            column = f"{name}, d = {width}"
+        feeds = Feed.of_images(train, size, augment), Feed.of_images(test, size)
+        for width in widths:
             network = partial(_network, len(train.classes), width, size)
-            problems[column] = Problem.of_images(column, network, (train, test), size, recipe)
-    table.ours = lab.run_cells(
-        product(_ROWS, problems), lambda r, c: accuracies(lab, problems[c], _ROWS[r], lab.seeds())
-    )
-    wide = [column for column in table.columns if not column.endswith("d = 128")]
+            recipe = by_sgd(plan.epochs, 256, 0.2, augment=augment)
+            problem = Problem(f"{name}, d = {width}", network, *feeds, recipe)
+            cells |= {(row, problem.name): Cell(problem, flags) for row, flags in _ROWS.items()}
+    fill(lab, table, cells, lab.seeds())
     return Findings(
         f"{'; '.join(sizes)}: {plan.epochs} epochs of SGD on ResNet-18, or Conv-4 up to 32 px; "
         f"{len(lab.seeds())} seeds. No method was tuned. Ours is top-1 accuracy on held-out images "
         "of the same classes; the poster does not state its measures.",
         [table],
-        [table.beats(_STATEMENT, ["CLS-OPT"], ["Oracle"], wide, _ALLOWANCE)],
+        [_claim(table)],
     )
 
 
-def _read(lab: Lab, name: str) -> tuple[Samples, Samples, int, str] | None:
+def _claim(table: Table) -> Claim:
+    statement = "From d = 512, CLS-OPT is at most a point behind an ordinary classifier."
+    wide = [column for column in table.columns if not column.endswith("d = 128")]
+    return table.beats(statement, ["CLS-OPT"], ["Oracle"], wide, allowance=1.0)
+
+
+def _read(lab: Lab, name: str) -> tuple[Split, int, str] | None:
     """The training and held-out images, their usual size and their augmentation."""
     if name == "ImageNet":
-        return (*train_and_test(path), 224, "crop") if (path := lab.look_for("imagenet")) else None
+        return (train_and_test(path), 224, "crop") if (path := lab.look_for("imagenet")) else None
     if path := lab.look_for("casia-webface"):
-        return *_hold_out(read_held_out(path, Reading())), 112, "flip"
+        return _hold_out(read_held_out(path, Reading())), 112, "flip"
     if path := lab.look_for("omniglot"):
-        return *_hold_out(read_omniglot(path)), 28, "none"
+        return _hold_out(read_omniglot(path)), 28, "none"
     return None
 
 
-def _hold_out(samples: Samples) -> tuple[Samples, Samples]:
-    is_held = validation_mask(samples.labels, 0.2, seed=0)
-    return samples.take(np.flatnonzero(~is_held)), samples.take(np.flatnonzero(is_held))
+def _hold_out(samples: Samples) -> Split:
+    return hold_out(samples, validation_mask(samples.labels, 0.2, seed=0))
 
 
 def _network(classes: int, width: int, size: int) -> nn.Sequential:
-    network = networks.conv4(size=size) if size <= 32 else networks.resnet18()
-    features, classifier = network
-    assert isinstance(features, nn.Sequential)
+    features, classifier = networks.conv4(size=size) if size <= 32 else networks.resnet18()
     assert isinstance(classifier, nn.Linear)
-    features.extend([nn.Linear(classifier.in_features, width, bias=False), nn.BatchNorm1d(width)])
-    network.classifier = nn.Linear(width, classes, bias=False)
-    return network
+    return _ending([*features.children()], classifier.in_features, width, classes)
 
 
-def _wide_problem(train: Samples, held_out: Samples, plan: MediumPlan) -> Problem:
+def _wide_problem(train: Samples, held_out: Samples, plan: Plan) -> Problem:
     return Problem(
         f"Omniglot, channels {plan.channels}, {plan.hidden} hidden, d = {plan.width}",
         partial(_wide_network, len(train.classes), plan),
         Feed.of_drawings(train, plan.size, reach=1),
         Feed.of_drawings(held_out, plan.size),
-        Recipe(plan.epochs, 256, 0.2, warm_then_linear, "shift", optimizer="sgd"),
+        by_sgd(plan.epochs, 256, 0.2, augment="shift"),
     )
 
 
-def _wide_network(classes: int, plan: MediumPlan) -> nn.Sequential:
-    features = nn.Sequential()
-    for fan_in, channels in pairwise((3, *plan.channels)):
-        convolution = nn.Conv2d(fan_in, channels, 3, padding=1, bias=False)
-        features.extend([convolution, nn.BatchNorm2d(channels), nn.MaxPool2d(2), nn.ReLU()])
+def _wide_network(classes: int, plan: Plan) -> nn.Sequential:
+    layers = networks.pooled_convolutions((3, *plan.channels))
     outputs = plan.channels[-1] * (plan.size // 2 ** len(plan.channels)) ** 2
-    features.extend([nn.Flatten(), nn.Linear(outputs, plan.hidden, bias=False)])
-    features.extend([nn.BatchNorm1d(plan.hidden), nn.ReLU()])
-    features.extend([nn.Linear(plan.hidden, plan.width, bias=False), nn.BatchNorm1d(plan.width)])
-    classifier = nn.Linear(plan.width, classes, bias=False)
-    return nn.Sequential(OrderedDict(features=features, classifier=classifier))
+    layers += [nn.Linear(outputs, plan.hidden, bias=False), nn.BatchNorm1d(plan.hidden), nn.ReLU()]
+    return _ending(layers, plan.hidden, plan.width, classes)
+
+
+def _ending(layers: list[nn.Module], outputs: int, width: int, classes: int) -> nn.Sequential:
+    """The layers, then `width` normalised features and a classifier."""
+    layers += [nn.Linear(outputs, width, bias=False), nn.BatchNorm1d(width)]
+    return networks.with_classifier(layers, nn.Linear(width, classes, bias=False))

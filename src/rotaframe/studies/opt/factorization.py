@@ -1,17 +1,14 @@
 """The poster's first motivation: descent on U Vᵀ completes a matrix with a low nuclear norm."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from rotaframe.compute.seeding import seeded
-from rotaframe.evaluation.plots import new_figure
 from rotaframe.studies.findings import Findings, Table
-from rotaframe.studies.lab import Lab
-from rotaframe.studies.plots import add_legend, draw_lines
+from rotaframe.studies.lab import Lab, Plan
+from rotaframe.studies.plots import line_panels
 
 _RANK = 2
 _DIRECT, _LARGE, _SMALL = "Descent on X", "On UVᵀ, from a large start", "On UVᵀ, from near zero"
@@ -19,25 +16,16 @@ _LEAST = "The least nuclear norm"
 _NORM, _ERROR = "Nuclear norm", "Error on unseen entries"
 
 
-@dataclass(frozen=True)
-class Plan:
-    size: int
-    observed: float
-    steps: int
-
-
-PLANS = {"small": Plan(30, 0.4, 4000), "paper": Plan(100, 0.2, 20_000)}
-
-
 def run(lab: Lab) -> Findings:
-    plan = lab.plan(PLANS)
-    lab.progress.expected = len(lab.seeds(10))
-    trials = lab.each_seed("Matrix completion", plan, lab.seeds(10), partial(_trial, plan))
+    plan = lab.plan(size=(30, 100), observed=(0.4, 0.2), steps=(4000, 20_000))
+    runs = {"Matrix completion": partial(_trial, plan)}
+    (trials,) = lab.each_seed(runs, plan, lab.seeds(10)).values()
     table = Table("Completion", lower_is_better=True, style=".3f")
     for name in trials[0]:
         for column in (_NORM, _ERROR):
             table.ours[name, column] = [trial[name][column] for trial in trials]
     spectra = {name: [trial[name]["spectrum"] for trial in trials] for name in trials[0]}
+    plot = line_panels({"Singular values": spectra}, xlabel="Rank", yscale="log", ylim=(1e-6, 2))
     nearly_least = "From near zero, its nuclear norm is within 2% of the least possible."
     return Findings(
         f"A {plan.size}×{plan.size} matrix of rank {_RANK} and nuclear norm 1, with "
@@ -48,7 +36,7 @@ def run(lab: Lab) -> Findings:
             table.beats("Descent on UVᵀ finds a better minimum.", [_SMALL], [_DIRECT], [_ERROR]),
             table.beats(nearly_least, [_SMALL], [_LEAST], [_NORM], allowance=0.02),
         ],
-        {"spectra": _plot(spectra)},
+        {"spectra": plot},
     )
 
 
@@ -91,11 +79,3 @@ def _descend(seen: Tensor, mask: Tensor, start: float, steps: int) -> Tensor:
         step = 0.5 * mask * (left @ right.T - seen)
         left, right = left - step @ right, right - step.T @ left
     return left @ right.T
-
-
-def _plot(spectra: dict[str, list[list[float]]]) -> Figure:
-    figure, (axes,) = new_figure(1, width=10, height=4)
-    draw_lines(axes, spectra)
-    axes.set(xlabel="Rank", ylabel="Singular value of the solution", yscale="log", ylim=(1e-6, 2))
-    add_legend(figure)
-    return figure

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,15 +30,22 @@ class Feed:
     """If not zero, an epoch is this many steps that each take every sample."""
 
     @classmethod
-    def of_tensor(
-        cls, inputs: Tensor, labels: np.ndarray, augment: Callable[[Tensor], Tensor] = torch.clone
+    def of_array(
+        cls, inputs: Any, labels: np.ndarray, augment: Callable[[Tensor], Tensor] = torch.clone
     ) -> Self:
-        return cls(labels, partial(_from_tensor, inputs, augment))
+        def load(draw: Draw) -> Tensor:
+            with seeded(draw.seed):
+                return augment(torch.as_tensor(inputs)[draw.rows])
+
+        return cls(labels, load)
 
     @classmethod
     def of_images(cls, samples: Samples, size: int, augment: str = "none") -> Self:
-        make_batch = BatchMaker(samples, preprocessing := _preprocessing(size), augment)
-        return cls(samples.labels, partial(_from_images, make_batch, preprocessing))
+        usual = Expects(size)
+        preprocessing = Preprocessing(size, usual.mean, usual.std, usual.interpolation, 1.0)
+        make_batch = BatchMaker(samples, preprocessing, augment)
+        mean, std = (torch.tensor(each)[:, None, None] for each in (usual.mean, usual.std))
+        return cls(samples.labels, lambda draw: (make_batch(draw).inputs / 255 - mean) / std)
 
     @classmethod
     def of_drawings(cls, samples: Samples, size: int, reach: int = 0) -> Self:
@@ -46,10 +53,8 @@ class Feed:
 
         They are shrunk once and kept, since decoding them takes longer than a small network does.
         """
-        preprocessing = _preprocessing(size)
-        pixels = torch.from_numpy(preprocessing(samples)).contiguous()
-        inputs = _normalised(pixels, preprocessing)
-        return cls.of_tensor(inputs, samples.labels, partial(_moved, reach=reach))
+        inputs = cls.of_images(samples, size)._inputs(np.arange(len(samples))).contiguous()
+        return cls.of_array(inputs, samples.labels, partial(_moved, reach=reach))
 
     def sampler(self, batch_size: int, seed: int) -> Sampler:
         return Sampler(np.tile(self.labels, self.full_batches or 1), batch_size, seed)
@@ -75,25 +80,6 @@ class Feed:
 
     def _inputs(self, rows: np.ndarray) -> Tensor:
         return self.load(Draw(rows, rows, seed=0))
-
-
-def _from_tensor(inputs: Tensor, augment: Callable[[Tensor], Tensor], draw: Draw) -> Tensor:
-    with seeded(draw.seed):
-        return augment(inputs[draw.rows])
-
-
-def _from_images(make_batch: BatchMaker, preprocessing: Preprocessing, draw: Draw) -> Tensor:
-    return _normalised(make_batch(draw).inputs, preprocessing)
-
-
-def _preprocessing(size: int) -> Preprocessing:
-    expects = Expects(size)
-    return Preprocessing(size, expects.mean, expects.std, expects.interpolation, 1.0)
-
-
-def _normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    mean, std = (torch.tensor(v)[:, None, None] for v in (preprocessing.mean, preprocessing.std))
-    return (pixels / 255 - mean) / std
 
 
 def _moved(images: Tensor, reach: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Baseline and Baseline++ (Chen et al., 2019): 5-way 5-shot episodes on a frozen Conv-4."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,60 +16,40 @@ from rotaframe.models.networks import conv4
 from rotaframe.studies.datasets import cut, read_omniglot
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
+from rotaframe.studies.opt.cells import Cell, fill
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.trials import Problem, accuracies
+from rotaframe.studies.opt.trials import Problem, by_sgd
 from rotaframe.studies.opt.variants import GS, THIN, VARIANTS
-from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
 WAYS, SHOTS, QUERIES = 5, 5, 15
 
-_PUBLISHED = {
-    "Baseline": 62.53,
-    "Baseline with OPT": 63.27,
-    "Baseline++": 66.43,
-    "Baseline++ with OPT": 66.82,
-}
 _COSINE_SCALE = 10.0
 _STEPS_ON_SUPPORT = 100
 
 
-@dataclass(frozen=True)
-class Plan:
-    base_classes: int | None
-    novel_classes: int | None
-    largest_size: int
-    epochs: int
-    episodes: int
-    variant: str
-
-
-PLANS = {
-    "small": Plan(240, 100, 20, 4, 600, THIN),
-    "medium": Plan(480, None, 20, 40, 600, THIN),
-    "paper": Plan(None, None, 84, 400, 600, GS),
-}
-
-
 def run(lab: Lab) -> Findings:
-    plan = lab.plan(PLANS)
+    plan = lab.plan(
+        base_classes=(240, 480, None),
+        novel_classes=(100, None),
+        largest_size=(20, 20, 84),
+        epochs=(4, 40, 400),
+        episodes=[600],
+        variant=(THIN, THIN, GS),
+    )
     column, base, novel, size, augment = _read(lab)
-    base, novel = cut(base, classes=plan.base_classes), cut(novel, classes=plan.novel_classes)
+    base, novel = cut(base, plan.base_classes), cut(novel, plan.novel_classes)
     if len(novel.classes) < WAYS or novel.counts.min() < SHOTS + QUERIES:
         raise InputError(f"{novel.origin} needs {WAYS} classes of {SHOTS + QUERIES} images.")
-    size = min(size, plan.largest_size)
-    table = Table("Episode accuracy (%)", style=".2f")
-    table.quote(column, _PUBLISHED)
-    recipe = Recipe(plan.epochs, 64, 0.05, warm_then_linear, augment, optimizer="sgd")
-
-    def run_cell(row: str, _: str) -> list[float]:
-        name, cosine = row.removesuffix(" with OPT"), "++" in row
+    size, table = min(size, plan.largest_size), Table.from_paper("opt-few-shot", column)
+    feeds = Feed.of_images(base, size, augment), Feed.of_images(novel, size)
+    recipe, cells = by_sgd(plan.epochs, 64, 0.05, augment=augment), {}
+    for name, cosine in (("Baseline", False), ("Baseline++", True)):
         network = partial(_network, len(base.classes), size, cosine=cosine)
-        title = f"{name}, {plan.episodes} episodes"
-        problem = Problem.of_images(title, network, (base, novel), size, recipe)
-        problem = replace(problem, measure=partial(_score, episodes=plan.episodes, cosine=cosine))
-        return accuracies(lab, problem, {} if row == name else VARIANTS[plan.variant], lab.seeds())
-
-    table.ours = lab.run_cells(table.published, run_cell)
+        score = partial(_score, episodes=plan.episodes, cosine=cosine)
+        problem = Problem(f"{name}, {plan.episodes} episodes", network, *feeds, recipe, score)
+        cells[name, column] = Cell(problem)
+        cells[f"{name} with OPT", column] = Cell(problem, VARIANTS[plan.variant])
+    fill(lab, table, cells, lab.seeds())
     return Findings(
         f"Conv-4 at {size} px, trained for {plan.epochs} epochs on {len(base.classes)} classes, "
         f"then {plan.episodes} 5-way 5-shot episodes from {len(novel.classes)} others; "
@@ -84,7 +63,7 @@ def improves(table: Table, name: str, column: str) -> Claim:
     """A stand-in can be so easy that the published lead has no room to show."""
     rotated = f"{name} with OPT"
     claim = table.beats(f"OPT improves {name}.", [rotated], [name])
-    lead = _PUBLISHED[rotated] - _PUBLISHED[name]
+    lead = table.published[rotated, column] - table.published[name, column]
     if (name, column) in table.ours and lead > (100 - table.mean((name, column))) / 2:
         return claim.untested(
             "The published lead is more than half of the error that is left. That criterion was "

@@ -1,6 +1,7 @@
 """Citation graphs with the Planetoid splits: the original ind.NAME.* files, or one .npz file."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ class Graph:
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+
+    @cached_property
+    def content(self) -> bytes:
+        return self.features.tobytes() + self.edges.tobytes()
 
 
 def read_graph(path: Path) -> Graph:

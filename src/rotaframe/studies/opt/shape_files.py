@@ -1,7 +1,7 @@
 """Point clouds sampled from ModelNet: its OFF meshes, or voxel grids in an .npz file."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,21 +9,17 @@ from rotaframe.console import track, warn
 from rotaframe.data.readers.arrays import load_arrays
 from rotaframe.errors import InputError, first_line
 
-_SPLITS = ("train", "test")
 
-
-@dataclass(frozen=True)
-class Clouds:
+class Clouds(NamedTuple):
     points: np.ndarray
     """(N, points, 3), each cloud centred and scaled into the unit ball."""
     labels: np.ndarray
 
 
-def read_clouds(path: Path, points: int) -> tuple[Clouds, Clouds]:
+def read_clouds(path: Path, points: int) -> list[Clouds]:
     """The training and test clouds of CLASS/{train,test}/*.off, or of an .npz file's grids."""
     read = _from_meshes if path.is_dir() else _from_voxels
-    train, test = (read(path, split, points, np.random.default_rng(0)) for split in _SPLITS)
-    return train, test
+    return [read(path, split, points, np.random.default_rng(0)) for split in ("train", "test")]
 
 
 def read_off(path: Path) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,7 +14,6 @@ from torch import nn
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.seeding import seeded
-from rotaframe.data.samples import Samples
 from rotaframe.errors import Diverged
 from rotaframe.methods.learner import HeadLearner, Task
 from rotaframe.models.networks import NetworkFactory
@@ -22,15 +21,17 @@ from rotaframe.nn.layers import find_slots
 from rotaframe.nn.rotate import merge
 from rotaframe.runs.planning.overrides import overridden, tuning_options
 from rotaframe.runs.settings import Settings
-from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.candidates import PREFIX, Candidate
+from rotaframe.studies.lab import Flags, Lab
+from rotaframe.studies.opt.candidates import Candidate
 from rotaframe.studies.opt.feeds import Feed
-from rotaframe.studies.opt.variants import Flags
 from rotaframe.tuning import parameters
 from rotaframe.tuning.checkpoint import History
 from rotaframe.tuning.loop import Loop
 from rotaframe.tuning.objective import Objective
-from rotaframe.tuning.recipes import Recipe
+from rotaframe.tuning.recipes import Recipe, warm_then_linear
+
+by_sgd = partial(Recipe, schedule=warm_then_linear, augment="none", optimizer="sgd")
+"""Makes our recipe for a network whose own the poster does not give."""
 
 
 def _accuracy(network: nn.Sequential, samples: Feed, device: torch.device) -> float:
@@ -50,101 +51,70 @@ class Problem:
     """A percentage, where higher is better."""
     built_in: bytes = b""
     """Any data that is part of the network, such as a graph."""
+    every_epoch: bool = False
+    """Whether a trial gives its "loss" and held-out "error" after every epoch."""
 
-    @classmethod
-    def of_images(
-        cls, name: str, draw: NetworkFactory, splits: Sequence[Samples], size: int, recipe: Recipe
-    ) -> Self:
-        train, held_out = splits
-        feeds = Feed.of_images(train, size, recipe.augment), Feed.of_images(held_out, size)
-        return cls(name, draw, *feeds, recipe)
+    def trials(self, lab: Lab, flags: Flags, seeds: Sequence[int]) -> list[Any]:
+        """Each seed's measure after the last step, or its history. NaN if the run diverged.
+
+        Besides those of `train`, the flags may be a `Candidate`'s, and "length", which scales the
+        neurons.
+        """
+        shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
+        results = [
+            lab.once(
+                f"{self.name}, seed {seed} {shown}",
+                self._terms | {"flags": flags | lab.precision_flags, "seed": seed},
+                partial(self._train, lab, flags, seed),
+            )
+            for seed in seeds
+        ]
+        return [math.nan if result is None else result for result in results]
 
     @cached_property
-    def terms(self) -> dict[str, Any]:
+    def _terms(self) -> dict[str, Any]:
         data = hashlib.sha256(self.train.digest() + self.held_out.digest() + self.built_in)
-        return {"name": self.name, "data": data.hexdigest(), "recipe": self.recipe.described()}
+        terms = {"name": self.name, "data": data.hexdigest(), "recipe": self.recipe.described()}
+        return terms | {"every_epoch": True} if self.every_epoch else terms
+
+    def _train(self, lab: Lab, flags: Flags, seed: int, checkpoint: Path) -> float | History | None:
+        rotation, candidate = _under("rotation.", flags), Candidate(**_under("candidate.", flags))
+        others = {f: value for f, value in flags.items() if "." not in f and f != "length"}
+        tune = "rotate" if rotation else "full"
+        settings = Settings.parse(others | {"rotation": rotation, "tune": tune, "seed": seed})
+        machine = Machine.find(lab.device).working_in("bf16" if lab.bf16 else "fp32")
+        options = tuning_options(settings, recipe := overridden(self.recipe, settings))
+
+        def measure() -> float:
+            return self.measure(merge(network).eval(), self.held_out, machine.device)
+
+        with seeded(seed):
+            network = self.network().to(memory_format=torch.channels_last).to(machine.device)
+            features, classifier = network
+            for slot in find_slots(features):
+                slot.weight.data.mul_(flags.get("length", 1.0))
+            loss = nn.CrossEntropyLoss(label_smoothing=candidate.label_smoothing)
+            learner = HeadLearner(Task(features, width=0, counts=torch.empty(0)), classifier, loss)
+            parameters.rotate_backbone(features, options, pretrained=False)
+            parameters.rotate_classifier(learner, options)
+            candidate.change_layers(features)
+            loop = Loop(
+                Objective(learner, options),
+                candidate.change_optimizer(parameters.make_optimizer(learner, options), features),
+                self.train.sampler(recipe.batch_size, seed),
+                self.train,
+                recipe,
+                checkpoint,
+                machine,
+                Clock(),
+                validate=lambda: {"error": 100 - measure()} if self.every_epoch else {},
+            )
+            try:
+                history = loop.run().history
+            except Diverged:
+                return None
+            return history if self.every_epoch else measure()
 
 
-def accuracies(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
-    """The held-out percentage after the last step, for each seed. NaN if the run diverged."""
-    return [math.nan if each is None else each for each in _trials(lab, problem, flags, seeds)]
-
-
-def errors(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[float]:
-    return [100 - accuracy for accuracy in accuracies(lab, problem, flags, seeds)]
-
-
-def histories(lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int]) -> list[History]:
-    """Each seed's "loss" and held-out "error" after every epoch. Empty if the run diverged."""
-    return [each or [] for each in _trials(lab, problem, flags, seeds, every_epoch=True)]
-
-
-def _trials(
-    lab: Lab, problem: Problem, flags: Flags, seeds: Sequence[int], **options: bool
-) -> list[Any]:
-    shown = " ".join(f"--{flag} {value}" for flag, value in flags.items())
-    return [
-        lab.once(
-            f"{problem.name}, seed {seed} {shown}",
-            problem.terms | {"flags": flags | lab.precision_flags, "seed": seed} | options,
-            partial(_train, problem, flags, seed, lab, **options),
-        )
-        for seed in seeds
-    ]
-
-
-def _train(
-    problem: Problem, flags: Flags, seed: int, lab: Lab, checkpoint: Path, every_epoch: bool = False
-) -> float | History | None:
-    settings = _settings(flags, seed)
-    machine = Machine.find(lab.device).working_in("bf16" if lab.bf16 else "fp32")
-    recipe = overridden(problem.recipe, settings)
-    options = tuning_options(settings, recipe)
-    candidate = Candidate.from_flags(flags)
-
-    def measure() -> float:
-        return problem.measure(merge(network).eval(), problem.held_out, machine.device)
-
-    with seeded(seed):
-        network = _draw(problem, flags.get("length", 1.0)).to(machine.device)
-        features, classifier = network
-        task = Task(features, width=0, counts=torch.empty(0))
-        loss = nn.CrossEntropyLoss(label_smoothing=candidate.label_smoothing)
-        learner = HeadLearner(task, classifier, loss)
-        parameters.rotate_backbone(features, options, pretrained=False)
-        parameters.rotate_classifier(learner, options)
-        candidate.change_layers(features)
-        loop = Loop(
-            Objective(learner, options),
-            candidate.change_optimizer(parameters.make_optimizer(learner, options), features),
-            problem.train.sampler(recipe.batch_size, seed),
-            problem.train,
-            recipe,
-            checkpoint,
-            machine,
-            Clock(),
-            validate=lambda: {"error": 100 - measure()} if every_epoch else {},
-        )
-        try:
-            history = loop.run().history
-        except Diverged:
-            return None
-        return history if every_epoch else measure()
-
-
-@torch.no_grad()
-def _draw(problem: Problem, length: float) -> nn.Sequential:
-    network = problem.network().to(memory_format=torch.channels_last)
-    for slot in find_slots(network[0]):
-        slot.weight.mul_(length)
-    return network
-
-
-def _settings(flags: Flags, seed: int) -> Settings:
-    prefix = "rotation."
-    rotation = {f.removeprefix(prefix): v for f, v in flags.items() if f.startswith(prefix)}
-    others = {
-        f: v for f, v in flags.items() if not f.startswith((prefix, PREFIX)) and f != "length"
-    }
-    tune = "rotate" if rotation else "full"
-    return Settings.parse(others | {"rotation": rotation, "tune": tune, "seed": seed})
+def _under(prefix: str, flags: Flags) -> Flags:
+    return {f.removeprefix(prefix): value for f, value in flags.items() if f.startswith(prefix)}

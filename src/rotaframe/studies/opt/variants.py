@@ -1,10 +1,6 @@
 """The rows of the poster's tables, as flags."""
 
-from typing import Any
-
-Flags = dict[str, Any]
-"""Flags of `rotaframe train`, such as "rotation.lr"; "length", which scales the neurons; and
-those of a `Candidate`."""
+from rotaframe.studies.lab import Flags
 
 BASELINE, GS, CP, OGD = "Baseline", "OPT (GS)", "OPT (CP)", "OPT (OGD)"
 THIN = "OPT (thin)"
@@ -24,3 +20,16 @@ VARIANTS: dict[str, Flags] = {
 }
 REGULARISED = [name for name, flags in VARIANTS.items() if "penalty" in flags]
 ROTATED = [name for name, flags in VARIANTS.items() if "rotation.method" in flags and name != THIN]
+
+_FREE_MAP: Flags = {"rotation.method": "unconstrained"}
+_FREE_NEURONS: Flags = {"rotation.train_neurons": True}
+ABLATIONS = {
+    BASELINE: {},
+    "UPT, free neurons": _FREE_MAP | _FREE_NEURONS,
+    "UPT": _FREE_MAP,
+    "OPT (GS), free neurons": VARIANTS[GS] | _FREE_NEURONS,
+    GS: VARIANTS[GS],
+}
+
+_SIZES = {"d/4": 1 / 4, "d/8": 1 / 8, "d/16": 1 / 16, "16": 16, "3": 3, "0": 0}
+SAMPLES = {f"S-OPT, p = {name}": size for name, size in _SIZES.items()}

@@ -8,19 +8,18 @@ assume; steps on the paper's B, with T = B − Bᵀ, are these at a quarter of t
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional as F
 
 from rotaframe.compute.seeding import seeded
-from rotaframe.evaluation.plots import new_figure
 from rotaframe.geometry.frames import simplex
 from rotaframe.studies.findings import Claim, Findings, Table
-from rotaframe.studies.lab import Lab
-from rotaframe.studies.plots import add_legend, draw_lines
+from rotaframe.studies.lab import Lab, Plan
+from rotaframe.studies.plots import line_panels
 
 _WIDTH = 3
 _SHARES = (0.7, 0.2, 0.1)
@@ -29,18 +28,8 @@ _POINTS_FOR_CONSTANTS = 2000
 _MEASURED, _BOUND, _PROVED = "Twin runs", "Bound as printed", "Bound as its proof gives it"
 _T, _W, _R = "T (Theorem 4.5)", "w (Theorem 4.5)", "R (Theorem 4.7)"
 
-Curves = dict[str, dict[str, list[float]]]
+Curves = dict[str, dict[str, Any]]
 """By parameter and by kind, a distance after each step."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    sizes: tuple[int, ...]
-    steps: int
-    draws: int
-
-
-PLANS = {"small": Plan((20, 80), 40, 40), "paper": Plan((20, 80, 320), 100, 200)}
 
 
 @dataclass(frozen=True)
@@ -83,31 +72,38 @@ class Twins:
 
 
 def run(lab: Lab) -> Findings:
-    plan, table = lab.plan(PLANS), Table("Distance after the last step", style=".3g")
-    found: dict[int, list[Curves]] = {}
-    lab.progress.expected = len(plan.sizes) * len(lab.seeds())
-    for size in plan.sizes:
-        work = partial(_trial, plan, size)
-        found[size] = lab.each_seed(f"Twins of {size} samples", plan, lab.seeds(), work)
-        for name, kinds in found[size][0].items():
-            for kind in kinds:
-                table.ours[f"{name}, N = {size}", kind] = [t[name][kind][-1] for t in found[size]]
-    trials = [trial for by_seed in found.values() for trial in by_seed]
+    plan = lab.plan(sizes=((20, 80), (20, 80, 320)), steps=(40, 100), draws=(40, 200))
+    runs = {f"Twins of {size} samples": partial(_trial, plan, size) for size in plan.sizes}
+    by_size = lab.each_seed(runs, plan, lab.seeds()).values()
+    curves = {
+        f"{name}, N = {size}": {kind: [each[name][kind] for each in by_seed] for kind in kinds}
+        for size, by_seed in zip(plan.sizes, by_size, strict=True)
+        for name, kinds in by_seed[0].items()
+    }
+    table = Table("Distance after the last step", style=".3g")
+    for row, kinds in curves.items():
+        table.ours |= {(row, kind): [each[-1] for each in kinds[kind]] for kind in kinds}
+
+    def bounded(statement: str, names: tuple[str, ...], kind: str) -> Claim:
+        rows = [kinds for row, kinds in curves.items() if row.startswith(names)]
+        ratios = np.array([np.divide(kinds[kind], kinds[_MEASURED]) for kinds in rows])
+        evidence = f"The bound is {ratios.min():,.1f} to {ratios.max():,.0f} times the distance."
+        return Claim.checked(statement, ratios.min() >= 1, evidence)
+
     fewest, most = (f"{_R}, N = {size}" for size in (plan.sizes[0], plan.sizes[-1]))
+    drawn = {row: kinds for row, kinds in curves.items() if row.endswith(f"= {plan.sizes[0]}")}
     return Findings(
         f"A linear model with three imbalanced classes: {plan.steps} steps of SGD at rate {_RATE}, "
         f"every twin of {plan.draws} draws of the data, {len(lab.seeds())} seeds. Constants are "
         "the largest met on the way, so they are lower estimates. The paper gives no figures.",
         [table],
         [
-            _bounded("Theorem 4.5 bounds T and w.", trials, [_T, _W], _BOUND),
-            _bounded("Theorem 4.7 as printed bounds R.", trials, [_R], _BOUND),
-            _bounded(
-                "Theorem 4.7 with its sums exchanged correctly bounds R.", trials, [_R], _PROVED
-            ),
+            bounded("Theorem 4.5 bounds T and w.", (_T, _W), _BOUND),
+            bounded("Theorem 4.7 as printed bounds R.", (_R,), _BOUND),
+            bounded("Theorem 4.7 with its sums exchanged correctly bounds R.", (_R,), _PROVED),
             table.beats("More samples make R more stable.", [fewest], [most], [_MEASURED]),
         ],
-        {"bounds": _plot(found[plan.sizes[0]], plan.sizes[0])},
+        {"bounds": line_panels(drawn, xlabel="Step", ylabel="Twins' distance", yscale="log")},
     )
 
 
@@ -148,30 +144,22 @@ def _trial(plan: Plan, size: int, seed: int) -> Curves:
 def _growth(twins: Twins, size: int) -> tuple[np.ndarray, np.ndarray]:
     """F and v. The paper's λ₁ᵏ p₁p₁ᵀv + λ₂ᵏ p₂p₂ᵀv is Fᵏ v."""
     smoothness = twins.smoothness()
-    return np.eye(2) + (1 - 1 / size) * _RATE * smoothness, _RATE * np.sqrt(
-        2 * smoothness.diagonal()
-    )
+    growth = np.eye(2) + (1 - 1 / size) * _RATE * smoothness
+    return growth, _RATE * np.sqrt(2 * smoothness.diagonal())
 
 
-def _two_parameter_bound(
-    twins: Twins, size: int, growth: np.ndarray, push: np.ndarray
-) -> np.ndarray:
-    """(2/N) Σⱼ Fᵗ⁻ʲ v E √G_S for each t, as (steps, 2)."""
-    bounds = [np.zeros(2)]
-    for risk in twins.root_risks():
-        bounds.append(growth @ bounds[-1] + 2 / size * push * risk)
-    return np.array(bounds[1:])
-
-
-def _theorem_4_5(twins: Twins, size: int) -> dict[str, dict[str, np.ndarray]]:
-    bounds = _two_parameter_bound(twins, size, *_growth(twins, size))
+def _theorem_4_5(twins: Twins, size: int) -> Curves:
+    """The bounds on T and w after step t are (2/N) Σⱼ Fᵗ⁻ʲ v E √G_S."""
+    (growth, push), bounds = _growth(twins, size), np.zeros((len(twins.path), 2))
+    for step, risk in enumerate(twins.root_risks()):
+        bounds[step + 1] = growth @ bounds[step] + 2 / size * push * risk
     return {
-        name: {_MEASURED: twins.distances(twins.path[..., part, :, :]), _BOUND: bounds[:, part]}
+        name: {_MEASURED: twins.distances(twins.path[..., part, :, :]), _BOUND: bounds[1:, part]}
         for part, name in enumerate((_T, _W))
     }
 
 
-def _theorem_4_7(twins: Twins, size: int) -> dict[str, dict[str, np.ndarray]]:
+def _theorem_4_7(twins: Twins, size: int) -> Curves:
     """The paper's h₁(j) sums k from 1 to t − j + 1. Its Lemma D.3 and (15) give k from j to t."""
     growth, push = _growth(twins, size)
     turns, risks, steps = twins.path[..., 0, :, :], twins.root_risks(), len(twins.path) - 1
@@ -193,20 +181,3 @@ def _theorem_4_7(twins: Twins, size: int) -> dict[str, dict[str, np.ndarray]]:
         for kind in (_BOUND, _PROVED)
     }
     return {_R: {_MEASURED: twins.distances(torch.matrix_exp(turns.contiguous())), **bounds}}
-
-
-def _bounded(statement: str, trials: list[Curves], names: list[str], kind: str) -> Claim:
-    ratios = np.array([np.divide(t[n][kind], t[n][_MEASURED]) for t in trials for n in names])
-    evidence = f"The bound is {ratios.min():,.1f} to {ratios.max():,.0f} times the distance."
-    return Claim.checked(statement, ratios.min() >= 1, evidence)
-
-
-def _plot(trials: list[Curves], size: int) -> Figure:
-    figure, panels = new_figure(len(trials[0]), width=11)
-    for axes, (name, kinds) in zip(panels, trials[0].items(), strict=True):
-        lines = {kind: [trial[name][kind] for trial in trials] for kind in kinds}
-        draw_lines(axes, lines)
-        axes.set(title=f"{name}, N = {size}", xlabel="Step", yscale="log")
-    panels[0].set(ylabel="Mean distance between twins")
-    add_legend(figure)
-    return figure

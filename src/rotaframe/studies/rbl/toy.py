@@ -1,8 +1,9 @@
 """Figures 1, 2 and 6: three classes whose features lie in a plane."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, product
 from typing import Any, Literal
 
 import torch
@@ -15,7 +16,7 @@ from rotaframe.compute.seeding import seeded
 from rotaframe.geometry.statistics import class_means
 from rotaframe.nn.head import RotatedHead
 from rotaframe.studies.findings import Claim, Findings, Table
-from rotaframe.studies.lab import Lab
+from rotaframe.studies.lab import Lab, Plan
 from rotaframe.studies.plots import COLOURS
 
 Picture = dict[str, Any]
@@ -27,40 +28,27 @@ _FREE_FEATURES = {_LINEAR: _BALANCED, _SKEWED: _LONG_TAIL, _RBL: _LONG_TAIL}
 _RADII = {"In a ball (Figure 2)": 1.5, "Unbounded (Figure 6)": math.inf}
 _EVEN_WITHIN = 1.0
 
-_BLOB_COUNTS, _BLOB_WIDTH, _HELD_OUT_PER_CLASS, _EPOCHS = (200, 40, 8), 8, 1000, 30
+_BLOB_COUNTS, _BLOB_WIDTH, _HELD_OUT, _EPOCHS = (200, 40, 8), 8, (1000, 1000, 1000), 30
 _HEADS: dict[str, Literal["fixed", "thin"]] = {"Fixed": "fixed", "RBL": "thin"}
 _LUCKY, _UNLUCKY, _GAP = "Best start", "Worst start", "Gap"
 
 
-@dataclass(frozen=True)
-class Plan:
-    steps: int
-    starts: int
-
-
-PLANS = {"small": Plan(600, 6), "paper": Plan(5000, 24)}
-
-
 def run(lab: Lab) -> Findings:
-    plan, seeds = lab.plan(PLANS), lab.seeds(8)
-    lab.progress.expected = (len(_HEADS) + len(_RADII) * len(_FREE_FEATURES)) * len(seeds)
-
-    starts, chosen = Table("Figure 1: test accuracy (%)"), []
-    for name in _HEADS:
-        found = lab.each_seed(f"Figure 1, {name}", plan, seeds, partial(_try_starts, plan, name))
-        chosen.append(found[0]["pictures"])
-        starts.ours |= {(name, c): [each[c] for each in found] for c in (_LUCKY, _UNLUCKY, _GAP)}
-    plots = {"figure-1": _plot(chosen)}
+    plan, seeds = lab.plan(steps=(600, 5000), starts=(6, 24)), lab.seeds(8)
+    runs = {f"Figure 1, {name}": partial(_try_starts, plan, name) for name in _HEADS}
+    for column, radius in _RADII.items():
+        runs |= {f"{column}, {n}": partial(_move_features, plan, n, radius) for n in _FREE_FEATURES}
+    found = lab.each_seed(runs, plan, seeds)
+    starts = Table("Figure 1: test accuracy (%)")
+    for name, column in product(_HEADS, (_LUCKY, _UNLUCKY, _GAP)):
+        starts.ours[name, column] = [each[column] for each in found[f"Figure 1, {name}"]]
     angles = Table("Worst angle's distance from 120°", lower_is_better=True)
-    for (column, radius), word in zip(_RADII.items(), ("figure-2", "figure-6"), strict=True):
-        moved = {
-            name: lab.each_seed(
-                f"{column}, {name}", plan, seeds, partial(_move_features, plan, name, radius)
-            )
-            for name in _FREE_FEATURES
-        }
-        angles.ours |= {(name, column): [each["error"] for each in moved[name]] for name in moved}
-        plots[word] = _plot([moved[name][0]["pictures"] for name in moved])
+    for column, name in product(_RADII, _FREE_FEATURES):
+        angles.ours[name, column] = [each["error"] for each in found[f"{column}, {name}"]]
+    plots = {
+        f"figure-{n}": _plot([found[k][0]["pictures"] for k in found if f"Figure {n}" in k])
+        for n in (1, 2, 6)
+    }
     return Findings(
         f"Figure 1: a two-layer network on Gaussian classes of {_BLOB_COUNTS} samples, for "
         f"{_EPOCHS} epochs from {plan.starts} turns of the frame; validation data picks the best "
@@ -89,27 +77,36 @@ def _claims(starts: Table, angles: Table) -> list[Claim]:
     ]
 
 
+def descend_freely(
+    features: Tensor, labels: Tensor, head: nn.Module, rate: float, radius: float
+) -> Iterator[float]:
+    """Steps of descent on a head and its (N, d) features, each of which yields its loss.
+
+    The features are kept in a ball, and so are the class vectors of a plain head.
+    """
+    optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
+    # The loss is a mean, so each feature's share of the gradient is small.
+    optimizer.add_param_group({"params": [features.requires_grad_()], "lr": rate * len(labels)})
+    while True:
+        optimizer.zero_grad()
+        (loss := F.cross_entropy(head(features), labels)).backward()
+        optimizer.step()
+        for rows in [features, head.weight] if isinstance(head, nn.Linear) else [features]:
+            rows.data.mul_((radius / rows.data.norm(dim=1, keepdim=True)).clamp(max=1))
+        yield loss.item()
+
+
 def _move_features(plan: Plan, name: str, radius: float, seed: int) -> dict[str, Any]:
     counts = torch.tensor(_FREE_FEATURES[name])
     labels = torch.arange(3).repeat_interleave(counts)
     with seeded(seed):
-        features = nn.Parameter(torch.randn(len(labels), 2) / 2)
-        head = (
-            RotatedHead(2, counts, frame="tight") if name == _RBL else nn.Linear(2, 3, bias=False)
-        )
-    optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
-    # The loss is a mean, so each feature's share of the gradient is small.
-    optimizer.add_param_group({"params": [features], "lr": 0.1 * len(labels)})
-    pictures = []
+        features = torch.randn(len(labels), 2) / 2
+        head = RotatedHead(2, counts, frame="tight") if name == _RBL else nn.Linear(2, 3, False)
+    pictures, descent = [], descend_freely(features, labels, head, 0.1, radius)
     for step in range(plan.steps + 1):
         if step in (0, 5, 30, plan.steps):
             pictures.append(_picture(f"{name}: step {step}", features, labels, head.weight))
-        optimizer.zero_grad()
-        F.cross_entropy(head(features), labels).backward()
-        optimizer.step()
-        with torch.no_grad():
-            for rows in [features] if name == _RBL else [features, head.weight]:
-                rows.mul_((radius / rows.norm(dim=1, keepdim=True)).clamp(max=1))
+        next(descent)
     means = F.normalize(class_means(features.detach(), labels, 3))
     angles = (means * means.roll(1, 0)).sum(1).clamp(-1, 1).acos().rad2deg()
     return {"error": float((angles - 120).abs().max()), "pictures": pictures}
@@ -118,10 +115,7 @@ def _move_features(plan: Plan, name: str, radius: float, seed: int) -> dict[str,
 def _try_starts(plan: Plan, name: str, seed: int) -> dict[str, Any]:
     with seeded(seed):
         centres = 2 * F.normalize(torch.randn(3, _BLOB_WIDTH))
-        held_out = (_HELD_OUT_PER_CLASS,) * 3
-        train, val, test = (
-            _blobs(centres, counts) for counts in (_BLOB_COUNTS, held_out, held_out)
-        )
+        train, val, test = (_blobs(centres, each) for each in (_BLOB_COUNTS, _HELD_OUT, _HELD_OUT))
     turns = torch.arange(plan.starts) * 2 * math.pi / plan.starts
     networks = [_train_from(float(turn), name, train, seed) for turn in turns]
     networks.sort(key=lambda network: _accuracy(network, *val))
@@ -144,9 +138,7 @@ def _train_from(turn: float, name: str, train: tuple[Tensor, Tensor], seed: int)
         head.rotation.assign(torch.tensor([[cos, sin], [-sin, cos]]))
         network = nn.Sequential(body, head)
         optimizer = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9)
-        for rows in (
-            rows for _ in range(_EPOCHS) for rows in torch.randperm(len(labels)).split(64)
-        ):
+        for rows in chain(*(torch.randperm(len(labels)).split(64) for _ in range(_EPOCHS))):
             optimizer.zero_grad()
             F.cross_entropy(network(inputs[rows]), labels[rows]).backward()
             optimizer.step()

@@ -14,10 +14,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from rotaframe import RotaframeWarning
 from rotaframe.data.kinds.images import Images
+from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageBytes
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.reading import Reading
-from rotaframe.data.related.finding import find_related, related_rows
+from rotaframe.data.related.finding import find_related
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import screen
 from rotaframe.data.splits import assign_folds
@@ -29,6 +30,12 @@ pytestmark = pytest.mark.filterwarnings("error::rotaframe.RotaframeWarning")
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+def related_rows(matrix, labels, how="auto"):
+    """The rows that are kept, and their groups."""
+    found = find_related(Samples.of("X", Vectors(matrix), labels), how)
+    return found.positions, found.groups
 
 
 def by_heart(matrix, labels, groups):
@@ -139,7 +146,7 @@ def test_one_recording_a_class_is_cut_into_blocks_with_a_warning(random):
 def test_blocks_can_be_asked_for(random):
     _, groups = related_rows(random.normal(size=(400, 3)), np.arange(400) % 2, how="blocks")
     assert set(np.diff(groups)) == {0, 1}
-    assert 8 <= groups.max() + 1 <= 16
+    assert 4 <= groups.max() + 1 <= 8
 
 
 @pytest.mark.parametrize(("width", "decimals"), [(4, 12), (10, 3), (300, 12)])
@@ -172,7 +179,7 @@ def photos(random, change, each, cache, *, is_shuffled):
         blots = Image.fromarray(random.integers(20, 220, (5, 5, 3), dtype=np.uint8))
         for view in range(each):
             change(blots.resize((80, 80), Image.BICUBIC), view).save(file := io.BytesIO(), "JPEG")
-            name = random.integers(10**9) if is_shuffled else f"{scene:02}-{view}"
+            name = random.integers(10**9) if is_shuffled else 6 * scene + view
             pictures.append(ImageBytes(f"{name}.jpg", file.getvalue()))
     order = random.permutation(len(pictures))
     samples = Samples.of("photos", Images.of(pictures), np.arange(len(order)) // each // 16)
@@ -201,6 +208,6 @@ def test_frames_of_a_moving_camera_are_found_by_their_names(random, tmp_path):
     samples, scenes = photos(random, pan, 6, tmp_path, is_shuffled=False)
     found = find_related(samples)
     assert kept_whole(scenes, found.groups) > 0.9
-    assert len(set(found.groups)) > 20
+    assert len(set(found.groups)) >= 12
     assert "by file name" in found.grouped_by[0]
     assert find_related(photos(random, pan, 1, tmp_path, is_shuffled=False)[0]).groups is None

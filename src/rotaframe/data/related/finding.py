@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from rotaframe.console import warn
-from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.tokens import texts_of
 from rotaframe.data.related import descriptors, order
 from rotaframe.data.related.neighbours import interpolated, near_copies
@@ -23,18 +22,9 @@ _OWNER = re.compile(
     r"|speaker|recording|video)[ .-]?(u?u?id|n[or]\.?|num(ber)?|code|name)?"
 )
 _CODE = re.compile(r"(\S*\d\S*)?")
+_DIGITS = re.compile(r"\d+")
 _LEAST_AGREEMENT = 0.5
 _LEAST_COLUMNS_OF_A_COPY = 5
-
-
-def related_rows(
-    matrix: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None, how: Folding = "auto"
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """`find_related` for an (N, d) matrix and (N,) labels: the rows kept, and their groups."""
-    classes, rows = tuple(map(str, range(labels.max() + 1))), np.arange(len(labels))
-    given = Samples("X", {"vector": Vectors(matrix)}, labels, classes, rows, groups)
-    found = find_related(given, how)
-    return found.positions, found.groups
 
 
 def find_related(samples: Samples, how: Folding = "auto") -> Samples:
@@ -181,9 +171,11 @@ def _group_near_copies(samples: Samples, views: list[np.ndarray], grouping: _Gro
 
 def _orders(samples: Samples) -> Iterator[tuple[np.ndarray, str]]:
     """Each order in which the samples may have been made."""
-    yield np.argsort(samples.positions), "in the data's order"
     if samples.images is not None:
-        yield np.argsort([picture.name for picture in samples.pictures]), "by file name"
+        # Numbers are padded, so that frame 10 follows frame 9.
+        names = [_DIGITS.sub(lambda n: n[0].zfill(20), name) for name in samples.names()]
+        yield np.argsort(np.array(names, object), kind="stable"), "by file name"
+    yield np.argsort(samples.positions), "in the data's order"
     for name, column in samples.columns.items():
         if column.kind == "date":
             yield np.argsort(column.values, kind="stable"), f"by {name!r}"

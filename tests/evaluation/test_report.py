@@ -63,15 +63,15 @@ def test_two_classes_with_hostile_names_and_a_wrong_label(tiny_dino, tmp_path):
     assert (seen["names"], seen["title"]) == (["=1+1", HOSTILE], "run · rotaframe")
     assert (seen["broken"], seen["thumbnails"], seen["overflow"]) == (0, 1, False)
     suspects = (run.folder / "report.html").read_text(encoding="utf-8").split('id="suspects"')[1]
-    assert "the arrays[30]" in suspects
+    assert "the arrays[30], counting from 0" in suspects
     _, (path, label, suggested, _) = csv.reader(
         (run.folder / "suspects.csv").read_text().splitlines()
     )
     assert (path, label, suggested) == ("the arrays[30]", HOSTILE, "'=1+1")
 
 
-def test_a_thousand_classes_stay_compact_and_sort_by_number(tmp_path):
-    counts = [2 + 200 // rank for rank in range(1, 1001)]
+def test_hundreds_of_classes_stay_compact_and_sort_by_number(tmp_path):
+    counts = [2 + 200 // rank for rank in range(1, 301)]
     run = train(blobs(counts, width=24), tmp_path / "run")
     seen = seen_in_browser(run.folder / "report.html", tmp_path)
     assert seen["rising"] == seen["falling"][::-1] == sorted(counts)

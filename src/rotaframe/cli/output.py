@@ -43,6 +43,9 @@ def print_scores(title: str, rows: dict[str, dict[str, Any]], classes: Sequence[
         ),
     )
     print(GROUPS_NOTE)
+    for name, scores in rows.items():
+        if 2 * (scored := scores.get("classes", len(classes))) <= len(classes):
+            print(printable(f"The row {name} is for only {scored} of the {len(classes)} classes."))
     if rare := {name: each["rare_class"] for name, each in rows.items() if "rare_class" in each}:
         (index,) = {each["index"] for each in rare.values()}
         print_table(

@@ -12,12 +12,14 @@ import numpy as np
 from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.kinds.depth import OWN_RANGE
 from rotaframe.data.kinds.tokens import texts_of
+from rotaframe.data.named import ROW_NAME
 from rotaframe.data.samples import Samples
 
 _CARDS_SHOWN = 12
 _CARDS_PER_CLASS = 2
 _THUMBNAIL_SIDE = 128
 _CHARACTERS_SHOWN = 280
+_CELLS_SHOWN = 40
 
 
 def cards(samples: Samples, disputed: Iterable[tuple[int, int, float]]) -> list[dict[str, Any]]:
@@ -33,7 +35,8 @@ def cards(samples: Samples, disputed: Iterable[tuple[int, int, float]]) -> list[
             found.append(
                 {
                     "name": name,
-                    "file": Path(name).name,
+                    "file": _short_name(name),
+                    "cells": _cells(sample),
                     "image": _thumbnail(samples, row),
                     "text": _excerpt(sample),
                     "label": samples.classes[label],
@@ -46,8 +49,26 @@ def cards(samples: Samples, disputed: Iterable[tuple[int, int, float]]) -> list[
     return found
 
 
-def data_address(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _short_name(name: str) -> str:
+    """A row of a file is numbered as a spreadsheet would, with the headings in row 1."""
+    if (row := ROW_NAME.fullmatch(name := Path(name).name)) is None:
+        return name
+    if Path(file := row["source"].partition(":")[0]).suffix in ("", ".npz"):
+        return f"{name}, counting from 0"
+    return f"Row {int(row['row']) + 2} of {file}, where the headings are row 1"
+
+
+def _cells(sample: Samples) -> dict[str, str]:
+    """A row's identifiers, numbers, dates and categories, less those that are empty."""
+    cells = {name: str(value) for name, (value,) in sample.identifiers.items()}
+    for name, column in sample.columns.items():
+        if column.kind == "category":
+            cells.setdefault(name, column.values[0])
+        elif column.kind in ("number", "date") and np.isfinite(value := column.values[0]):
+            is_date = column.kind == "date"
+            text = str(np.datetime64(int(value), "s")) if is_date else str(value)
+            cells.setdefault(name, text.removesuffix("T00:00:00" if is_date else ".0"))
+    return dict([(name, text) for name, text in cells.items() if text][:_CELLS_SHOWN])
 
 
 def _excerpt(sample: Samples) -> str:
@@ -64,4 +85,4 @@ def _thumbnail(samples: Samples, row: int) -> str | None:
         return None
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     image.save(content := io.BytesIO(), "JPEG", quality=90)
-    return data_address("image/jpeg", content)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -40,6 +40,12 @@ def inspect(
     print(f"\n{found['samples']:,} samples in {len(names):,} classes ({groups})")
     print(f"Imbalance, largest class to smallest: {found['imbalance']:.4g} to 1")
     _print_columns(found["columns"], found["left_out"])
+    if inner := found["inner_folders"]:
+        print(
+            printable(
+                f"If the inner folders are the classes ({some(inner)}), give --nested-folders."
+            )
+        )
     for title, lines in {
         "Unreadable files": [f"{path}: {cause}" for path, cause in found["unreadable"].items()],
         "Duplicates across classes or splits": [" = ".join(each) for each in found["duplicates"]],

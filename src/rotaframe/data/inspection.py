@@ -13,6 +13,7 @@ from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import find_duplicates, screen
+from rotaframe.data.taxonomy import inner_folders
 
 
 def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
         "left_out": dict(splits[order[0]].left_out),
         "imbalance": float(sizes.max() / sizes.min()) if len(sizes) else 0.0,
         "groups": {name: int(members.sum()) for name, members in shot_groups(sizes).items()},
+        "inner_folders": [] if reading.nested_folders else inner_folders(splits[order[0]]),
         "unreadable": unreadable,
         "duplicates": find_duplicates(splits),
         "similar_names": _similar_names(names),

@@ -13,6 +13,8 @@ class Reading(Options):
     """The folder that a table's or list's paths start from. Default: the file's own."""
     label_file: str | None = None
     """A folder's file of labels, or "none" for its class folders. Default: detected."""
+    nested_folders: bool = False
+    """The innermost folders are the classes, and those around them are groups, such as families."""
     label_column: str | None = None
     """A table's column of class names. Default: the one called label, class or the like.
     For a 0/1 column a class, name them all, with commas between."""

@@ -13,6 +13,7 @@ from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.limits import MAX_CLASSES, MAX_ROWS
 from rotaframe.data.matching import match_columns
 from rotaframe.data.spelling import composed, respelt
+from rotaframe.data.taxonomy import Taxonomy
 from rotaframe.errors import InputError, some
 
 Columns = Mapping[str, Column]
@@ -39,6 +40,11 @@ class Samples:
     """Why the samples of a group belong together, as phrases for the plan and the report."""
     label_column: str | None = None
     """The table's column that the labels came from."""
+    headings: Mapping[str, str] = field(default_factory=dict)
+    """Of a table that is being predicted: each column's, as it was written."""
+    labels_are_text: bool = True
+    """False if a label such as 7 or True was given as a value, or in a file without types."""
+    taxonomy: Taxonomy | None = None
 
     @classmethod
     def unlabelled(cls, origin: str, columns: Columns | Column) -> Self:

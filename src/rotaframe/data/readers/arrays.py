@@ -5,6 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,8 @@ def from_arrays(
     if groups is not None and len(groups) != len(inputs):
         raise InputError(f"{origin} has {len(inputs):,} samples but {len(groups):,} groups.")
     names = label_names(origin, labels, class_names)
-    return _labelled(Samples.of(origin, as_inputs(origin, inputs), names, groups=groups))
+    samples = _labelled(Samples.of(origin, as_inputs(origin, inputs), names, groups=groups))
+    return replace(samples, labels_are_text=class_names is not None or are_strings(labels))
 
 
 def from_dataset(dataset: Any) -> Samples:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from rotaframe.data.readers.decoding import read_text
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import means_unlabelled, plain_text
+from rotaframe.data.taxonomy import nested_folders
 from rotaframe.errors import InputError, some
 
 SPLIT_NAMES = {
@@ -89,7 +91,10 @@ def _read_classes(root: Path, suffixes: Collection[str], reading: Reading) -> Sa
     column = (
         read_texts(files, reading.encoding) if kind == "texts" else Images.of(map(ImageFile, files))
     )
-    return Samples.of(str(root), column, labels.values())
+    names, taxonomy = (
+        nested_folders(root, files) if reading.nested_folders else (labels.values(), None)
+    )
+    return replace(Samples.of(str(root), column, names), taxonomy=taxonomy)
 
 
 def read_texts(files: Sequence[str], encoding: str | None) -> Texts:

@@ -97,7 +97,8 @@ def _read_pair(inputs: Any, labels: Any, reading: Reading, schema: Schema | None
     names = arrays.label_names(table.origin, labels)
     if len(names) != len(table):
         raise InputError(f"{table.origin}: {len(table):,} samples but {len(names):,} labels.")
-    return read_table(table, reading, schema, Cells.of("label", names))
+    splits = read_table(table, reading, schema, Cells.of("label", names))
+    return {s: replace(x, labels_are_text=arrays.are_strings(labels)) for s, x in splits.items()}
 
 
 def _read_path(path: Path, reading: Reading, schema: Schema | None) -> Splits:

@@ -71,6 +71,7 @@ def read_table(
         table, labels = split_off_labels(table, reading, schema or ())
         if schema is None and not reading.label_column:
             say(f"{table.origin}: the labels are in {labels.name!r}")
+    are_text = table.separator is None and any(isinstance(v, str) for v in labels.values)
     table, labels = drop_unlabelled(table, labels, reading)
     spare = table.without(*inputs) if is_whole else table.without(*table.keys)
     group = (table if reading.group_column else spare).find(
@@ -101,6 +102,7 @@ def read_table(
         left_out=left_out | dict.fromkeys(sorted(ignored), "named in --ignore-columns"),
         identifiers={name: cells[rows] for name, cells in identifiers.items()},
         label_column=labels.name if is_whole else None,
+        labels_are_text=are_text,
     )
     if split is None:
         return {"train": samples}
@@ -125,7 +127,8 @@ def read_table_inputs(source: Path | Table, reading: Reading, schema: Schema) ->
         warn(f"{source.origin}: empty rows get no prediction, on lines {some(skipped)}.")
     samples = Samples.unlabelled(source.origin, read_as(source, schema, reading))
     identifiers = _identifiers(source.without(*schema.keys() - {"group"}), reading)
-    return replace(samples, positions=source.positions, identifiers=identifiers)
+    headings = {cells.key: cells.name for cells in source.columns}
+    return replace(samples, positions=source.positions, identifiers=identifiers, headings=headings)
 
 
 def _are_arms(group: Cells) -> bool:

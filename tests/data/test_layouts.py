@@ -46,7 +46,7 @@ def names(pattern):
 
 def test_a_label_file_in_each_split(tmp_path):
     write_images(tmp_path, {"train": 4, "test": 4})
-    with pytest.warns(RotaframeWarning, match="taken to be test, train.*--label-file"):
+    with pytest.raises(InputError, match=r"test, train seem to be splits.*--label-file"):
         read_source(tmp_path, Reading())
     write_table(tmp_path / "train/metadata.jsonl", file_name=names("{}.png"), label=LABELS)
     with pytest.warns(RotaframeWarning, match="left out 4 images that have no label"):
@@ -143,7 +143,7 @@ def test_lists_that_put_an_image_on_two_sides_divide_nothing(tmp_path):
     write_images(tmp_path, COUNTS)
     for side in ("train", "test"):
         (tmp_path / f"{side}.txt").write_text("owl/0.png\ntit/0.png\n")
-    with pytest.warns(RotaframeWarning, match="names images, but is not used"):
+    with pytest.warns(RotaframeWarning, match="names images is not used"):
         assert counts(tmp_path) == {"train": COUNTS}
 
 
@@ -242,7 +242,8 @@ def test_a_folder_of_tables(tmp_path):
     write_table(tmp_path / "train.csv", doors=["2", "more", "2", "4"], label=LABELS)
     write_table(tmp_path / "dev.csv", doors=[2, 4, 2, 4], label=LABELS)
     write_table(tmp_path / "test.csv", doors=[2])
-    with pytest.warns(RotaframeWarning, match=r"test\.csv has no labels"):
+    write_table(tmp_path / "dev_unknown.csv", doors=[3], label="crow")
+    with pytest.warns(RotaframeWarning, match=r"test\.csv has no labels|left out dev_unknown"):
         splits = read_source(tmp_path, Reading())
     assert (list(splits), splits["val"].columns["doors"].kind) == (["train", "val"], "category")
 

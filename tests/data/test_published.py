@@ -125,9 +125,12 @@ def test_splits_may_be_wrapped_and_loosely_named(pattern, tmp_path):
 
 def test_classes_may_be_named_like_splits(tmp_path):
     write_files(tmp_path, "freight train/{n}.png")
+    write_files(tmp_path, "toy train/{n}.png")
+    assert counts(tmp_path) == {"train": {"freight train": 12, "toy train": 12}}
     write_files(tmp_path, "test tube/{n}.png")
-    with pytest.warns(RotaframeWarning, match="classes are taken to be freight train, test tube"):
-        assert counts(tmp_path) == {"train": {"freight train": 12, "test tube": 12}}
+    with pytest.raises(InputError, match="--label-file none"):
+        read(tmp_path)
+    assert len(counts(tmp_path, label_file="none")["train"]) == 3
 
 
 def test_an_object_of_labels_by_image_outranks_the_folders(tmp_path):

@@ -45,7 +45,7 @@ def side_in(name: str) -> str | None:
 
 
 def read_folders(
-    root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES, reading: Reading = _DEFAULTS
+    root: Path, reading: Reading = _DEFAULTS, suffixes: Collection[str] = IMAGE_SUFFIXES
 ) -> Splits:
     """Images, or with other suffixes texts."""
     root, folders = _unwrapped(root, suffixes)
@@ -54,7 +54,8 @@ def read_folders(
         # "train" and "test" are also fine names for classes, but those hold images, not folders.
         splits = {SPLIT_NAMES[f.name.lower()]: f for f in named if folders_with_files(f, suffixes)}
         if not splits or (len(named) < 2 and len(named) < len(folders)):
-            _warn_if_not_classes(root, folders, suffixes)
+            if reading.label_file != "none":
+                _check_classes(root, folders, suffixes)
             splits = {"train": root}
         elif others := [folder.name for folder in folders if folder not in splits.values()]:
             warn(f"{root}: left out folders that are not splits of class folders: {some(others)}.")
@@ -135,13 +136,10 @@ def folders_with_files(root: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -
 def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(filter(is_visible, entries), key=lambda entry: entry.name)
+            visible = [e for e in entries if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
+            return sorted(visible, key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-
-
-def is_visible(entry: os.DirEntry[str]) -> bool:
-    return entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS
 
 
 def _unwrapped(root: Path, suffixes: Collection[str]) -> tuple[Path, list[Path]]:
@@ -165,15 +163,19 @@ def _loosely_named_splits(folders: list[Path], suffixes: Collection[str]) -> dic
     return splits if len(set.intersection(*inner)) > 1 else {}
 
 
-def _warn_if_not_classes(root: Path, folders: list[Path], suffixes: Collection[str]) -> None:
-    taken = f"{root}: the classes are taken to be {some(folder.name for folder in folders)}."
+def _check_classes(root: Path, folders: list[Path], suffixes: Collection[str]) -> None:
+    names = some(folder.name for folder in folders)
     inner = [{child.name for child in folders_with_files(each, suffixes)} for each in folders[:3]]
     if inner and len(shared := set.intersection(*inner)) > 1:
         warn(
-            f"{taken} If they are really {some(sorted(shared))}, name the folder that holds those."
+            f"{root}: the classes are taken to be {names}. If they are really "
+            f"{some(sorted(shared))}, name the folder that holds those."
         )
-    elif len(folders) > 1 and all(side_in(folder.name) for folder in folders):
-        warn(f"{taken} If those are splits, name the file of their labels in --label-file.")
+    elif len(sides := {side_in(folder.name) for folder in folders}) > 1 and None not in sides:
+        raise InputError(
+            f"{root}: {names} seem to be splits without labels. "
+            "Name the labels in --label-file, or give --label-file none if those are the classes."
+        )
 
 
 def _suffix(name: str) -> str:

@@ -1,25 +1,25 @@
-"""The column of a table that holds or names images."""
+"""The columns of a table that hold or name images, or name files of text."""
 
+import math
 import re
 from pathlib import Path
 
 from rotaframe.console import warn
-from rotaframe.data.kinds.decode import names_an_image
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile
 from rotaframe.data.readers import guessing
+from rotaframe.data.readers.folders import TEXT_SUFFIXES
 from rotaframe.data.readers.formats import is_file
-from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_images, spread
+from rotaframe.data.readers.locating import ENTRIES_TO_GLANCE_AT, FileIndex, locate_files, spread
 from rotaframe.data.readers.table import Cells, Table
-from rotaframe.data.readers.text_columns import names_text_files
 from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import plain_name
 from rotaframe.errors import InputError, some
 
-PATH_NAMES = (
-    *("path", "file", "filename", "file name", "filepath", "file path", "image", "image path"),
-)
+_PATHS = ("path", "file", "filename", "file name", "filepath", "file path")
+PATH_NAMES, _FILE_NAMES = (*_PATHS, "image", "image path"), (*_PATHS, "doc", "document")
 _UNREADABLE = re.compile(
     r"\S+\.((jpe?g|png|webp|gif)[?#]\S*|dcm|dicom|nii(\.gz)?|svs|svg|cr2|nef|dng|fits)", re.I
 )
@@ -35,44 +35,60 @@ def find_image_column(
     cells = table.find("--path-column", reading.path_column) or _with_suffixes(table)
     cells = cells or _with_bare_names(table, reading, root, are_expected)
     if cells is None:
-        _warn_of_unreadable(table, reading)
+        for each in filter(_seems_to_name_images, table.columns):
+            if each.key not in table.listed(reading.keep_columns):
+                warn(
+                    f"{table.origin}: {each.key!r} seems to name images, such as "
+                    f"{each.sample[0][:80]!r}, but none under {root} is in a format that is read. "
+                    "Give their folder in --root, or name the column in --ignore-columns."
+                )
         return None
     if _holds_files(cells):
         return cells, _embedded(table, cells, root)
-    return cells, locate_images(cells.map(plain_name).tolist(), root, Path(table.origin).name)
+    names, origin = cells.map(plain_name).tolist(), Path(table.origin).name
+    return cells, Images.of(map(ImageFile, locate_files(names, root, origin, IMAGE_SUFFIXES)))
 
 
-def _warn_of_unreadable(table: Table, reading: Reading) -> None:
-    for cells in table.without(*table.listed(reading.keep_columns)).columns:
-        if cells.is_nested or cells.plain_numbers is not None:
-            continue
-        if cells.sample and all(map(_UNREADABLE.fullmatch, spread(cells))):
-            warn(
-                f"{table.origin}: {cells.key!r} seems to name images, such as "
-                f"{cells.sample[0][:80]!r}, that cannot be read. Save them as local JPEG, PNG or "
-                "TIFF files, or name the column in --ignore-columns."
-            )
+def names_text_files(table: Table, cells: Cells, reading: Reading) -> bool:
+    """By their suffix, or as ids: 7 for `letters/7.txt`."""
+    if _are_words(cells) and all(re.fullmatch(r"\S+\.txt", n, re.IGNORECASE) for n in cells.sample):
+        return True
+    is_named_so = cells.key in _FILE_NAMES or guessing.is_named_as_identifier(cells)
+    if cells.is_nested or not is_named_so or (root := reading.root or table.folder) is None:
+        return False
+    index = FileIndex(root, math.inf if reading.root else ENTRIES_TO_GLANCE_AT, TEXT_SUFFIXES)
+    return 2 * sum(bool(index.matches(name)) for name in spread(cells)) > len(spread(cells))
+
+
+def _are_words(cells: Cells) -> bool:
+    return not cells.is_nested and cells.plain_numbers is None and bool(cells.sample)
+
+
+def _seems_to_name_images(cells: Cells) -> bool:
+    if _are_words(cells) and all(map(_UNREADABLE.fullmatch, spread(cells))):
+        return True
+    is_named_so = any(word in cells.key for word in _WORDS_FOR_IMAGES)
+    return is_named_so and _speaks_of_images(cells) and _could_name_images(cells)
 
 
 def _with_suffixes(table: Table) -> Cells | None:
     found = [cells for cells in table.columns if _holds_files(cells) or _names_images(cells)]
-    if len(found) < 2:
-        return found[0] if found else None
-    if named := table.find(
-        "--path-column", None, [n for n in PATH_NAMES if n in {c.key for c in found}]
-    ):
-        return named
-    raise InputError(
-        f"{table.origin} has several columns of images: {some(cells.key for cells in found)}. "
-        "Name one in --path-column."
-    )
+    named = [cells for name in PATH_NAMES for cells in found if cells.key == name]
+    return _only(table, named[:1] or found)
+
+
+def _only(table: Table, found: list[Cells]) -> Cells | None:
+    if len(found) > 1:
+        raise InputError(
+            f"{table.origin}: each of {some(cells.key for cells in found)} could name the images. "
+            "Name one in --path-column."
+        )
+    return found[0] if found else None
 
 
 def _names_images(cells: Cells) -> bool:
-    if cells.is_nested or cells.plain_numbers is not None:
-        return False
     # A text may well end in the address of a picture.
-    return 2 * sum(map(names_an_image, spread(cells))) > len(spread(cells))
+    return _are_words(cells) and 2 * sum(map(names_an_image, spread(cells))) > len(spread(cells))
 
 
 def _with_bare_names(
@@ -81,9 +97,9 @@ def _with_bare_names(
     """The column of ids, such as 7 for `train/7.png`."""
     are_expected = are_expected or reading.root is not None
     candidates = [cells for cells in table.columns if _could_name_images(cells)]
-    if not (candidates or are_expected) or (table.folder is None and not are_expected):
+    if not (are_expected or (candidates and table.folder)):
         return None
-    index = FileIndex(root, None if are_expected else ENTRIES_TO_GLANCE_AT)
+    index = FileIndex(root, math.inf if are_expected else ENTRIES_TO_GLANCE_AT)
 
     def share_found(cells: Cells) -> float:
         names = spread(cells)
@@ -94,31 +110,18 @@ def _with_bare_names(
 
     least = 0.5 if not (are_expected or index.is_partial) else 0
     found = [cells for cells in candidates if share_found(cells) > least]
-    found = [cells for cells in found if _speaks_of_images(cells)] or found
-    if len(found) > 1:
-        raise InputError(
-            f"{table.origin}: each of {some(cells.key for cells in found)} could name the images "
-            f"under {root}. Name one in --path-column."
-        )
+    chosen = _only(table, list(filter(_speaks_of_images, found)) or found)
     is_root_idle = not (found or reading.text_column) and reading.root is not None
     if is_root_idle and not any(names_text_files(table, c, reading) for c in table.columns):
         raise InputError(
             f"No column of {table.origin} names images under {root}. Name it in --path-column, "
             "or leave out --root if the table is not about images."
         )
-    if not found:
-        for cells in filter(_speaks_of_images, candidates):
-            if any(word in cells.key for word in _WORDS_FOR_IMAGES):
-                warn(
-                    f"{table.origin}: {cells.key!r} seems to name images, but none are found under "
-                    f"{root}. Give their folder in --root, or name the column in --ignore-columns."
-                )
-        return None
-    if are_expected or _speaks_of_images(found[0]) or len(table.columns) == 1:
-        return found[0]
+    if not chosen or are_expected or _speaks_of_images(chosen) or len(table.columns) == 1:
+        return chosen
     warn(
-        f"{table.origin}: {found[0].key!r} names images under {root}, but the other columns are "
-        f"used. To train on the images, give --path-column {found[0].name!r}."
+        f"{table.origin}: {chosen.key!r} names images under {root}, but the other columns are "
+        f"used. To train on the images, give --path-column {chosen.name!r}."
     )
     return None
 

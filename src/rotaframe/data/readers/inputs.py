@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.numbers import Vectors
-from rotaframe.data.kinds.strings import Categories, Truths
+from rotaframe.data.kinds.strings import Categories, Texts, Truths
 from rotaframe.data.matching import find_columns
 from rotaframe.data.readers import guessing
+from rotaframe.data.readers.folders import TEXT_SUFFIXES, read_texts
 from rotaframe.data.readers.guessing import LeftOut
-from rotaframe.data.readers.image_columns import find_image_column
+from rotaframe.data.readers.image_columns import find_image_column, names_text_files
 from rotaframe.data.readers.labels import LABEL_NAMES, restates_labels
+from rotaframe.data.readers.locating import locate_files
 from rotaframe.data.readers.relevance import tells
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
-from rotaframe.data.readers.text_columns import names_text_files, read_text_column
 from rotaframe.data.readers.values import OTHER_USES, read_dates, read_numbers
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Columns
@@ -180,7 +182,7 @@ def _read_columns(
             case "number" | "date":
                 return next(parsed[form.kind])
             case "text":
-                return read_text_column(table, cells, form.notation, reading)
+                return _texts(table, cells, form.notation, reading)
             case "vector":
                 return _vectors(table, cells, form.width)
         if form.is_truth:
@@ -188,6 +190,19 @@ def _read_columns(
         return Categories(cells.map(_category))
 
     return {cells.key: read(cells, form) for cells, form in forms.items()}
+
+
+def _texts(table: Table, cells: Cells, notation: str | None, reading: Reading) -> Texts:
+    """For a model that learnt from "cells", no file is opened unless `--root` says where."""
+    are_files = notation == "files" and not any(" " in cell for cell in cells.sample)
+    may_be_files = notation == "files" or reading.root or (notation is None and table.folder)
+    if not (are_files or (may_be_files and names_text_files(table, cells, reading))):
+        if table.folder and names_text_files(table, cells, reading):
+            raise InputError(f"{table.origin}: {cells.key!r} names files. Give their --root.")
+        return Texts(cells.map(plain_text), notation=notation)
+    names, root = cells.map(plain_name).tolist(), reading.root or table.folder or Path()
+    files = locate_files(names, root, Path(table.origin).name, TEXT_SUFFIXES)
+    return read_texts(files, reading.encoding).in_notation(notation)
 
 
 def _category(text: str) -> str:

@@ -1,33 +1,65 @@
-"""Finding the file that a path in a table means, when it was typed on another system."""
+"""Finding files: the tables in a folder, and those that a table names as another system would."""
 
+import math
 import os
 import re
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
-from rotaframe.data.kinds.images import Images
-from rotaframe.data.kinds.pictures import ImageFile
-from rotaframe.data.readers.folders import is_visible, side_in
-from rotaframe.data.readers.formats import is_file
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES, names_an_image
+from rotaframe.data.readers.decoding import format_of
+from rotaframe.data.readers.folders import side_in, visible_entries
+from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file
 from rotaframe.data.readers.table import Cells
 from rotaframe.data.spelling import plain_name
 from rotaframe.errors import InputError
 
+_ABOUT_LABELS = re.compile(r"label|anno[ts]|meta|truth|^data$|\d-of-\d", re.IGNORECASE)
+_NOT_ABOUT_LABELS = re.compile(r"submission|readme|licen[cs]e", re.IGNORECASE)
+_MOST_TABLES_IN_A_FOLDER = 30
 _NAMES_TO_TRY = 20
 ENTRIES_TO_GLANCE_AT = 20_000
 """A table may lie in a home folder, all of which cannot be searched on the off chance."""
 
 
+def walk(root: Path, depth: int = 200) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Each folder that can be listed, with its files, the nearest first. Runs are passed over."""
+    folders, visited = deque([(root, 0)]), set()
+    while folders:
+        folder, level = folders.popleft()
+        if (real := os.path.realpath(folder)) in visited or not os.access(folder, os.R_OK):
+            continue
+        visited.add(real)
+        entries = visible_entries(folder)
+        if not (level and any(entry.name == "run.json" for entry in entries)):
+            folders += ((Path(e), level + 1) for e in entries if level < depth and e.is_dir())
+            yield folder, [entry for entry in entries if not entry.is_dir()]
+
+
+def find_tables(root: Path, *, anywhere: bool = False) -> list[Path]:
+    """Those in a folder, its splits and its annotations, or five levels deep; not one an image."""
+    found = []
+    for folder, files in walk(root, 5 if anywhere else 1):
+        images = {file.name.rpartition(".")[0] for file in files if names_an_image(file.name)}
+        others = [Path(file) for file in files if not names_an_image(file.name)]
+        tables = [p for p in others if format_of(p) in TABLE_SUFFIXES and p.stem not in images]
+        is_likely = folder == root or side_in(folder.name) or _ABOUT_LABELS.search(folder.name)
+        are_likely = (anywhere or is_likely) and len(tables) <= _MOST_TABLES_IN_A_FOLDER
+        found += [table for table in tables if are_likely or _ABOUT_LABELS.search(table.name)]
+    return [table for table in found if not _NOT_ABOUT_LABELS.search(table.name)]
+
+
+def side_of(file: Path, root: Path) -> str | None:
+    """By its own name, or else that of the nearest folder below `root` that has such a name."""
+    parts = file.relative_to(root).parts if file.is_relative_to(root) else file.parts[-2:]
+    return next(filter(None, map(side_in, reversed(parts))), None)
+
+
 def spread(cells: Cells) -> list[str]:
     """A few names from all over a column."""
     return [plain_name(name) for name in cells.sample[:: len(cells.sample) // _NAMES_TO_TRY + 1]]
-
-
-def locate_images(names: Sequence[str], root: Path, listed_in: str) -> Images:
-    return Images.of(map(ImageFile, locate_files(names, root, listed_in, IMAGE_SUFFIXES)))
 
 
 def locate_files(
@@ -88,31 +120,17 @@ class FileIndex:
     """The files at any depth below `root`, to be found without their folder or their suffix."""
 
     def __init__(
-        self,
-        root: Path,
-        most_entries: int | None = None,
-        suffixes: Collection[str] = IMAGE_SUFFIXES,
+        self, root: Path, most_entries: float = math.inf, suffixes: Collection[str] = IMAGE_SUFFIXES
     ) -> None:
         self._root, self._suffixes = root, suffixes
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self.is_partial = False
-        folders, visited, seen = deque([str(root)]), set(), 0
-        while folders and not self.is_partial:
-            if (real := os.path.realpath(folder := folders.popleft())) in visited:
-                continue
-            visited.add(real)
-            try:
-                with os.scandir(folder) as listing:
-                    entries = sorted(filter(is_visible, listing), key=lambda entry: entry.name)
-            except OSError:  # The files in it will be named as missing.
-                continue
-            for entry in entries:
-                if entry.is_dir():
-                    folders.append(entry.path)
-                elif self._has_suffix(entry.name):
-                    self._by_stem[self._stem(entry.name).lstrip("0")].append(entry.path)
-            seen += len(entries)
-            self.is_partial = most_entries is not None and seen > most_entries
+        self.is_partial, seen = False, 0
+        for _, files in walk(root) if root.is_dir() else ():
+            for file in (file for file in files if self._has_suffix(file.name)):
+                self._by_stem[self._stem(file.name).lstrip("0")].append(file.path)
+            if (seen := seen + len(files) + 1) > most_entries:
+                self.is_partial = True
+                break
 
     def matches(self, written: str) -> list[str]:
         """The files whose paths end in what is written."""
@@ -124,19 +142,15 @@ class FileIndex:
         found = self._by_stem.get(self._stem(name).lstrip("0"), [])
         form = _folded if self._has_suffix(written) else self._stem
         exact = [path for path in found if f"/{form(path)}".replace("\\", "/").endswith(ending)]
-        return exact or (
-            found if written.isdecimal() else []
-        )  # Spreadsheets drop the zeros of 007.
+        # Spreadsheets drop the zeros of 007.
+        return found if written.isdecimal() and not exact else exact
 
     def find(self, written: str, side: str | None) -> str | None:
         """The one match. Between `train/7.png` and `test/7.png`, the table's own side decides."""
         found = self.matches(written)
         if len(found) > 1:
-            on_side = [
-                p
-                for p in found
-                if side and side_in(os.path.relpath(Path(p).parent, self._root)) == side
-            ]
+            sides = (side_in(os.path.relpath(Path(path).parent, self._root)) for path in found)
+            on_side = [path for path, its in zip(found, sides, strict=True) if side and its == side]
             found = on_side or [p for p in found if Path(p).parent == self._root] or found
         if len(found) > 1:
             raise InputError(

@@ -13,9 +13,9 @@ from rotaframe.data.kinds.decode import names_an_image
 from rotaframe.data.readers import arrays, cifar, idx
 from rotaframe.data.readers.archives import ARCHIVE_SUFFIXES, is_archive, unpack
 from rotaframe.data.readers.decoding import SPLITS_AS_SUFFIXES, format_of
-from rotaframe.data.readers.finding import find_deep_tables, find_tables, side_of
 from rotaframe.data.readers.folders import (
     OTHER_TEXT_SUFFIXES,
+    SPLIT_NAMES,
     TEXT_SUFFIXES,
     find_files,
     find_images,
@@ -23,12 +23,13 @@ from rotaframe.data.readers.folders import (
     read_folders,
 )
 from rotaframe.data.readers.formats import TABLE_SUFFIXES, is_file, is_frame, is_path
+from rotaframe.data.readers.image_columns import names_text_files
 from rotaframe.data.readers.label_files import names_images, read_image_folder
 from rotaframe.data.readers.labels import LABEL_NAMES, NoLabels
+from rotaframe.data.readers.locating import find_tables, side_of
 from rotaframe.data.readers.records import from_frame
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_labelled, read_table
-from rotaframe.data.readers.text_columns import names_text_files
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import respelt
@@ -156,7 +157,7 @@ def _read_folder(folder: Path, reading: Reading, schema: Schema | None) -> Split
             f"{f', only files such as {others}' if others else ''}. Expected one folder for each "
             "class, or a table of labels."
         )
-    return read_folders(folder, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES, reading)
+    return read_folders(folder, reading, TEXT_SUFFIXES if texts else OTHER_TEXT_SUFFIXES)
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -167,7 +168,7 @@ def _tables_in(folder: Path) -> list[Path]:
     if folders_with_files(folder, TEXT_SUFFIXES):
         return []
     return [table for table in near if side_of(table, folder)] or [
-        table for table in find_deep_tables(folder) if format_of(table) != ".txt"
+        table for table in find_tables(folder, anywhere=True) if format_of(table) != ".txt"
     ]
 
 
@@ -205,7 +206,9 @@ def _read_tables(
         whole = Table.joined(str(table), [open_labelled(file, reading) for file in files])
         return read_table(whole, reading, schema)
 
-    tables = list(shards)
+    # Beside test.csv, a table such as test_unknown.csv is no rival.
+    plain = {t: side_of(t, folder) for t in shards if t.name.split(".")[0].lower() in SPLIT_NAMES}
+    tables = [t for t in shards if t in plain or side_of(t, folder) not in plain.values()]
     sides = [side_of(table, folder) for table in tables]
     if "train" not in sides and sides.count(None) == 1:  # Such as adult.data, beside adult.test.
         sides[sides.index(None)] = "train"

@@ -1,5 +1,6 @@
 import struct
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,10 +132,9 @@ def test_a_white_icon_is_laid_over_black(tmp_path):
     assert saved_and_decoded(image, tmp_path / "a.png")[0, :, 0].tolist() == [0, 250]
 
 
-def test_heic_is_read(tmp_path):
-    heif = pytest.importorskip("pillow_heif")
-    heif.from_pillow(Image.new("RGB", (64, 64), (200, 40, 40))).save(tmp_path / "a.heic")
-    assert np.abs(np.asarray(decode(tmp_path / "a.heic"), int) - (200, 40, 40)).max() < 6
+def test_heic_is_read():
+    pixels = np.asarray(decode(Path(__file__).parents[1] / "fixtures/red.heic"), int)
+    assert np.abs(pixels - (200, 40, 40)).max() < 6
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):

@@ -3,8 +3,8 @@
 import io
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -144,10 +144,10 @@ def _white(samples: np.ndarray) -> int:
 @cache
 def _formats() -> list[str]:
     """Pillow would also try formats such as EPS, which it decodes by running another program."""
-    if find_spec("pillow_heif") is not None:
-        import pillow_heif
+    with suppress(ModuleNotFoundError):  # A bundle does without it, unless it is asked for.
+        import pi_heif
 
-        pillow_heif.register_heif_opener()
+        pi_heif.register_heif_opener()
     return sorted({v for k, v in Image.registered_extensions().items() if k in IMAGE_SUFFIXES})
 
 
@@ -183,10 +183,8 @@ def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
 
 
 def _why_unidentified(path: Path | io.BytesIO) -> str:
-    if not isinstance(path, Path):
-        return "not an image in a known format"
-    if path.stat().st_size == 0:
+    if isinstance(path, Path) and path.stat().st_size == 0:
         return "the file is empty"
-    if path.suffix.lower() in _HEIC_SUFFIXES and "HEIF" not in _formats():
-        return "reading HEIC needs rotaframe's `heic` extra (pip install pillow-heif)"
+    if Path(str(path)).suffix.lower() in _HEIC_SUFFIXES and "HEIF" not in _formats():
+        return "reading HEIC needs pi-heif (pip install pi-heif)"
     return "not an image in a known format"

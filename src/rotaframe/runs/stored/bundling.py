@@ -73,7 +73,7 @@ def write_bundle(model: Model, folder: Path) -> None:
             "predict.py": _SCRIPT,
             "README.md": _README,
             "requirements.txt": _ranges(needed if kinds == {"image"} else needed | _FOR_TABLES),
-            "requirements-more.txt": _ranges({*_FOR_TABLES, "pillow-heif"}),
+            "requirements-more.txt": _ranges({*_FOR_TABLES, "pi-heif"}),
         }
         for name, text in texts.items():
             (partial / name).write_text(text, encoding="utf-8")

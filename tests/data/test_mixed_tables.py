@@ -411,11 +411,10 @@ def test_a_string_never_opens_a_file_for_a_model_of_texts(tmp_path, monkeypatch)
     for inputs in (strings, iter(strings), pd.Series(strings), [{"body": s} for s in strings]):
         assert shown(to_predict(inputs, schema)) == {"body": ("text", strings)}
     assert list(to_predict(Path("mail"), schema).names()) == ["mail/1.txt"]
-    for path in strings[1:]:
-        with pytest.raises(InputError, match=r"Path\('mail/.*\['mail/"):
+    for path in (*strings[1:], "mail"):
+        with pytest.raises(InputError, match=r"Path\('mail.*\['mail"):
             to_predict(path, schema)
     for text in (".", "long " * 999 + "and/or", "a\0b."):
         assert to_predict(text, schema).columns["body"].values == [text]
-    for doubtful in ("mail", "tickets.csv"):
-        with pytest.warns(RotaframeWarning, match="as a text"):
-            assert to_predict(doubtful, schema).columns["body"].values == [doubtful]
+    with pytest.warns(RotaframeWarning, match="as a text"):
+        assert to_predict("tickets.csv", schema).columns["body"].values == ["tickets.csv"]

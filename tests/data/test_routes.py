@@ -106,7 +106,7 @@ def test_an_array_of_pixels_is_scaled_as_in_training(white, seed):
     expected = np.rint(images.astype(np.float32) * (255 / white))
     for training in (images, list(images)):
         schema = saved_schema((training, [0, 1] * 3))
-        for rows in ([brightness.argmin()], generator.permutation(6)[:4]):
+        for rows in ([brightness.argmin()], *(generator.permutation(6)[:n] for n in (3, 4))):
             for inputs in (images[rows], list(images[rows]), iter(images[rows])):
                 assert (pixels(inputs, schema)[:, 0] == expected[rows]).all()
 

@@ -1,7 +1,6 @@
 """What a data set holds, and what looks wrong in it."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from rotaframe.data.readers.sources import Source, read_source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import find_duplicates, screen
+from rotaframe.data.spelling import alike_names
 from rotaframe.data.taxonomy import inner_folders
 
 
@@ -44,7 +44,7 @@ def inspect_data(data: Source, reading: Reading) -> dict[str, Any]:
         "inner_folders": [] if reading.nested_folders else inner_folders(splits[order[0]]),
         "unreadable": unreadable,
         "duplicates": find_duplicates(splits),
-        "similar_names": _similar_names(names),
+        "similar_names": alike_names(names),
         "missing_from_training": [name for name in names if not main.get(name)],
         "groups_across_splits": sorted(group for group, count in sides.items() if count > 1),
     }
@@ -64,10 +64,3 @@ def _counts_by_size(samples: Samples) -> dict[str, int]:
     return dict(
         Counter(dict(zip(samples.classes, samples.counts.tolist(), strict=True))).most_common()
     )
-
-
-def _similar_names(names: list[str]) -> list[list[str]]:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[re.sub(r"[\s_]+|(?<=[^\W\d])-", "", name).casefold()].append(name)
-    return [alike for alike in spellings.values() if len(alike) > 1]

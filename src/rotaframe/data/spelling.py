@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
@@ -48,6 +48,16 @@ def class_key(name: str) -> str:
     """One for a class as two files may write it: 7, 7.0 and 00007, or `yes` and `yes.`"""
     plain = plain_name(name.removesuffix(".") or name)
     return plain.lstrip("0") or "0" if plain.isdecimal() else plain
+
+
+def alike_names(names: Iterable[str]) -> list[list[str]]:
+    """The sets of names that differ only in letter case, spacing or a number's form."""
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        folded = unicodedata.normalize("NFKC", class_key(name)).casefold()
+        key = re.sub(r"[\s_]+|(?<=[^\W\d])-(?=.)", "", folded) if len(name) > 1 else class_key(name)
+        spellings[key].append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
 
 
 def respelt(names: Iterable[str], classes: Sequence[str]) -> list[str]:

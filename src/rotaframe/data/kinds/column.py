@@ -1,7 +1,6 @@
 """What every kind of input has in common."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -20,8 +19,9 @@ class Form(NamedTuple):
     """Whether these categories are True and False, which have many spellings."""
     notation: str | None = None
     """What settles a value that could be read in two ways. For numbers "point" or "comma", for
-    dates "day-first" or "month-first", for texts "cells" or "files", and for arrays of pixels the
-    value of white. It is "either" where training could not tell, and None where it had no need."""
+    dates "day-first" or "month-first", for texts "cells" or "files", and for arrays of pixels
+    "grey", the value of white, or both. It is "either" where training could not tell, and None
+    where it had no need."""
 
     def __str__(self) -> str:
         return f"embeddings of width {self.width}" if self.kind == "vector" else f"{self.kind}s"
@@ -32,7 +32,7 @@ Schema = Mapping[str, Form]
 
 
 @dataclass(frozen=True)
-class Column(ABC):
+class Column:
     """One value for each of N samples."""
 
     kind: ClassVar[Kind]
@@ -47,9 +47,9 @@ class Column(ABC):
         return Form(self.kind, math.prod(self.values.shape[1:]), notation=self.notation)
 
     @property
-    @abstractmethod
     def content(self) -> np.ndarray:
         """(N, k) bytes, the same for two samples only if their values are."""
+        return as_bytes(self.values)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, **{name: array[rows] for name, array in self._arrays.items()})

@@ -31,7 +31,7 @@ class Images(Column):
     def in_notation(self, notation: str | None) -> Self:
         if notation == self.notation:
             return self
-        white = int(notation or 0)
+        white = int((notation or "").removeprefix("grey") or 0)
         pictures = (
             replace(each, least_white=white) if isinstance(each, ImageInMemory) else each
             for each in self.values

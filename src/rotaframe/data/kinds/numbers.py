@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from rotaframe.data.kinds.column import Column, as_bytes
+from rotaframe.data.kinds.column import Column
 
 
 @dataclass(frozen=True)
@@ -13,10 +11,6 @@ class Numbers(Column):
 
     kind = "number"
 
-    @property
-    def content(self) -> np.ndarray:
-        return as_bytes(self.values)
-
 
 @dataclass(frozen=True)
 class Dates(Column):
@@ -24,17 +18,9 @@ class Dates(Column):
 
     kind = "date"
 
-    @property
-    def content(self) -> np.ndarray:
-        return as_bytes(self.values)
-
 
 @dataclass(frozen=True)
 class Vectors(Column):
     """(N, d) finite floats whose places have no names, such as embeddings."""
 
     kind = "vector"
-
-    @property
-    def content(self) -> np.ndarray:
-        return as_bytes(self.values)

@@ -11,27 +11,31 @@ _DIGEST_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Texts(Column):
+class _Strings(Column):
+    @property
+    def content(self) -> np.ndarray:
+        digests = {
+            each: blake2b(each.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).digest()
+            for each in set(self.values)
+        }
+        joined = b"".join(map(digests.__getitem__, self.values))
+        return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)
+
+
+@dataclass(frozen=True)
+class Texts(_Strings):
     """(N,) strings of prose, as objects. A gap is the empty string."""
 
     kind = "text"
     files: np.ndarray | None = None
     """(N,) the path of each text, if each is a file."""
 
-    @property
-    def content(self) -> np.ndarray:
-        return _digests(self.values)
-
 
 @dataclass(frozen=True)
-class Categories(Column):
-    """(N,) names from a small set, as objects. A gap is the empty string."""
+class Categories(_Strings):
+    """(N,) names from a set, as objects. A gap is the empty string."""
 
     kind = "category"
-
-    @property
-    def content(self) -> np.ndarray:
-        return _digests(self.values)
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,3 @@ class Truths(Categories):
     @property
     def form(self) -> Form:
         return Form(self.kind, is_truth=True)
-
-
-def _digests(strings: np.ndarray) -> np.ndarray:
-    digests = {
-        each: blake2b(each.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).digest()
-        for each in set(strings)
-    }
-    joined = b"".join(map(digests.__getitem__, strings))
-    return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)

@@ -141,14 +141,14 @@ def _labelled(samples: Samples) -> Samples:
 
 def _images(origin: str, collection: Any) -> Columns:
     images = Images.of(ImageInMemory(collection, n, origin) for n in range(len(collection)))
-    first = images.values[0].content if len(images) else None
+    first, white = images.values[0].content if len(images) else None, None
     try:
-        if not hasattr(first, "dtype") or np.asarray(first).dtype in (np.uint8, np.uint16):
-            return {"image": images}
-        white = shared_white(np.asarray(picture.content) for picture in images.values)
+        if hasattr(first, "dtype") and np.asarray(first).dtype not in (np.uint8, np.uint16):
+            white = shared_white(np.asarray(picture.content) for picture in images.values)
     except (TypeError, ValueError) as error:
         raise InputError(f"{origin}: {error}.") from error
-    return {"image": images.in_notation(str(white) if white else None)}
+    notation = "grey" * (getattr(first, "ndim", 0) == 2) + f" {white or ''}"
+    return {"image": images.in_notation(notation.strip() or None)}
 
 
 def label_names(origin: str, values: Any, class_names: Any = None) -> list[str]:

@@ -1,8 +1,6 @@
 """A table's labels: which column holds them, and which rows have none."""
 
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -15,7 +13,7 @@ from rotaframe.data.readers.relevance import determines
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
-from rotaframe.data.spelling import as_truth, means_unlabelled, plain_name, plain_text
+from rotaframe.data.spelling import alike_names, as_truth, means_unlabelled, plain_name, plain_text
 from rotaframe.errors import InputError, some
 
 LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
@@ -110,8 +108,7 @@ def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Tabl
     were_made_floats = has_gaps or all("e+" in name for name in labels.distinct)
     if were_made_floats and all(re.fullmatch(r"-?\d+", name) for name in plain):
         return table, Cells.of(labels.name, labels.map(plain_name))
-    _warn_of_alike(table.origin, set(map(plain_text, labels.distinct)))
-    _warn_of_mixtures(table.origin, set(labels.distinct))
+    _warn_of_doubtful(table.origin, set(map(plain_text, labels.distinct)))
     return table, Cells.of(labels.name, labels.map(plain_text))
 
 
@@ -125,16 +122,9 @@ def restates_labels(cells: Cells, labels: Cells) -> bool:
     return len(cells.distinct) > 1 and determines(labels, cells)
 
 
-def _warn_of_alike(origin: str, names: set[str]) -> None:
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        folded = unicodedata.normalize("NFKC", plain_name(name)).casefold().rstrip(".")
-        spellings[folded if len(name) > 1 and folded else plain_name(name)].append(name)
-    if alike := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
+def _warn_of_doubtful(origin: str, names: set[str]) -> None:
+    if alike := [" and ".join(each) for each in alike_names(names)]:
         warn(f"{origin}: these are spelt differently, so they are separate classes: {some(alike)}.")
-
-
-def _warn_of_mixtures(origin: str, names: set[str]) -> None:
     parts = {name: set(re.split(r" *[|;,] *| ", name)) for name in sorted(names)}
     mixed = [name for name, each in parts.items() if len(each) > 1 and each <= names]
     if len(mixed) > 1 or re.search("[|;,]", "".join(mixed)):

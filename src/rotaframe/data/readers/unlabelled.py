@@ -72,7 +72,7 @@ def _pieces(sources: Any, reading: Reading, schema: Schema) -> Iterator[_Piece]:
     by_place = [form.kind for form in schema.values()] == ["vector"]
     if isinstance(sources, str) and _takes_texts(schema):
         sources = [Path(sources) if _is_table(reading) else _lone_text(sources)]
-    elif is_path(sources) or _is_row(sources, schema) or _is_one_image(sources):
+    elif is_path(sources) or _is_row(sources, schema) or _is_one_image(sources, schema):
         sources = [sources]
     are_rows = isinstance(sources, list) and sources and all(_is_row(s, schema) for s in sources)
     if are_rows or (
@@ -158,16 +158,13 @@ def _takes_texts(schema: Schema) -> bool:
 
 
 def _lone_text(text: str) -> str:
-    """A word such as "data" is a text, whatever the working folder holds; "data/" may not be."""
-    path = os.path.expanduser(text)  # noqa: PTH111
-    if os.path.lexists(path) and re.search(r"\w", text) and re.search(r"[./\\]", text):
+    if re.search(r"\w", text) and os.path.lexists(os.path.expanduser(text)):  # noqa: PTH111
         raise InputError(
             f"{text!r} could be a text or a path. Give Path({text!r}) to read what is there, or "
             f"[{text!r}] to classify those words."
         )
-    is_word = text.isidentifier() and os.path.lexists(text)
-    if is_word or (format_of(Path(text)) in TABLE_SUFFIXES and len(text.split()) == 1):
-        warn(f"{text!r} is classified as a text. For a file or a folder, give Path({text!r}).")
+    if format_of(Path(text)) in TABLE_SUFFIXES and len(text.split()) == 1:
+        warn(f"There is no file {text!r}, so those words are classified as a text.")
     return text
 
 
@@ -175,10 +172,12 @@ def _in_memory(origin: str, values: Any) -> Samples:
     return Samples.unlabelled(origin, arrays.as_inputs(origin, values))
 
 
-def _is_one_image(source: Any) -> bool:
+def _is_one_image(source: Any, schema: Schema) -> bool:
     """A PIL image, or an array whose first or last axis is colour channels."""
     if len(shape := list(getattr(source, "shape", ()))) != 3:
         return isinstance(source, Image.Image)
+    if any("grey" in (form.notation or "") for form in schema.values()):
+        return shape[2] <= 4  # Three arrays such as those of training are three images.
     if shape[0] == 3 and shape[2] > 4:
         warn(
             f"An array of shape {tuple(shape)} is taken for one image with its channels first. "

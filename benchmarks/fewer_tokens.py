@@ -8,14 +8,14 @@ import time
 import numpy as np
 import torch
 from feature_sets import MOST_IMAGES, parser_with_folders
+from rotaframe.methods.parts import parts_of
+from rotaframe.methods.selection import fit_as_chosen
 from torch import nn
 from torch.nn import functional as F
 
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.splits import at_most_per_class
 from rotaframe.encoders.extraction import extract_cached
-from rotaframe.methods.parts import parts_of
-from rotaframe.methods.selection import fit_as_chosen
 from rotaframe.runs.planning.plan import preprocessing_for
 from rotaframe.runs.planning.preparation import prepare
 

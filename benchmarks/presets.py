@@ -23,7 +23,7 @@ from rotaframe.encoders.extraction import extract
 from rotaframe.evaluation.metrics import Outcomes, score
 from rotaframe.evaluation.plots import BLUE, ORANGE, new_figure
 from rotaframe.files import read_json, write_json
-from rotaframe.runs.fitting.rounds import rows_used
+from rotaframe.runs.fitting.sampling import rows_used
 from rotaframe.runs.stored.model import Model
 from rotaframe.runs.stored.runtime import TorchRuntime
 from rotaframe.studies.plots import add_legend

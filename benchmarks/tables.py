@@ -1,85 +1,133 @@
-"""rotaframe against forests, boosting and logistic regression, all tuned, on six public tables."""
+"""rotaframe against a tuned forest, and boosting with its prior corrected, on every public table.
 
-from functools import partial
+Every model trains on the same rows: at most 1,500 of a class. With --validation, 30% of those
+stand in for the test set, which is not read. Each result is kept as a file, so an interrupted
+benchmark goes on where it stopped. To score another checkout, put it on PYTHONPATH and give --as.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import rivals
-from feature_sets import MOST_TABLE_ROWS, capped
-from imblearn.ensemble import BalancedRandomForestClassifier
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
+from sklearn.model_selection import ParameterGrid, StratifiedKFold
+from sklearn.preprocessing import OneHotEncoder
 
-SETS = ["thyroid0387", "nsl-kdd", "yeast", "soybean", "arrhythmia", "wine-quality"]
-
-
-def read(data, name):
-    """Every model trains on the same rows. Only nsl-kdd's commonest classes are cut."""
-    train, test = (pd.read_csv(data / "tables" / name / f"{s}.csv") for s in ("train", "test"))
-    return (capped(train, MOST_TABLE_ROWS) if name == "nsl-kdd" else train), test
+MOST_ROWS_A_CLASS = 1500
 
 
-def forest(seed, **setting):
-    return RandomForestClassifier(class_weight="balanced", random_state=seed, **setting)
+def read(folder, validation):
+    train = pd.read_csv(folder / "train.csv", dtype={"label": str})
+    train = train.sample(frac=1, random_state=0).groupby("label").head(MOST_ROWS_A_CLASS)
+    if not validation:
+        return train.sort_index(), pd.read_csv(folder / "test.csv", dtype={"label": str})
+    is_held_out = (train.groupby("label").cumcount() % 10).isin([2, 5, 8])
+    return train[~is_held_out].sort_index(), train[is_held_out]
 
 
-def undersampled_forest(seed, most, **setting):
-    """Its default draws as few from each class as the rarest has, so larger draws are tried too."""
+def tuned(make, grid, powers, train, test, seed):
+    """The test probabilities of the setting with the best balanced accuracy over four folds.
 
-    def counts(labels):
-        names, sizes = np.unique(labels, return_counts=True)
-        return dict(zip(names, sizes.clip(max=most or sizes.min()), strict=True))
-
-    return BalancedRandomForestClassifier(
-        sampling_strategy=counts, class_weight="balanced_subsample", random_state=seed, **setting
-    )
-
-
-def boosting(seed, **setting):
-    options = {"max_iter": 50, "l2_regularization": 1, "early_stopping": False}
-    return HistGradientBoostingClassifier(
-        class_weight="balanced", max_features=0.5, random_state=seed, **options, **setting
-    )
-
-
-def logistic(seed, **setting):
-    return LogisticRegression(class_weight="balanced", max_iter=200, **setting)
-
-
-def peer(make, grid, train, test, seed):
-    """Categories become 0/1 columns. Trees take numbers and gaps as they are, if they can."""
-    numbers = make_column_selector(dtype_include="number")
-    steps = [SimpleImputer(strategy="median")]
-    if make is logistic:
-        steps.append(QuantileTransformer(n_quantiles=300, output_distribution="normal"))
+    They are divided by the classes' counts, to the best of these `powers`. Categories are 0/1.
+    """
+    # Together, so that a column that is empty in one of them has one type in both.
+    both = pd.concat([train, test]).drop(columns="label")
+    both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number"), str))
+    inputs = both[: len(train)], both[len(train) :]
     encoder = make_column_transformer(
-        ("passthrough" if make in (forest, boosting) else make_pipeline(*steps), numbers),
-        (MissingIndicator(error_on_new=False), numbers),
-        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-    ).fit(train.drop(columns="label"))
-    known, new = (encoder.transform(each.drop(columns="label")) for each in (train, test))
-    return rivals.tuned(make, grid, known, train.label, new, seed)
+        ("passthrough", make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore", max_categories=100, sparse_output=False),
+    ).fit(inputs[0])
+    known, new = map(encoder.transform, inputs)
+    classes, labels, counts = np.unique(train.label, return_inverse=True, return_counts=True)
+    # As in rotaframe, the folds' predictions are pooled, and a class of one is never held out.
+    rows, alone = np.flatnonzero(counts[labels] > 1), np.flatnonzero(counts[labels] == 1)
+    folds = list(StratifiedKFold(4, shuffle=True, random_state=seed).split(rows, labels[rows]))
+    tried = []
+    for setting in ParameterGrid(grid):
+        scores = np.zeros((len(rows), len(classes)))
+        for fitted, held in folds:
+            fitted = np.r_[rows[fitted], alone]
+            model = make(random_state=seed, **setting).fit(known[fitted], labels[fitted])
+            scores[held] = model.predict_proba(known[rows[held]])
+        for power in powers:
+            predicted = (scores / counts**power).argmax(1)
+            tried.append((balanced_accuracy_score(labels[rows], predicted), setting, power))
+    _, setting, power = max(tried, key=lambda each: each[0])
+    scores = make(random_state=seed, **setting).fit(known, labels).predict_proba(new)
+    return pd.DataFrame(scores / counts**power, columns=classes)
 
 
-MODELS = {
-    "logistic": partial(peer, logistic, {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]}),
-    "forest": partial(
-        peer, forest, {"min_samples_leaf": [1, 3, 8, 20], "max_features": ["sqrt", 0.3]}
-    ),
-    "undersampled-forest": partial(
-        peer, undersampled_forest, {"most": [None, 10, 40, 160], "min_samples_leaf": [1, 3]}
-    ),
-    "boosting": partial(
-        peer,
-        boosting,
-        {"max_depth": [2, 5], "min_samples_leaf": [5, 20], "learning_rate": [0.05, 0.2]},
-    ),
-    "rotaframe": rivals.ours,
-}
+def forest(*data):
+    grid = {"min_samples_leaf": [1, 3, 8, 20], "max_features": ["sqrt", 0.3]}
+    return tuned(RandomForestClassifier, grid | {"class_weight": ["balanced"]}, [0], *data)
+
+
+def boosting(*data):
+    grid = {"class_weight": ["balanced"], "l2_regularization": [1], "early_stopping": [False]}
+    return tuned(HistGradientBoostingClassifier, grid, np.arange(0, 1.6, 0.25), *data)
+
+
+def ours(train, test, seed):
+    """Through files, as a user would give them."""
+    import rotaframe
+
+    with tempfile.TemporaryDirectory() as folder:
+        train.to_csv(f"{folder}/train.csv", index=False)
+        test.to_csv(f"{folder}/test.csv", index=False)
+        options = {"seed": seed, "split_seed": seed, "quiet": True}
+        run = rotaframe.train(f"{folder}/train.csv", f"{folder}/run", **options)
+        asked = {"prior": "uniform", "top_k": len(run.classes), "quiet": True}
+        return pd.DataFrame(
+            dict(each.top) for each in run.predict(Path(folder, "test.csv"), **asked)
+        )
+
+
+MODELS = {"forest": forest, "boosting": boosting, "rotaframe": ours}
+
+
+def measure(model, train, test, seed):
+    started = time.process_time()
+    scores = MODELS[model](train, test, seed)
+    result = {"cpu_seconds": time.process_time() - started, "test_rows": len(test)}
+    result["balanced_accuracy"] = 100 * balanced_accuracy_score(test.label, scores.idxmax(axis=1))
+    if scores.shape[1] == 2:
+        rare = train.label.value_counts().idxmin()
+        shares = scores[rare] / scores.sum(axis=1)
+        result["average_precision"] = average_precision_score(test.label == rare, shares)
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds tables/NAME/train.csv and test.csv")
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--models", nargs="*", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--as", dest="name", help="what to call rotaframe in the results")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--validation", action="store_true")
+    given = parser.parse_args()
+    given.results.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+    for name in given.sets or sorted(f.parent.name for f in given.data.glob("tables/*/train.csv")):
+        train, test = read(given.data / "tables" / name, given.validation)
+        for model, seed in ((m, s) for m in given.models for s in range(given.seeds)):
+            key = {"set": name, "model": given.name or model, "seed": seed}
+            if not (file := given.results / "{set}.{model}.{seed}.json".format(**key)).exists():
+                file.write_text(json.dumps(key | measure(model, train, test, seed)))
+    results = pd.DataFrame(json.loads(file.read_text()) for file in given.results.glob("*.json"))
+    for figure in ("cpu_seconds", "average_precision", "balanced_accuracy"):
+        table = results.pivot_table(figure, "set", "model")
+        print(f"\n{figure}\n{pd.concat([table, table.agg(['mean'])]).round(3)}")
+
 
 if __name__ == "__main__":
-    rivals.main(__doc__, SETS, read, MODELS)
+    main()

@@ -6,7 +6,8 @@
 A FILE is an .npz of `x_train`, `y_train`, `x_test` and `y_test`, such as `rotaframe embed` gives
 the parts of. Each draw trains without a fifth of the classes, whose test samples are the strangers,
 and again on only the 14 classes that it knew best. That part uses nothing that earlier releases
-lack, so it measures them too. `tables` takes the two-class tables, and compares costs with boosting.
+lack, so it measures them too. `tables` takes the two-class tables, and
+compares costs with boosting.
 """
 
 import argparse

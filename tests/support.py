@@ -8,6 +8,14 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional as F
 
+from rotaframe.compute.clock import Clock
+from rotaframe.data.splits import assign_folds
+from rotaframe.heads.engine import fit_heads
+from rotaframe.heads.folds import FOLDS, Folds
+from rotaframe.heads.head import Block
+from rotaframe.methods.head import MethodHead
+from rotaframe.methods.registry import find_method
+
 COLOURS = [(210, 40, 40), (40, 190, 60), (40, 60, 210), (220, 210, 40), (30, 30, 30)]
 
 # The quickest real training: a few steps of ResNet-20 on 8 px images.
@@ -36,6 +44,13 @@ def blobs(counts, width=16, noise=0.6, seed=0):
     labels = np.repeat(np.arange(len(counts)), counts)
     scatter = np.random.default_rng(seed).normal(0, noise, (len(labels), width))
     return (centres[labels] + scatter).astype(np.float32), labels
+
+
+def fitted_to(features, labels, method="rbl", blocks=None):
+    """The engine's result for a method alone, on features as a backbone gives them."""
+    folds = Folds(np.float32(features), labels, labels.max() + 1, assign_folds(labels, FOLDS, 0))
+    blocks = blocks or [Block("all", range(features.shape[1]))]
+    return fit_heads([[MethodHead(blocks, find_method(method), Clock())]], folds), folds
 
 
 def cosines(rows):

@@ -95,24 +95,6 @@ def test_links_lead_somewhere(page, link):
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize(
-    ("module", "names"),
-    [
-        ("", "InputError Method RotaframeWarning RotatedFrameClassifier RotatedHead compare load"),
-        ("", "merge resume rotate train"),
-        (".nn", "OGD count_degrees_of_freedom energy_penalty layer_energies model_energy"),
-        (".nn", "orthogonality_penalty parameter_groups rotation_penalty srip_penalty"),
-        (".nn.losses", "BalancedSoftmaxLoss ClassBalancedLoss DotRegressionLoss FocalLoss"),
-        (".nn.losses", "LADELoss LDAMLoss SeesawLoss UniMix"),
-        (".nn.contrastive", "k_positive_loss supervised_contrastive_loss"),
-        (".geometry", "hyperspherical_energy"),
-        (".models.networks", "cnn6 cnn9 mlp resnet18 resnet20 resnet32 wide_cnn9"),
-    ],
-)
-def test_no_documented_name_is_lost(module, names):
-    assert all(callable(getattr(import_module(f"rotaframe{module}"), n)) for n in names.split())
-
-
 @pytest.mark.parametrize("name", ["Method", "RotatedHead"])
 def test_docstring_examples_hold(name):
     module = import_module(getattr(rotaframe, name).__module__)

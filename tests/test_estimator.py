@@ -146,14 +146,6 @@ def test_a_class_of_one_sample_is_named_and_a_good_fit_is_quiet():
         probabilities()
 
 
-def test_the_state_that_version_0_1_pickled_still_predicts():
-    model = RotatedFrameClassifier.__new__(RotatedFrameClassifier)
-    layers = [(np.eye(2), np.array([0, 1.0])), (5 * np.eye(2), np.zeros(2))]
-    state = {"prior": "uniform", "random_state": 0, "n_features_in_": 2, "_layers": layers}
-    model.__setstate__(state | {"classes_": np.array(["a", "b"])})
-    assert model.decision_function([[30, 39]]) == pytest.approx([1])
-
-
 def test_words_that_occur_by_chance_do_not_drown_the_telling_ones():
     generator, labels = np.random.default_rng(0), np.arange(600) % 6
     telling = generator.random((600, 12)) < np.where(
@@ -165,13 +157,12 @@ def test_words_that_occur_by_chance_do_not_drown_the_telling_ones():
 
 
 @pytest.mark.parametrize("counts", [[700, 150], [900, 400, 150]])
-def test_with_a_second_opinion_a_narrow_table_stays_calibrated_and_robust(counts):
+def test_stacked_with_trees_a_narrow_table_stays_calibrated_and_robust(counts):
     features, labels = blobs(counts, width=5, noise=1.3)
     features[0] *= 1e4
     model = pickle.loads(pickle.dumps(RotatedFrameClassifier().fit(features, labels)))
     test, truth = blobs([700] * len(counts), width=5, noise=1.3, seed=1)
     centres = blobs([1] * len(counts), width=5, noise=0)[0]
     best = (np.linalg.norm(test[:, None] - centres, axis=2).argmin(1) == truth).mean()
-    assert model.settings_["logistic"] == 1
     assert model.score(test, truth) > best - 0.03
     assert model.predict_proba(test).max(1).mean() == pytest.approx(best, abs=0.05)

@@ -4,14 +4,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
-from support import blobs
+from support import blobs, fitted_to
 
 from rotaframe import RotaframeWarning, RotatedFrameClassifier
-from rotaframe.compute.clock import Clock
-from rotaframe.methods.folds import Folds
-from rotaframe.methods.registry import METHODS
-from rotaframe.methods.selection import select_and_fit
 
 COUNTS = [60, 30, 12, 6]
 TRAIN = sum(COUNTS)
@@ -36,9 +31,7 @@ def answers(rows, labels):
 
 def raw_answers(rows, labels):
     """As for a backbone's features, which are float32 and are not scaled beforehand."""
-    features = torch.from_numpy(rows).float()
-    selected = select_and_fit(METHODS["rbl"], Folds(features[:TRAIN], labels, 4, 0), 0, Clock())
-    return selected.classifier(features[TRAIN:]).numpy()
+    return fitted_to(rows[:TRAIN], labels)[0].stack.logits(np.float32(rows[TRAIN:]))
 
 
 @cache
@@ -104,7 +97,7 @@ def test_dead_columns_do_no_harm_even_when_they_come_to_life(fit):
     rows, labels = sample(24)
     rows = with_dead_columns(rows, np.random.default_rng(0))
     rows[TRAIN::2, -3:] = 0.05
-    assert accuracy(fit(rows, labels)) == pytest.approx(accuracy(unchanged(24)), abs=0.005)
+    assert accuracy(fit(rows, labels)) == pytest.approx(accuracy(fit(*sample(24))), abs=0.005)
 
 
 @pytest.mark.parametrize(("means", "deviations"), [([0, 4], [1, 1]), ([0, 0], [1, 20])])
@@ -144,7 +137,8 @@ def test_one_huge_row_or_cell_does_no_harm(fit, where, times):
 @pytest.mark.parametrize("scale", [1e-30, 1e25])
 def test_raw_features_may_have_any_one_scale(scale):
     rows, labels = sample(24)
-    assert (raw_answers(rows * scale, labels).argmax(1) == unchanged(24).argmax(1)).mean() > 0.995
+    plain, scaled = (raw_answers(each, labels).argmax(1) for each in (rows, rows * scale))
+    assert (plain == scaled).mean() > 0.995
 
 
 def test_kernel_columns_draw_a_ring_whatever_the_columns_units_and_repeats():

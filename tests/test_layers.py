@@ -12,7 +12,8 @@ import rotaframe
 WITHOUT_TORCH = ["errors", "console", "options", "files", "data", "decide", "serve"]
 ORDER = [
     *WITHOUT_TORCH,
-    *("geometry", "nn", "models", "evaluation", "compute", "encoders", "methods", "tuning", "runs"),
+    *("geometry", "nn", "models", "evaluation", "compute", "heads", "encoders", "methods"),
+    *("tuning", "runs"),
     *("estimator", "review", "studies", "cli"),
 ]
 SOURCE = Path(rotaframe.__file__).parent

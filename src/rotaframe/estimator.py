@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -15,12 +16,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rotaframe.compute.defaults import default_torch_modes
-from rotaframe.data.kinds.scaling import FAR_VALUE
+from rotaframe.data.kinds.numbers import Vectors
+from rotaframe.data.kinds.scaling import FAR_VALUE, Scaling
 from rotaframe.data.limits import MAX_SPARSE_CELLS, check_width
-from rotaframe.data.weighting import merge_copies
+from rotaframe.data.samples import Samples
+from rotaframe.data.splits import join_copies
 from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, RotaframeWarning, some
-from rotaframe.methods.arrays.head import ArrayHead, fit_head
+from rotaframe.evaluation.failures import failures
+from rotaframe.methods.fit import Fit
+from rotaframe.methods.frozen import FrozenFeatures
+from rotaframe.methods.registry import METHODS
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 _NUMBERS_AT_ONCE = 2**23
@@ -76,8 +82,8 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         self,
         X: ArrayLike,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the settings, fit the classifier and calibrate it.
 
@@ -122,9 +128,15 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         seed = int(
             state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         )
-        data = merge_copies(_dense(array), labels, given, weights)
+        samples = Samples.unlabelled("X", Vectors(matrix := _dense(array)))
+        classes = tuple(map(str, self.classes_))
+        samples = replace(
+            samples, labels=labels, classes=classes, groups=join_copies(given, matrix)
+        )
         with default_torch_modes():
-            self._head, self.settings_, messages = fit_head(data, self.classes_.tolist(), seed)
+            fit = FrozenFeatures.of_table(samples, seed, weights=weights).fit(METHODS["rbl"], seed)
+        self._encoders, self._stack, self.settings_ = fit.encoders, fit.classifier, fit.chosen
+        self._scaling, messages = Scaling.fit(matrix), _failures(fit, weights)
         self._shift = shift
         for message in messages:
             warnings.warn(message, RotaframeWarning, stacklevel=2)
@@ -150,12 +162,6 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.concatenate([log_softmax(logits, axis=1) for logits in self._logit_batches(X)])
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_layers" in state:  # Pickled by version 0.1.0.
-            state = state | {"_head": ArrayHead(state["_layers"]), "_shift": 0.0}
-            del state["_layers"]
-        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -188,15 +194,27 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         """In pieces, because samples × classes, or dense rows, can be far larger than the input."""
         check_is_fitted(self)
         array = validate_data(self, X, reset=False, **_INPUT)
-        step = 1 + _NUMBERS_AT_ONCE // max(*self._head.layers[0][0].shape, len(self.classes_))
-        scaling, far, total = self._head.scaling, 0, array.shape[0]
+        step, far, total = (
+            1 + _NUMBERS_AT_ONCE // max(array.shape[1], len(self.classes_)),
+            0,
+            array.shape[0],
+        )
         for start in range(0, total, step):
-            rows = _dense(array[start : start + step])
-            far += scaling.far_rows(rows) if scaling else 0
-            yield self._head(rows) + self._shift
+            far += self._scaling.far_rows(rows := _dense(array[start : start + step]))
+            samples = Samples.unlabelled("X", Vectors(rows))
+            features = np.hstack([encoder(samples) for encoder in self._encoders], dtype=np.float64)
+            yield self._stack.logits(features) + self._shift
         if far:
             message = f"X has {FAR_VALUE}, in {far:,} of its {total:,} rows. Check their units."
             warnings.warn(message, RotaframeWarning, stacklevel=3)
+
+
+def _failures(fit: Fit, weights: np.ndarray) -> list[str]:
+    if (held_out := fit.held_out) is None:
+        return failures(np.empty(0), np.empty(0), ())
+    samples = held_out.samples
+    correct = held_out.logits.argmax(1) == samples.labels
+    return failures(correct, samples.labels, samples.classes, weights=weights[samples.positions])
 
 
 def _check_size(array: Any) -> None:

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from rotaframe.data.splits import assign_folds, join_copies, sparing_cap, validation_mask
-from rotaframe.data.weighting import merge_copies
 
 
 def test_without_copies_the_groups_come_back_as_they_were():
@@ -56,15 +55,6 @@ def test_a_sample_that_is_half_its_class_is_not_held_out():
     labels, digests = np.arange(80) // 40, np.arange(80).clip(min=20)
     groups = join_copies(None, digests)
     assert not any(validation_mask(labels, 0.2, seed, groups)[0] for seed in range(20))
-
-
-def test_merging_adds_weights_and_keeps_rows_with_two_labels_together():
-    rows, labels = np.array([[3.0], [1], [3], [1], [2]]), np.array([0, 0, 0, 1, 1])
-    merged = merge_copies(rows, labels, None, np.array([1.0, 2, 3, 1, 1]))
-    assert merged.array[:, 0].tolist() == [1, 1, 2, 3]
-    assert merged.labels.tolist() == [0, 1, 1, 0]
-    assert merged.weights.tolist() == [1, 0.5, 0.5, 2]
-    assert merged.groups[0] == merged.groups[1] != merged.groups[2]
 
 
 @pytest.mark.parametrize("has_copies", [False, True])

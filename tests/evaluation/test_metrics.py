@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
-from rotaframe.decide.calibration import fit_sharpness
+from rotaframe.decide.calibration import fit_inverse_temperature
 from rotaframe.evaluation.metrics import Outcomes, score
 from rotaframe.evaluation.ranking import Trial, rank
 
@@ -46,12 +46,14 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim():
 
 def test_calibration_undoes_a_known_temperature():
     logits, labels = gaussian_logits([5000, 1000, 500])
-    assert fit_sharpness(5 * logits.numpy(), labels, balanced=True) == pytest.approx(0.2, rel=0.08)
+    assert fit_inverse_temperature(5 * logits.numpy(), labels, balanced=True) == pytest.approx(
+        0.2, rel=0.08
+    )
 
 
 def test_a_few_right_answers_do_not_become_certainty():
     logits = torch.eye(2).repeat(3, 1)
-    sharpness = fit_sharpness(logits.numpy(), np.tile([0, 1], 3), balanced=True)
+    sharpness = fit_inverse_temperature(logits.numpy(), np.tile([0, 1], 3), balanced=True)
     assert 0.8 < (sharpness * logits).softmax(1).max() < 0.97
 
 

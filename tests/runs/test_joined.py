@@ -12,7 +12,7 @@ from support import COLOURS, assert_same_model, chosen, fail_on_call, noisy_imag
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train, update
 from rotaframe.encoders.images import ImageEncoder
-from rotaframe.methods.joining import cascade
+from rotaframe.heads import cascade
 from rotaframe.runs.planning.candidates import split_backbones
 
 WORDS = ["red", "green", "blue", "yellow", "black"]

@@ -12,7 +12,8 @@ from rotaframe.models.backbone import Expects
 from rotaframe.models.catalog import open_backbone
 from rotaframe.runs.planning.modes import settle_mode
 from rotaframe.runs.planning.plan import Facts, ImageFacts, make_plan
-from rotaframe.runs.planning.records import Commitments, read_run
+from rotaframe.runs.planning.preparation import ResumeState
+from rotaframe.runs.planning.records import read_run
 from rotaframe.runs.settings import Settings
 
 PHOTOS = ImageFacts(500, 400, Expects(224, crop_fraction=0.875, size_step=14), True, True)
@@ -69,7 +70,7 @@ def test_the_plan_is_printed_before_the_work_and_saved(tiny_dino, photos, tmp_pa
     train(photos, tmp_path, backbone=tiny_dino, tune="auto", epochs=1)
     before, _ = capsys.readouterr().err.split("Features of", 1)
     assert re.search(r"Plan: rbl on \w+.*\n  frozen: .* 32 px.*\n  rotate: .*1 epoch ", before)
-    saved = Commitments.of(read_run(tmp_path / "run.json")).plan
+    saved = ResumeState.of(read_run(tmp_path / "run.json")).plan
     assert [(each.tune, each.preprocessings[0].size) for each in saved] == [
         ("frozen", 32),
         ("rotate", 32),

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from colours import CORNERS, patches
 from support import blobs, chosen
 
@@ -14,12 +13,18 @@ from rotaframe.compute.machine import Machine
 from rotaframe.encoders.extraction import extract_in_time
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.methods.learning_curve import NEGLIGIBLE_GAIN, enough_per_class, scarcity
-from rotaframe.runs.fitting import rounds
+from rotaframe.runs.fitting import sampling
 from rotaframe.runs.fitting.stages import frozen_training
 from rotaframe.runs.planning import candidates
 from rotaframe.runs.planning.candidates import Download
+from rotaframe.runs.planning.ensembles import (
+    Budget,
+    Option,
+    at_every_size,
+    choose_ensemble,
+    worth_trying,
+)
 from rotaframe.runs.planning.preparation import prepare
-from rotaframe.runs.planning.teams import Budget, Option, at_every_size, choose_team, worth_trying
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -32,7 +37,7 @@ def offer(monkeypatch, *folders):
     monkeypatch.setitem(candidates.PRESET_MODELS, "fast", models)
 
 
-def test_a_preset_finds_the_team_that_helps_and_skips_a_model_that_it_cannot_get(
+def test_a_preset_finds_the_ensemble_that_helps_and_skips_a_model_that_it_cannot_get(
     eyes, tmp_path, monkeypatch, capsys
 ):
     offer(monkeypatch, eyes["b"], tmp_path / "absent", eyes["r"], eyes["g"])
@@ -55,14 +60,14 @@ def test_a_preset_needs_one_model_and_leaves_a_named_one_alone(eyes, tmp_path, m
     assert prepared.settings.backbone == str(eyes["r"])
 
 
-def test_a_team_grows_with_the_time():
+def test_an_ensemble_grows_with_the_time():
     small, large = Option(0, 224, 0.1), Option(1, 224, 1.0)
     losses = {(small,): 1.0, (large,): 0.8, (small, large): 0.7}
-    teams = [choose_team([small, large], losses.get, Budget(COUNTS, s)) for s in (10, 1000)]
-    assert teams == [(small,), (small, large)]
+    ensembles = [choose_ensemble([small, large], losses.get, Budget(COUNTS, s)) for s in (10, 1000)]
+    assert ensembles == [(small,), (small, large)]
     losses[small, large] = 0.799
-    assert choose_team([small, large], losses.get, Budget(COUNTS, 1e6)) == (large,)
-    assert choose_team([small, large], losses.get, Budget(COUNTS, 10), needed=[1])[-1] == large
+    assert choose_ensemble([small, large], losses.get, Budget(COUNTS, 1e6)) == (large,)
+    assert choose_ensemble([small, large], losses.get, Budget(COUNTS, 10), needed=[1])[-1] == large
 
 
 @pytest.mark.parametrize(
@@ -82,7 +87,7 @@ def test_the_cap_is_the_least_that_loses_next_to_nothing(slope):
 
 
 def test_common_classes_stop_getting_images_but_keep_their_counts(eyes, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds, "LEAST_IMAGES", 100)
+    monkeypatch.setattr(sampling, "LEAST_IMAGES", 100)
     data = patches([(40, 0), (120, 0), (200, 0)], [300, 100, 6])
     run = train(data, tmp_path / "some", backbone=eyes["r"])
     most = chosen(run)["most_per_class"]
@@ -94,19 +99,19 @@ def test_common_classes_stop_getting_images_but_keep_their_counts(eyes, tmp_path
 
 @pytest.mark.parametrize(("noise", "is_cut"), [(0.5, True), (6, False)])
 def test_images_are_added_for_as_long_as_they_help(noise, is_cut, monkeypatch):
-    monkeypatch.setattr(rounds, "LEAST_IMAGES", 100)
+    monkeypatch.setattr(sampling, "LEAST_IMAGES", 100)
     features, labels = blobs([120] * 10, width=64, noise=noise)
     prepared = prepare((features, labels), None, None, {})
     samples, encoders = prepared.splits["train"], frozen_training(prepared, *prepared.plan).encoders
 
-    def look_up(some, turns):
-        return np.arange(len(some)), torch.from_numpy(features[some.positions])
+    def look_up(some, ranks):
+        return np.arange(len(some)), features[some.positions]
 
-    rows, found = rounds.extract_enough(look_up, encoders, samples, prepared.machine, 0)
+    rows, found = sampling.extract_enough(look_up, encoders, samples, prepared.machine, 0)
     assert (len(rows) < len(labels) / 2) == is_cut
     np.testing.assert_array_equal(found, features[rows])
     cap = {"most_per_class": np.bincount(labels[rows]).max()}
-    np.testing.assert_array_equal(rounds.rows_used(samples, cap), rows)
+    np.testing.assert_array_equal(sampling.rows_used(samples, cap), rows)
 
 
 def test_backbones_share_a_deadline_on_a_machine_that_has_slowed(eyes, tmp_path, monkeypatch):
@@ -120,9 +125,9 @@ def test_backbones_share_a_deadline_on_a_machine_that_has_slowed(eyes, tmp_path,
     monkeypatch.setattr(ImageEncoder, "infer", slow)
     monkeypatch.setattr(ImageEncoder, "batch_size", lambda *_: 4)
     samples = frozen.train
-    turns = np.concatenate([np.arange(count) for count in samples.counts])
+    ranks = np.concatenate([np.arange(count) for count in samples.counts])
     rows, _ = extract_in_time(
-        frozen.encoders, samples, turns, Machine.find("cpu"), tmp_path, clock, deadline=79_000
+        frozen.encoders, samples, ranks, Machine.find("cpu"), tmp_path, clock, deadline=79_000
     )
     assert (samples.take(rows).counts[-1], len(rows), clock.elapsed // 1000) == (8, 40, 80)
 

@@ -14,8 +14,8 @@ from support import blobs, chosen, write_images
 from texts import tickets
 
 from rotaframe import InputError, RotaframeWarning, load, train, update
-from rotaframe.methods.on_features import FrameAndProbeFitter
-from rotaframe.runs.fitting import rounds
+from rotaframe.methods.on_features import RotatedFrameFitter
+from rotaframe.runs.fitting import sampling
 
 pytestmark = pytest.mark.usefixtures("no_report", "in_tmp_path")
 
@@ -165,7 +165,7 @@ def test_joined_backbones_stay_joined_and_learn_a_class_together(eyes):
 
 
 def test_images_that_a_cap_left_out_stay_out_until_they_are_corrected(eyes, monkeypatch, shell):
-    monkeypatch.setattr(rounds, "LEAST_IMAGES", 100)
+    monkeypatch.setattr(sampling, "LEAST_IMAGES", 100)
     save_patches("data.npz", [(40, 0), (120, 0), (200, 0)], [300, 100, 6], seed=7)
     used = chosen(run := train("data.npz", "run", backbone=eyes["r"]))["samples_used"]
     spare = np.setdiff1d(range(300), load_file(run.folder / "held_out.safetensors")["rows"])[0]
@@ -234,7 +234,7 @@ def test_the_same_labels_change_no_score_and_more_match_training_afresh(monkeypa
     # So few samples choose their settings by chance, and an update keeps the old ones.
     old = chosen(load("run"))
     monkeypatch.setattr(
-        FrameAndProbeFitter, "space", {k: (old[k],) for k in FrameAndProbeFitter.space}
+        RotatedFrameFitter, "space", {k: (old[k],) for k in RotatedFrameFitter.space}
     )
     afresh = train((np.r_[x, more], np.r_[y, labels]), "afresh", test=test)
     assert new.changes.after > new.changes.before + 0.02

@@ -117,10 +117,11 @@ def compare(
 
 def methods() -> None:
     """List the values of --method, with the settings that may follow a name."""
-    from rotaframe.methods.registry import METHODS, settings_of
+    from rotaframe.methods.registry import METHODS, TABLE_METHODS, settings_of
 
-    for name, method in METHODS.items():
+    for name, method in (METHODS | TABLE_METHODS).items():
         note = " (needs --tune rotate or full)" if method.needs_tuning else ""
+        note += " (for tables)" if method.head else ""
         own = "".join(f":{key}={each.default:g}" for key, each in settings_of(method).items())
         print(f"{name:18}{method.summary}{note}" + (f" ({name}{own})" if own else ""))
 

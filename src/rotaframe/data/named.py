@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def concatenate(parts: Sequence[Samples]) -> NamedSamples:
     A sample's position is its row here. Groups are dropped, since each source has its own.
     """
     first, names = parts[0], np.concatenate([full_names(part) for part in parts])
-    fields = vars(first) | {
+    fields: dict[str, Any] = vars(first) | {
         "columns": {
             name: column.followed_by([part.columns[name] for part in parts[1:]])
             for name, column in first.columns.items()

@@ -9,7 +9,7 @@ from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.decide.logits import NEVER
 
 
-def fit_sharpness(
+def fit_inverse_temperature(
     logits: np.ndarray, labels: np.ndarray, *, balanced: bool, weights: np.ndarray | None = None
 ) -> float:
     """The inverse temperature of held-out logits with the least cross-entropy.

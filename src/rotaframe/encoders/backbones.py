@@ -3,7 +3,7 @@
 import hashlib
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rotaframe.compute import int8
 from rotaframe.compute.machine import Machine
-from rotaframe.compute.seeding import seeded
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.errors import Diverged
@@ -23,7 +22,9 @@ from rotaframe.models.copies import for_trial
 _SAMPLES_TO_TRY_IN_INT8 = 4
 
 
-class BackboneEncoder(Encoder):
+class BackboneEncoder(Encoder, nn.Module):
+    """Its features are dear, so they are cached, and computed on the run's device."""
+
     backbone: BaseBackbone
 
     def __getstate__(self) -> dict[str, Any]:
@@ -33,17 +34,25 @@ class BackboneEncoder(Encoder):
     @cached_property
     def cost(self) -> float:
         portable = self.portable()
-        with seeded(0), FlopCounterMode(display=False) as counter:
+        with FlopCounterMode(display=False) as counter:
             # The counter follows modules by hooks that fail on weights which only seem to train.
+            assert isinstance(portable.network, nn.Module)
             network = for_trial(portable.network).requires_grad_(False).to("cpu")
-            network(portable.example(1))
+            network(torch.from_numpy(portable.example(np.random.default_rng(0), 1)))
         return max(1, counter.get_total_flops())
+
+    def checked(self) -> Self:
+        """Ready to predict, having been opened."""
+        if not all(weight.sum().isfinite() for weight in self.parameters()):
+            raise ValueError("some of its weights are not finite")
+        return self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._through(self.backbone, inputs)
 
     @torch.no_grad()
     def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
+        """One preprocessed batch's features, in single precision on the CPU."""
         backbone = self._int8_backbone if machine.precision == "int8" else self.backbone
         with machine.autocast():
             features = self._through(backbone, inputs.to(machine.device)).float().cpu()
@@ -63,6 +72,18 @@ class BackboneEncoder(Encoder):
             for precision in ("fp32", "int8")
         )
         return float(F.cosine_similarity(exact, rounded).mean())
+
+    @abstractmethod
+    def batch_size(self, machine: Machine) -> int:
+        """How many samples to encode at once when no gradient is needed."""
+
+    @abstractmethod
+    def cache_keys(self, samples: Samples) -> list[bytes]:
+        """Each sample's key."""
+
+    @abstractmethod
+    def cache_name(self, machine: Machine) -> str:
+        """A name for all else that decides its features."""
 
     @abstractmethod
     def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:

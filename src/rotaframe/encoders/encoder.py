@@ -1,20 +1,21 @@
 """What every way from samples to features offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+import numpy as np
 
-from rotaframe.compute.machine import Machine
+from rotaframe.compute.arrays import Array
 from rotaframe.data.samples import Samples
 from rotaframe.serve.batches import Preprocess
 
+_NUMBERS_AT_ONCE = 2**20
 
-class Encoder(nn.Module, ABC):
-    """`preprocess` turns samples into one array without torch, and `forward` that into features.
+
+class Encoder(ABC):
+    """`preprocess` turns samples into one array, and the encoder turns that into features.
 
     A model may have several encoders, whose (N, width) features it lays side by side.
     """
@@ -26,6 +27,10 @@ class Encoder(nn.Module, ABC):
     """The width of each named block of its features, in order."""
     optional_blocks: tuple[str, ...] = ()
     """Those that help with some data and only add noise to others."""
+    landmarks = 0
+    """How many kernel features of its first block are worth a trial."""
+    title: str | None = None
+    """What messages call a backbone that has a frame of its own, and so can be joined to others."""
 
     @property
     def width(self) -> int:
@@ -36,21 +41,17 @@ class Encoder(nn.Module, ABC):
         """Arithmetic operations for one sample. Beside a backbone's, the rest count for nothing."""
         return 0.0
 
-    @abstractmethod
-    def batch_size(self, machine: Machine) -> int:
-        """How many samples to encode at once when no gradient is needed."""
+    def names_of(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
+        """The projection and the vectors of a `ClassNames` head, if it can read any such name."""
+        return None
 
-    def infer(self, inputs: Tensor, machine: Machine) -> Tensor:
-        """One preprocessed batch's features, in single precision on the CPU.
+    def in_place(self, place: int) -> Self:
+        """The same encoder, as the first of a model's joined backbones (0), its second (1)..."""
+        return self
 
-        Without a backbone, all the work is done there: such encoders hold plain tensors, which do
-        not move with the module.
-        """
-        return self(inputs)
-
-    def without(self, unused: Collection[str]) -> "Encoder | None":
-        """One that saves the work of these optional blocks, if it can. None if nothing is left."""
-        return None if set(self.blocks) <= set(unused) else self
+    def described(self) -> dict[str, Any]:
+        """For the results of a run that joins backbones."""
+        return {"backbone": self.title}
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
@@ -64,45 +65,39 @@ class Encoder(nn.Module, ABC):
     def portable(self) -> "Portable":
         """What stands for it in an ONNX file."""
 
-    def cache_keys(self, samples: Samples) -> list[bytes] | None:
-        """Each sample's key. None if features are quicker to compute than to look up."""
-        return None
 
-    def cache_name(self, machine: Machine) -> str:
-        """A name for all else that decides its features. Only one that has keys needs it."""
-        raise NotImplementedError
+class ArrayEncoder(Encoder):
+    """One without a backbone. It learns from the training samples, and runs in NumPy."""
+
+    transform: Callable[[Array], Array]
+    """An `ArrayRecord`, from what `preprocess` gives to features in single precision."""
+    numbers_per_sample: int
+    """That `transform` holds at once."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, train: Samples, weights: np.ndarray | None, seed: int) -> Self | None:
+        """None if the samples have nothing for it. (N,) `weights` count each one's copies."""
+
+    def __call__(self, samples: Samples) -> np.ndarray:
+        """The (N, width) features."""
+        features = np.empty((len(samples), self.width), np.float32)
+        step = max(16, _NUMBERS_AT_ONCE // self.numbers_per_sample)
+        for start in range(0, len(samples), step):
+            rows = np.arange(start, min(start + step, len(samples)))
+            with np.errstate(over="ignore"):  # Whatever overflows is then clipped.
+                features[rows] = self.transform(self.preprocess(samples.take(rows)))
+        return features
 
 
 class Portable(NamedTuple):
     input_name: str
-    network: nn.Module
-    """From the file's input to features."""
-    example: Callable[[int], Tensor]
+    network: Callable[[Array], Array]
+    """From the file's input to features: a torch module, or an `ArrayRecord`."""
+    example: Callable[[np.random.Generator, int], np.ndarray]
     """A typical input, for so many samples."""
     metadata: dict[str, Any]
     free_axes: tuple[str, ...] = ("batch",)
     """The names of the input's first axes, which may have any size."""
     preprocess: Preprocess | None = None
     """What makes the input, if that is not the encoder's own `preprocess`."""
-
-
-def optional_columns(encoders: Iterable[Encoder]) -> dict[str, slice]:
-    """Where each optional block lies among the features of these encoders."""
-    found, start = {}, 0
-    for encoder in encoders:
-        for name, width in encoder.blocks.items():
-            if name in encoder.optional_blocks:
-                found[name] = slice(start, start + width)
-            start += width
-    return found
-
-
-def write_tensors(file: Path, **tensors: Tensor) -> None:
-    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, file)
-
-
-def read_tensors(file: Path) -> dict[str, Tensor]:
-    tensors = load_file(file)
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ValueError(f"{file.name} holds numbers that are not finite")
-    return tensors

@@ -18,8 +18,8 @@ from rotaframe.console import say, track
 from rotaframe.data.cache import Cache
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
-from rotaframe.encoders.encoder import Encoder
-from rotaframe.encoders.kernel import WithKernel
+from rotaframe.encoders.backbones import BackboneEncoder
+from rotaframe.encoders.encoder import ArrayEncoder, Encoder
 from rotaframe.serve.batches import Preprocess
 
 Load = Callable[[np.ndarray], np.ndarray | Tensor]
@@ -27,7 +27,7 @@ Load = Callable[[np.ndarray], np.ndarray | Tensor]
 
 
 def extract(
-    encoder: Encoder, samples: Samples, machine: Machine, load: Load | None = None
+    encoder: BackboneEncoder, samples: Samples, machine: Machine, load: Load | None = None
 ) -> Tensor:
     """The (N, width) features of every sample, from what `load` makes of them if it is given."""
     features, rows = torch.empty(len(samples), encoder.width), np.arange(len(samples))
@@ -43,52 +43,58 @@ def extract_cached(
     machine: Machine,
     folder: Path | None,
     out_of_time: Callable[[], bool] = lambda: False,
-    turns: np.ndarray | None = None,
-) -> tuple[Tensor, np.ndarray]:
+    ranks: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
     """As `extract`, through the cache in `folder`. Also returns which rows were reached in time.
 
-    Classes take turns, so stopping early costs only the common ones, and every class gets at least
-    one sample. (N,) `turns` are the samples' places in their classes, if those are already drawn.
+    Classes alternate, so stopping early costs only the common ones, and every class gets at least
+    one sample. (N,) `ranks` are the samples' places in their classes, if those are already drawn.
     """
-    if isinstance(encoder, WithKernel):  # What it adds depends on the training data.
-        features, known = extract_cached(encoder.base, samples, machine, folder, out_of_time, turns)
-        return encoder.extend(features), known
-    if (keys := encoder.cache_keys(samples)) is None:
-        return extract(encoder, samples, machine), np.ones(len(samples), dtype=bool)
+    if isinstance(encoder, ArrayEncoder):
+        return encoder(samples), np.ones(len(samples), dtype=bool)
+    assert isinstance(encoder, BackboneEncoder)
+    keys = encoder.cache_keys(samples)
     with closing(Cache(folder, encoder.cache_name(machine))) as cache:
         features, known = look_up(cache, keys, encoder.width)
         # Machines may have different caches, but must share out the same work.
         known = np.logical_and.reduce(machine.gather(known))
         say(f"Features of {samples.origin}: {known.sum():,} of {len(keys):,} cached")
-        turns = rank_within_class(samples.labels, seed=0) if turns is None else turns
-        order = np.argsort(turns, kind="stable")
+        ranks = rank_within_class(samples.labels, seed=0) if ranks is None else ranks
+        order = np.argsort(ranks, kind="stable")
         load = partial(_preprocess, encoder.preprocess, samples)
         with closing(_encode(encoder, order[~known[order]], len(samples), load, machine)) as rounds:
             for done, result in rounds:
-                features[done], known[done] = result, True
+                features[done], known[done] = result.numpy(), True
                 if os.environ.get("LOCAL_RANK", "0") == "0":
-                    cache.put((keys[row], features[row].numpy().tobytes()) for row in done)
-                if turns[done[-1]] > 0 and machine.agree(out_of_time()):
+                    cache.put((keys[row], features[row].tobytes()) for row in done)
+                if ranks[done[-1]] > 0 and machine.agree(out_of_time()):
                     break
     return features, known
 
 
 def extract_all(
-    encoders: Sequence[Encoder], samples: Samples, machine: Machine, cache: Path | None
-) -> Tensor:
-    """Every encoder's cached features, side by side."""
+    encoders: Sequence[Encoder],
+    samples: Samples,
+    machine: Machine,
+    cache: Path | None,
+    *,
+    is_cached: bool = True,
+) -> np.ndarray:
+    """Every encoder's features, side by side. A tuned backbone's are seldom worth caching."""
+    if not is_cached and isinstance(encoders[0], BackboneEncoder):
+        return extract(encoders[0], samples, machine).numpy()
     return _side_by_side([extract_cached(each, samples, machine, cache)[0] for each in encoders])
 
 
 def extract_in_time(
     encoders: Sequence[Encoder],
     samples: Samples,
-    turns: np.ndarray,
+    ranks: np.ndarray,
     machine: Machine,
     cache: Path | None,
     clock: Clock,
     deadline: float | None,
-) -> tuple[np.ndarray, Tensor]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows that every encoder reached by the deadline, and their features side by side.
 
     Each gets its share of the time that is left, and the next takes only the rows that it reached.
@@ -99,25 +105,25 @@ def extract_in_time(
         if deadline is not None and (later := sum(each.cost for each in encoders[index + 1 :])):
             share = encoder.cost / (encoder.cost + later)
         out_of_time = partial(clock.is_past, clock.share_until(deadline, share))
-        features, reached = extract_cached(encoder, samples, machine, cache, out_of_time, turns)
+        features, reached = extract_cached(encoder, samples, machine, cache, out_of_time, ranks)
         parts.append(features)
         if not reached.all():
             samples, parts = samples.take(np.flatnonzero(reached)), [p[reached] for p in parts]
-            rows, turns = rows[reached], turns[reached]
+            rows, ranks = rows[reached], ranks[reached]
     return rows, _side_by_side(parts)
 
 
-def look_up(cache: Cache, keys: Sequence[bytes], width: int) -> tuple[Tensor, np.ndarray]:
+def look_up(cache: Cache, keys: Sequence[bytes], width: int) -> tuple[np.ndarray, np.ndarray]:
     """(N, width) features, and which of their rows the cache could fill."""
-    features, known = torch.empty(len(keys), width), np.zeros(len(keys), dtype=bool)
+    features, known = np.zeros((len(keys), width), np.float32), np.zeros(len(keys), dtype=bool)
     for row, key in enumerate(keys):
         if (value := cache.get(key, partial(_are_features, width))) is not None:
-            features.numpy()[row], known[row] = np.frombuffer(value, np.float32), True
+            features[row], known[row] = np.frombuffer(value, np.float32), True
     return features, known
 
 
 def _encode(
-    encoder: Encoder, rows: np.ndarray, total: int, load: Load, machine: Machine
+    encoder: BackboneEncoder, rows: np.ndarray, total: int, load: Load, machine: Machine
 ) -> Generator[tuple[np.ndarray, Tensor], None, None]:
     """Rows with their features, in rounds of one batch a process."""
     size = encoder.batch_size(machine)
@@ -136,8 +142,8 @@ def _encode(
             yield np.concatenate(dealt), torch.cat(machine.gather(mine)[: len(dealt)])
 
 
-def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=1)
+def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def _preprocess(preprocess: Preprocess, samples: Samples, rows: np.ndarray) -> np.ndarray:

@@ -1,20 +1,25 @@
 """Images, through a backbone."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from rotaframe.compute import int8
+from rotaframe.compute.arrays import read_arrays, write_arrays
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.compute.machine import Machine
+from rotaframe.compute.seeding import seeded
 from rotaframe.data.kinds.preprocessing import ChannelsLast, Preprocessing
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.backbones import BackboneEncoder
-from rotaframe.encoders.encoder import Portable, read_tensors, write_tensors
+from rotaframe.encoders.encoder import Portable
 from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
 from rotaframe.models.catalog import open_backbone
 from rotaframe.models.class_names import NameVectors
@@ -38,7 +43,6 @@ class ImageEncoder(BackboneEncoder):
     mean: Tensor
     std: Tensor
     title = "backbone"
-    """What messages and results call it."""
     place = 0
     class_names: NameVectors | None = None
 
@@ -62,10 +66,17 @@ class ImageEncoder(BackboneEncoder):
         return cls(backbone, preprocess)
 
     def in_place(self, place: int) -> Self:
-        """The same encoder, as a model's first of images (0), its second (1), and so on."""
         moved = copy.copy(self)
         moved.place = place
         return moved
+
+    def names_of(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
+        if (names := self.class_names) is None or set(classes).isdisjoint(names.labels):
+            return None
+        return names.projection.numpy(), names.of_classes(tuple(classes)).numpy()
+
+    def described(self) -> dict[str, Any]:
+        return super().described() | {"image_size": self.preprocess.size}
 
     def batch_size(self, machine: Machine) -> int:
         pixels = _PIXELS_PER_BATCH[machine.device.type]
@@ -78,20 +89,13 @@ class ImageEncoder(BackboneEncoder):
         return list(map(bytes, samples.images.content))
 
     def cache_name(self, machine: Machine) -> str:
-        settings: tuple = (_FEATURES_VERSION, self.preprocess)
-        if grey_range := self.preprocess.grey_range:
-            settings += (grey_range,)
-        if self.mirror:
-            settings += ("mirror",)
-        if machine.precision == "int8":  # Older caches have the spoiled layers rounded too.
-            settings += ("spoiled layers exact",)
-        return self._cache_name(settings, machine)
+        return self._cache_name((_FEATURES_VERSION, asdict(self.preprocess), self.mirror), machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.backbone.save(folder / _numbered("backbone", self.place))
         if names := self.class_names:
             file = folder / f"{_numbered('class_names', self.place)}.safetensors"
-            write_tensors(file, projection=names.projection, vectors=names.vectors)
+            write_arrays(file, projection=names.projection.numpy(), vectors=names.vectors.numpy())
         return {
             "title": self.title,
             "place": self.place,
@@ -103,6 +107,8 @@ class ImageEncoder(BackboneEncoder):
         }
 
     @classmethod
+    @default_torch_modes()
+    @seeded(0)  # Building a network draws weights, which should not move the caller's generator.
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
         place = int(description.get("place", 0))
         if not (weights := folder / _numbered("backbone", place)).is_dir():
@@ -114,16 +120,17 @@ class ImageEncoder(BackboneEncoder):
         encoder = cls(backbone, preprocess, mirror=description["mirror"])
         encoder.title, encoder.place = description.get("title", cls.title), place
         if labels := description.get("named_classes"):
-            tensors = read_tensors(folder / f"{_numbered('class_names', place)}.safetensors")
+            arrays = read_arrays(folder / f"{_numbered('class_names', place)}.safetensors")
+            tensors = {name: torch.tensor(array) for name, array in arrays.items()}
             encoder.class_names = NameVectors(labels=tuple(labels), **tensors)
-        return encoder
+        return encoder.checked()
 
     def portable(self) -> Portable:
         size = self.preprocess.size
         return Portable(
             _numbered("images", self.place),
             nn.Sequential(_ChannelsFirst(), self),
-            lambda count: torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
+            lambda generator, count: generator.integers(0, 256, (count, size, size, 3), np.uint8),
             {_numbered("preprocessing", self.place): asdict(self.preprocess)},
             preprocess=ChannelsLast(self.preprocess),
         )

@@ -11,14 +11,14 @@ import torch
 
 from rotaframe.compute.machine import Machine
 from rotaframe.data.samples import Samples
-from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.backbones import BackboneEncoder
 
 _SAMPLES_IN_A_CPU_BATCH = 6
 _MOST_BATCHES = 8
 
 
 def seconds_per_sample(
-    encoders: Sequence[Encoder], samples: Samples, machine: Machine
+    encoders: Sequence[BackboneEncoder], samples: Samples, machine: Machine
 ) -> list[float]:
     """For each encoder, decoding included, with every process at work. It takes a few batches.
 
@@ -32,7 +32,7 @@ def seconds_per_sample(
     return machine.agree((on_clock / machine.processes).tolist())
 
 
-def _timed(encoder: Encoder, samples: Samples, machine: Machine) -> np.ndarray:
+def _timed(encoder: BackboneEncoder, samples: Samples, machine: Machine) -> np.ndarray:
     size = min(len(samples), encoder.batch_size(machine))
     if machine.device.type == "cpu":
         size = min(size, _SAMPLES_IN_A_CPU_BATCH)

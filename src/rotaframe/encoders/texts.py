@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.compute.machine import Machine
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.kinds.tokens import PADDING, Tokenising, texts_of
@@ -34,6 +35,7 @@ class TextEncoder(BackboneEncoder):
     """Maps (B, L) token ids, with `PADDING` after each text's end, to (B, width) features."""
 
     kind = "text"
+    landmarks = 400
     backbone: "TextBackbone"
     preprocess: Tokenising
 
@@ -75,10 +77,11 @@ class TextEncoder(BackboneEncoder):
         return {}
 
     @classmethod
+    @default_torch_modes()
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
         if not (weights := folder / "text").is_dir():
             raise FileNotFoundError(f"{weights} is missing")
-        return cls(open_text_backbone(weights))
+        return cls(open_text_backbone(weights)).checked()
 
     def portable(self) -> Portable:
         tokenising = asdict(self.preprocess)
@@ -88,12 +91,12 @@ class TextEncoder(BackboneEncoder):
     def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:
         return backbone(inputs)
 
-    def _example(self, count: int) -> Tensor:
+    def _example(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Its length varies with `count`, and each row has more padding than the one before."""
         length = min(count + 6, self.preprocess.most_tokens)
-        tokens = torch.randint(self.backbone.network.config.vocab_size, (count, length))
-        ends = (length - torch.arange(count)).clamp(min=1)
-        return tokens.where(torch.arange(length) < ends[:, None], PADDING)
+        tokens = generator.integers(self.backbone.network.config.vocab_size, size=(count, length))
+        ends = (length - np.arange(count)).clip(min=1)
+        return np.where(np.arange(length) < ends[:, None], tokens, PADDING)
 
 
 def _padded(lengths: Tensor) -> Tensor:

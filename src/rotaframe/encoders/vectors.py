@@ -1,102 +1,88 @@
-"""Embeddings and columns of numbers, which are features already."""
+"""Embeddings, which are features already."""
 
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from safetensors.numpy import load_file, save_file
-from torch import Tensor, nn
 
-from rotaframe.compute.machine import Machine
-from rotaframe.data.kinds.scaling import Scaling, scale
+from rotaframe.compute.arrays import Array, ArrayRecord, cast, read_arrays, write_arrays
+from rotaframe.data.kinds.scaling import Scaling
 from rotaframe.data.kinds.stacking import Stacking
 from rotaframe.data.limits import check_width
 from rotaframe.data.matching import as_matrix
 from rotaframe.data.samples import Samples
-from rotaframe.encoders.encoder import Encoder, Portable
+from rotaframe.encoders.columns import dead_columns, is_table
+from rotaframe.encoders.encoder import ArrayEncoder, Portable
 
-_NUMBERS_PER_BATCH = 2**22
+# In units, so as a multiple of the furthest that training saw.
+_FURTHEST = 2.0
 # Single precision has 24 bits. An offset of this many units leaves 10 of them for the differences.
 _LARGEST_OFFSET_IN_SINGLE_PRECISION = 2**14
 
 
-class VectorEncoder(Encoder):
+@dataclass(frozen=True, eq=False)
+class Scaled(ArrayRecord):
+    """x ↦ (x − centre) / unit for each column, computed in float64 and clipped.
+
+    So a later value keeps its side however far out it lies, and cannot swamp the other columns.
+    A column whose unit is 0 always gives 0.
+    """
+
+    centre: Array
+    unit: Array
+    furthest: float = _FURTHEST
+
+    def __call__(self, numbers: Array) -> Array:
+        scaled = (cast(numbers, "float64") - self.centre) / (self.unit + (self.unit == 0))
+        return cast(scaled.clip(-self.furthest, self.furthest) * (self.unit > 0), "float32")
+
+
+class VectorEncoder(ArrayEncoder):
     """Centres and scales each column in double precision, so that single precision can follow."""
 
     kind = "vector"
+    transform: Scaled
 
-    def __init__(self, width: int, scaling: Scaling | None) -> None:
-        """Models of formats 1 to 3 have no scaling."""
-        super().__init__()
-        self.scaling, self.blocks = scaling, {"numbers": width}
-        self.preprocess = partial(_scaled, scaling)
+    def __init__(self, transform: Scaled) -> None:
+        self.preprocess, self.transform = Stacking(), transform
+        self.blocks, self.numbers_per_sample = {"numbers": len(transform.unit)}, len(transform.unit)
 
     @classmethod
-    def fit(cls, train: Samples) -> Self:
+    def fit(cls, train: Samples, weights: np.ndarray | None, seed: int) -> Self | None:
+        are_numbers = all(column.kind in ("number", "vector") for column in train.columns.values())
+        if not are_numbers or is_table(train):
+            return None
         numbers = as_matrix(train.columns.values())
         check_width(numbers.shape[1])
-        return cls(numbers.shape[1], Scaling.fit(numbers))
-
-    def batch_size(self, machine: Machine) -> int:
-        return max(1, _NUMBERS_PER_BATCH // self.width)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs
+        scaling = Scaling.fit(numbers)
+        scaling.unit[dead_columns(numbers, train.labels)] = 0
+        return cls(Scaled(**asdict(scaling)))
 
     def save(self, folder: Path) -> dict[str, Any]:
-        if self.scaling is not None:
-            save_file(asdict(self.scaling), folder / "scaling.safetensors")
-        return {"width": self.width, "scaled": self.scaling is not None}
+        scaled = self.transform
+        write_arrays(folder / "scaling.safetensors", centre=scaled.centre, unit=scaled.unit)
+        return {"width": self.width, "scaled": scaled.furthest == _FURTHEST}
 
     @classmethod
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
-        arrays = load_file(folder / "scaling.safetensors") if description["scaled"] else {}
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise ValueError("its scaling is not finite")
-        return cls(description["width"], Scaling(**arrays) if arrays else None)
+        if description["scaled"]:
+            arrays = read_arrays(folder / "scaling.safetensors")
+            return cls(Scaled(arrays["centre"], arrays["unit"]))
+        # Models of formats 1 to 3 take their numbers as they are.
+        return cls(Scaled(np.zeros(description["width"]), np.ones(description["width"]), 3e38))
 
     def portable(self) -> Portable:
-        if self.scaling is None:
-            return Portable(
-                "embeddings",
-                nn.Identity(),
-                lambda n: torch.randn(n, self.width),
-                {},
-                preprocess=Stacking(),
-            )
-        centre, unit = map(torch.from_numpy, (self.scaling.centre, self.scaling.unit))
-        dtype = dtype_for(centre, unit)
-        return Portable(
-            "embeddings",
-            _Scale(centre, unit),
-            lambda count: (centre + unit * torch.randn(count, self.width)).to(dtype),
-            {},
-            preprocess=Stacking(),
-        )
+        centre, unit = self.transform.centre, self.transform.unit
+
+        def example(generator: np.random.Generator, count: int) -> np.ndarray:
+            numbers = centre + unit * generator.normal(size=(count, self.width))
+            return numbers.astype(dtype_for(centre, unit))
+
+        return Portable("embeddings", self.transform, example, {})
 
 
-def dtype_for(centre: Tensor, unit: Tensor) -> torch.dtype:
+def dtype_for(centre: np.ndarray, unit: np.ndarray) -> type[np.floating]:
     """The least precision that tells apart the values of columns with these centres and spreads."""
-    needs_double = (centre.abs() > _LARGEST_OFFSET_IN_SINGLE_PRECISION * unit)[unit > 0].any()
-    return torch.float64 if needs_double else torch.float32
-
-
-class _Scale(nn.Module):
-    centre: Tensor
-    unit: Tensor
-
-    def __init__(self, centre: Tensor, unit: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("centre", centre)
-        self.register_buffer("unit", unit)
-
-    def forward(self, numbers: Tensor) -> Tensor:
-        return scale(numbers.double(), self.centre, self.unit).float()
-
-
-def _scaled(scaling: Scaling | None, samples: Samples) -> np.ndarray:
-    numbers = Stacking()(samples)
-    return numbers.astype(np.float32) if scaling is None else scaling(numbers)
+    needs_double = (abs(centre) > _LARGEST_OFFSET_IN_SINGLE_PRECISION * unit)[unit > 0].any()
+    return np.float64 if needs_double else np.float32

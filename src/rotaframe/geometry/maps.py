@@ -18,7 +18,7 @@ _SQUARINGS = 8
 @on_cpu_for_mps
 @in_full_precision
 def householder(free: Tensor) -> Tensor:
-    """The orthonormal factor of a Householder QR. Exact however ill-conditioned `free` is.
+    """The orthonormal factor of a Householder QR. Exact however ill-whitened `free` is.
 
     Signs are chosen to make the triangular factor's diagonal positive. LAPACK's own signs jump as
     `free` moves, which would flip neurons in mid-training.

@@ -10,7 +10,7 @@ from torch import Tensor
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.on_features import RotatedFrameFitter, TrainingSet
 from rotaframe.methods.rebalancing import subtract_prior
-from rotaframe.methods.whitening import Spread
+from rotaframe.methods.whitening import WithinClassCovariance
 
 _SHARE = 0.25
 _STRENGTH = 0.2
@@ -30,9 +30,9 @@ def blend(trained: Classifier, features: Tensor, labels: Tensor, counts: Tensor)
     # Whitening would blow up a neuron that barely fires here, and nothing after it limits a length.
     deviations = features.std(0, correction=0)
     is_alive = deviations > _LEAST_SHARE_OF_MEDIAN_DEVIATION * deviations.median()
-    spread = Spread(features, labels, len(counts), columns=is_alive)
-    data = TrainingSet(features, labels, spread, setting["shrinkage"])
-    closed = fitter.fit(data, setting).after([(data.conditioner.weight, data.conditioner.bias)])
+    covariance = WithinClassCovariance(features, labels, len(counts), columns=is_alive)
+    data = TrainingSet(features, labels, covariance, setting["shrinkage"])
+    closed = fitter.fit(data, setting).after([(data.whitener.weight, data.whitener.bias)])
     some = features[:: 1 + len(features) * len(counts) // _MOST_LOGITS]
     wanted, found = (head(some)[:, counts > 0].std(1).mean() for head in (trained, closed))
     closed = closed.adjusted(times=wanted / found.clamp(min=1e-12))

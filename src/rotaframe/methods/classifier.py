@@ -1,52 +1,25 @@
-"""The one form that every method's trained head folds into."""
+"""A linear head while torch is still at work on it."""
 
 from collections.abc import Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from rotaframe.heads.linear import Linear
 
 Affine = tuple[Tensor, Tensor]
 """A (out, in) weight and an (out,) bias."""
 
 
-class Classifier(nn.Module):
-    """Linear layers, with the features scaled to unit length between one and the next.
-
-    Its methods return new classifiers, so one can be shared between runs.
-    """
+class Classifier(Linear):
+    """`Linear`, of tensors on the CPU. Its methods return new ones, so runs can share one."""
 
     def __init__(self, layers: Sequence[Affine]) -> None:
-        super().__init__()
-        self.weights = nn.ParameterList(_constant(weight) for weight, _ in layers)
-        self.biases = nn.ParameterList(_constant(bias) for _, bias in layers)
+        super().__init__(tuple((_constant(weight), _constant(bias)) for weight, bias in layers))
 
-    @property
-    def layers(self) -> list[Affine]:
-        return list(zip(self.weights, self.biases, strict=True))
-
-    @property
-    def width(self) -> int:
-        """Of the features that it takes."""
-        return self.weights[0].shape[-1]
-
-    def tensors(self) -> dict[str, Tensor]:
-        """All that must be saved of it."""
-        return self.state_dict()
-
-    def embed(self, features: Tensor) -> Tensor:
-        """What the last layer sees."""
-        for weight, bias in self.layers[:-1]:
-            features = F.normalize(F.linear(features, weight, bias))
-        return features
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.linear(self.embed(features), *self.layers[-1])
-
-    def ignores_the_rest(self, first: Tensor) -> Tensor:
-        """(N,) whether its logits follow from these features of the first encoder alone."""
-        return torch.zeros(len(first), dtype=torch.bool)
+    def finished(self) -> Linear:
+        return Linear(tuple((weight.numpy(), bias.numpy()) for weight, bias in self.layers))
 
     def with_last(self, weight: Tensor, bias: Tensor) -> Self:
         return type(self)([*self.layers[:-1], (weight, bias)])
@@ -77,6 +50,5 @@ def affine_of(linear: nn.Module) -> Affine:
     return weight.detach().cpu(), bias.detach().cpu()
 
 
-def _constant(tensor: Tensor) -> nn.Parameter:
-    copy = tensor.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)
-    return nn.Parameter(copy, requires_grad=False)
+def _constant(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)

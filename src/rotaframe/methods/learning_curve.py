@@ -7,21 +7,21 @@ e + k s, where the scarcity s is the mean over classes of 1 / n.
 from bisect import bisect_left
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from rotaframe.compute.clock import Clock
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds, rank_within_class
-from rotaframe.methods.folds import FOLDS
-from rotaframe.methods.on_features import RotatedFrameFitter, TrainingSet
-from rotaframe.methods.search import defaults
-from rotaframe.methods.whitening import Spread
+from rotaframe.heads.folds import FOLDS, Folds
+from rotaframe.heads.head import Block
+from rotaframe.heads.search import defaults
+from rotaframe.methods.head import MethodHead
+from rotaframe.methods.registry import METHODS
 
 NEGLIGIBLE_GAIN = 0.003
 """In balanced accuracy, from all the samples that are left out."""
 
-_MOST_HELD_OUT = 4096
+_MOST_HELD_OUT, _MOST_LOGITS = 4096, 2**24
 
 
 def scarcity(counts: np.ndarray, most: float = np.inf) -> float:
@@ -38,8 +38,7 @@ def enough_per_class(counts: np.ndarray, slope: float) -> int:
     return 1 + bisect_left(range(1, counts.max()), True, key=is_enough)
 
 
-@torch.no_grad()
-def measure_slope(samples: Samples, features: Tensor, seed: int) -> float:
+def measure_slope(samples: Samples, features: np.ndarray, seed: int) -> float:
     """k, from what one fold loses when the cap falls to a quarter. Infinite if that is unknown.
 
     It is raised by one standard error, so that doubt leads to more samples.
@@ -47,7 +46,7 @@ def measure_slope(samples: Samples, features: Tensor, seed: int) -> float:
     labels, classes = samples.labels, len(samples.classes)
     is_held_out = assign_folds(labels, FOLDS, seed, samples.groups) == 0
     held_out, many = np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out)
-    held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
+    held_out = held_out[:: 1 + len(held_out) // min(_MOST_HELD_OUT, _MOST_LOGITS // classes)]
     counts = np.bincount(labels[many])
     quarter = max(1, counts.max() // 4)
     few = many[rank_within_class(labels[many], seed) < quarter]
@@ -55,12 +54,11 @@ def measure_slope(samples: Samples, features: Tensor, seed: int) -> float:
         return np.inf
 
     def correct(rows: np.ndarray) -> np.ndarray:
-        fitter, targets = RotatedFrameFitter(), torch.from_numpy(labels)
-        setting = defaults(fitter.space)
-        spread = Spread(features, targets, classes, rows=torch.from_numpy(rows))
-        data = TrainingSet(features, targets, spread, setting["shrinkage"])
-        logits = fitter.fit(data, setting)(data.conditioner(features[held_out]))
-        return (logits.argmax(1).numpy() == labels[held_out]).astype(float)
+        both = np.r_[rows, held_out]
+        folds = Folds(features[both], labels[both], classes, is_held_out[both] - 1)
+        head = MethodHead([Block("last", range(features.shape[1]))], METHODS["rbl"], Clock())
+        _, logits = head.cross_validate(folds, defaults(head.space) | {"strength": 0}, seed=0)
+        return (logits.argmax(1) == labels[held_out]).astype(float)
 
     gains = balanced_weights(labels[held_out]) * (correct(many) - correct(few))
     gain = max(gains.sum(), 0) + np.linalg.norm(gains)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rotaframe.compute.seeding import seeded
 from rotaframe.errors import InputError
 from rotaframe.geometry.precision import precise
+from rotaframe.heads.head import Head
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.learner import HeadLearner, Learner, Task, linear_head
@@ -57,6 +58,8 @@ class Method:
     """Its own way with frozen features, in place of training the learner on them."""
     closed_form: bool = False
     """Whether RBL's closed form may replace its head after tuning, or be blended with it."""
+    head: type[Head] | None = None
+    """A head of a table's columns that stands in for all the above."""
 
     @classmethod
     def from_loss(cls, name: str, loss: Loss, *, keeps_prior: bool = False) -> "Method":

@@ -11,16 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.data.splits import at_most_per_class
-from rotaframe.methods import probe
+from rotaframe.heads.head import Setting
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
 from rotaframe.methods.descent import BATCH_SIZE, descend
 from rotaframe.methods.learner import Learner, Task
-from rotaframe.methods.whitening import Conditioner, Spread
+from rotaframe.methods.whitening import SCALE, Whitener, WithinClassCovariance
 from rotaframe.nn.prior import log_prior
 from rotaframe.nn.rotations import ThinRotation
-
-Setting = Mapping[str, float]
 
 SHRINKAGES = (0.3, 0.05, 0.8)
 """The first is also what a fitter gets if it has no setting called "shrinkage"."""
@@ -28,67 +26,65 @@ SHRINKAGES = (0.3, 0.05, 0.8)
 _MOST_SAMPLES = 100_000
 _ROWS_AT_ONCE = 2048
 _LEAST_STEPS = 30
+_PROBE_STEPS, _PROBE_SCALE = 100, 16 / SCALE
 
 
 class TrainingSet:
-    """The rows that a `Spread` saw, conditioned with one shrinkage, as far as is needed."""
+    """The rows that a covariance saw, whitened with one shrinkage, as far as is needed."""
 
-    def __init__(self, features: Tensor, labels: Tensor, spread: Spread, shrinkage: float) -> None:
-        self.counts = torch.bincount(labels[spread.rows], minlength=len(spread.means))
+    def __init__(
+        self, features: Tensor, labels: Tensor, covariance: WithinClassCovariance, shrinkage: float
+    ) -> None:
+        self.counts = torch.bincount(labels[covariance.rows], minlength=len(covariance.means))
         self._features, self._labels = features, labels
-        self._spread, self._shrinkage = spread, shrinkage
+        self._covariance, self._shrinkage = covariance, shrinkage
 
     @cached_property
-    def conditioner(self) -> Conditioner:
-        return Conditioner(self._spread.compact_whitening(self._shrinkage))
+    def whitener(self) -> Whitener:
+        return Whitener(self._covariance.compact_whitening(self._shrinkage))
 
     @cached_property
     def means(self) -> Tensor:
-        return self.conditioner(self._spread.means)
+        return self.whitener(self._covariance.means)
 
     @cached_property
     def samples(self) -> tuple[Tensor, Tensor]:
-        """Conditioned features and labels for gradient steps: a random 100,000 of a larger set."""
+        """Whitened features and labels for gradient steps: a random 100,000 of a larger set."""
         return self.draw(_MOST_SAMPLES)
 
     def draw(self, most: int) -> tuple[Tensor, Tensor]:
         """The first of `samples`, which are not kept: for a fitter that takes few steps."""
         rows = self._shuffled[:most]
-        return self.conditioned(rows), self._labels[rows]
+        return self.whitened(rows), self._labels[rows]
 
     def chances(self, most: int = _MOST_SAMPLES) -> Tensor | None:
         """How often to use each drawn row, if rows have weights. Classes keep their shares."""
         return self._chances_of(self._shuffled[:most])
 
-    def with_probe(self, head: Tensor, share: float) -> Tensor:
-        """The (C, d) weights of a head of conditioned features, mixed with a probe's."""
-        classes, labels = len(self.counts), self._labels[self._shuffled].numpy()
-        most = 1 + probe.STEPS * BATCH_SIZE // classes
-        rows = self._shuffled[at_most_per_class(labels, most, seed=0)]
-        features, unwhitening = self.conditioned(rows), self._spread.unwhitening(self._shrinkage)
-        weight = probe.fit_probe(
-            features, self._labels[rows], unwhitening, classes, self._chances_of(rows)
-        )
-        some = features[:: 1 + len(rows) // _ROWS_AT_ONCE]
-        return probe.mixed(head, weight, share, some, self.counts > 0)
+    def balanced(self, most: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Features and labels of about `most` rows, evenly from the classes, and their chances."""
+        labels = self._labels[self._shuffled].numpy()
+        rows = self._shuffled[at_most_per_class(labels, 1 + most // len(self.counts), seed=0)]
+        own, sizes = self._chances_of(rows), self._labels[rows].bincount()[self._labels[rows]]
+        return self.whitened(rows), self._labels[rows], (1 if own is None else own) / sizes.double()
 
-    def conditioned(self, rows: Tensor) -> Tensor:
-        """Any rows of the features, whether or not the `Spread` saw them."""
-        result = torch.empty(len(rows), len(self.conditioner.bias))
+    def whitened(self, rows: Tensor) -> Tensor:
+        """Any rows of the features, whether or not the covariance saw them."""
+        result = torch.empty(len(rows), len(self.whitener.bias))
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            result[part] = self.conditioner(self._features[rows[part]])
+            result[part] = self.whitener(self._features[rows[part]])
         return result
 
     def _chances_of(self, rows: Tensor) -> Tensor | None:
-        if self._spread.weights is None:
+        if self._covariance.weights is None:
             return None
-        weights, labels = self._spread.weights[rows], self._labels[rows]
+        weights, labels = self._covariance.weights[rows], self._labels[rows]
         return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
 
     @cached_property
     def _shuffled(self) -> Tensor:
-        rows = self._spread.rows
+        rows = self._covariance.rows
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
 
 
@@ -98,7 +94,7 @@ class FeatureFitter(ABC):
 
     @abstractmethod
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
-        """A classifier of conditioned features. Randomness comes from torch's generator."""
+        """A classifier of whitened features. Randomness comes from torch's generator."""
 
 
 @dataclass(frozen=True)
@@ -142,16 +138,29 @@ class RotatedFrameFitter(FeatureFitter):
 
 
 @dataclass(frozen=True)
-class FrameAndProbeFitter(RotatedFrameFitter):
-    """The same, with the share `probe` of a linear probe mixed in. The paper has no such step."""
+class ProbeFitter(FeatureFitter):
+    """100 steps of logistic regression without a bias, with all classes equally likely."""
 
-    space: ClassVar = {**RotatedFrameFitter.space, "probe": (0, 0.5)}
+    space: ClassVar = {}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
-        frame = super().fit(data, setting)
-        weight, bias = frame.layers[0]
-        share = setting["probe"]
-        return frame.with_last(data.with_probe(weight, share), bias) if share else frame
+        features, labels, chances = data.balanced(_PROBE_STEPS * BATCH_SIZE)
+        weight = nn.Parameter(torch.zeros(len(data.counts), features.shape[1]))
+
+        def loss(batch: Batch, progress: float) -> Tensor:
+            return F.cross_entropy(_PROBE_SCALE * batch.inputs @ weight.T, batch.labels)
+
+        descend(
+            loss,
+            [weight],
+            features,
+            labels,
+            steps=_PROBE_STEPS,
+            rate=0.1 / features.shape[1] ** 0.5,
+            decay=1e-3,
+            chances=chances,
+        )
+        return Classifier([(_PROBE_SCALE * weight, torch.zeros(len(weight)))])
 
 
 @dataclass(frozen=True)

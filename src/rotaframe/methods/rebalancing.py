@@ -25,7 +25,7 @@ def retrain(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
     # In standard units one learning rate suits any backbone's features.
     centre = features.mean(0)
     unit = features.var(0, correction=0).sum().sqrt().clamp(min=1e-12)
-    weight = nn.Parameter(torch.zeros(len(first.biases[-1]), features.shape[1]))
+    weight = nn.Parameter(torch.zeros(len(first.layers[-1][1]), features.shape[1]))
     bias = nn.Parameter(torch.zeros(len(weight)))
 
     def loss(batch: Batch, progress: float) -> Tensor:
@@ -47,7 +47,7 @@ def retrain(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
 
 def rescale(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> Classifier:
     """LWS: a multiplier for each class's logit, trained for 5 epochs with balanced sampling."""
-    times = nn.Parameter(torch.ones(len(first.biases[-1])))
+    times = nn.Parameter(torch.ones(len(first.layers[-1][1])))
 
     def loss(batch: Batch, progress: float) -> Tensor:
         return F.cross_entropy(times * first(batch.inputs), batch.labels)
@@ -60,7 +60,7 @@ def rescale(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
 def calibrate_margins(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> Classifier:
     """MARC: a_c z_c + b_c ‖w_c‖ from a = 1 and b = 0, under cross-entropy weighted by π^−1.2."""
     # Dividing by the mean norm only changes b's unit, to one that suits any scale of features.
-    norms = first.weights[-1].norm(dim=1)
+    norms = first.layers[-1][0].norm(dim=1)
     norms = norms / norms.mean().clamp(min=1e-12)
     times, shift = nn.Parameter(torch.ones_like(norms)), nn.Parameter(torch.zeros_like(norms))
     weights = (-1.2 * log_prior(torch.bincount(labels, minlength=len(norms)))).exp()
@@ -80,7 +80,7 @@ def subtract_prior(classifier: Classifier, counts: Tensor, strength: float) -> C
 
 def normalise_weights(classifier: Classifier, counts: Tensor, strength: float) -> Classifier:
     """τ-normalisation: w_c / ‖w_c‖^τ. The bias, which holds the prior, is dropped."""
-    weight = classifier.weights[-1]
+    weight = classifier.layers[-1][0]
     norms = weight.norm(dim=1, keepdim=True).clamp(min=1e-12)
     return classifier.with_last(weight / norms**strength, torch.zeros(len(weight)))
 

@@ -9,9 +9,11 @@ import torch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rotaframe.errors import InputError, look_up
+from rotaframe.heads.registry import HEADS
 from rotaframe.methods import contrastive, one_stage, rebalancing
+from rotaframe.methods.learner import Learner, Task
 from rotaframe.methods.method import Decision, Method
-from rotaframe.methods.on_features import FrameAndProbeFitter, RotatedFrameFitter
+from rotaframe.methods.on_features import RotatedFrameFitter
 from rotaframe.options import explain
 
 _FINITE = ConfigDict(allow_inf_nan=False)
@@ -25,7 +27,7 @@ _BUILT_IN = (
         "Fixed frame, learned rotation, prior removed",
         one_stage.rbl,
         on_frozen=(
-            FrameAndProbeFitter(),
+            RotatedFrameFitter(),
             Decision(rebalancing.subtract_prior, (0.0, 0.125, 0.25, 0.5)),
         ),
         closed_form=True,
@@ -79,6 +81,17 @@ _BUILT_IN = (
 METHODS = {method.name: method for method in _BUILT_IN}
 
 
+def _no_learner(task: Task) -> Learner:
+    raise InputError("Trees and other heads of a table's columns cannot tune a backbone.")
+
+
+TABLE_METHODS = {
+    head.name: Method(head.name, (head.__doc__ or "").split(".")[0], _no_learner, head=head)
+    for head in HEADS
+}
+"""Each of the heads that RBL is stacked with on a table, alone."""
+
+
 def find_method(given: str | Method) -> Method:
     """A user's own method, or a built-in one with any settings after its name: "focal:gamma=1"."""
     if isinstance(given, Method):
@@ -88,7 +101,7 @@ def find_method(given: str | Method) -> Method:
     if not isinstance(given, str):
         raise InputError(f"A method is a name or a rotaframe.Method, not {given!r}.")
     name, *assignments = given.split(":")
-    method = look_up("method", name, METHODS)
+    method = look_up("method", name, METHODS | TABLE_METHODS)
     offered, values = settings_of(method), {}
     for setting, _, text in (each.partition("=") for each in assignments):
         if not offered:
@@ -103,15 +116,8 @@ def find_method(given: str | Method) -> Method:
     return replace(method, name=given, learner=partial(method.learner, **values))
 
 
-def without_probe(method: Method) -> Method:
-    """RBL with the frame alone as its head of frozen features. Any other method is unchanged."""
-    if method.on_frozen is None:
-        return method
-    return replace(method, on_frozen=(RotatedFrameFitter(), method.on_frozen[1]))
-
-
 def is_built_in(method: Method) -> bool:
-    return method.name.split(":")[0] in METHODS
+    return method.name.split(":")[0] in METHODS | TABLE_METHODS
 
 
 def own_fingerprint(method: Method, counts: np.ndarray) -> str | None:

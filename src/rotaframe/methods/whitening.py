@@ -1,4 +1,4 @@
-"""Conditioning pretrained features so that a frame of equal angles can fit them."""
+"""Whitening pretrained features so that a frame of equal angles can fit them."""
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ _LIFT = 4.0
 _MOST_AXES = 2048
 
 
-class Spread:
+class WithinClassCovariance:
     """The class means of (N, d) features, and their pooled covariance Σ about those means.
 
     Σ is that of the k distinct columns, in the units of `Standardised`, which also explains the
@@ -59,10 +59,6 @@ class Spread:
             weight = weight @ self._basis
         return self._lifted(self._data.for_raw_columns(weight))
 
-    def unwhitening(self, shrinkage: float) -> Tensor:
-        """The (r, r + 1) weight that undoes `compact_whitening`, but for the columns' units."""
-        return F.pad(((self._axes / self._gains(shrinkage)) @ self._axes.T).float(), (0, 1))
-
     def whitening(self, shrinkage: float) -> Affine:
         """The same in every direction, with a (d + 1, d) weight, for features that will change."""
         axes = self._axes if self._basis is None else self._basis.T.double() @ self._axes
@@ -96,7 +92,7 @@ def _span_of_rows(data: Standardised) -> Tensor:
     return ((mixtures[:, is_real] * lengths[is_real].rsqrt()).T @ spanning).float()
 
 
-class Conditioner(nn.Module):
+class Whitener(nn.Module):
     """A fixed whitening, and then every feature vector scaled to the length `SCALE`."""
 
     weight: Tensor
@@ -108,7 +104,7 @@ class Conditioner(nn.Module):
         self.register_buffer("bias", whitening[1])
 
     @classmethod
-    def blank(cls, width: int) -> "Conditioner":
+    def blank(cls, width: int) -> "Whitener":
         """One of the right shape, for saved values to be loaded into."""
         return cls((torch.eye(width + 1, width), torch.zeros(width + 1)))
 

@@ -47,7 +47,7 @@ class ThinRotation(Rotation):
     It costs k² m where the papers' maps cost m³, and the triangular solve is applied to the k-wide
     side of each product, so U is not built either.
 
-    Squaring P's condition number is the price. When P grows ill-conditioned, or decay has shrunk
+    Squaring P's condition number is the price. When P grows ill-whitened, or decay has shrunk
     it, it is replaced by a multiple of U. That leaves U as it was.
 
     P starts at `length` times `start`. U ignores P's scale, so `length` only sets how far a step of

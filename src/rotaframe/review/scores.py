@@ -1,7 +1,6 @@
 """What a model makes of each sample, in memory that does not grow with the classes."""
 
 import numpy as np
-import torch
 
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import softmax
@@ -32,7 +31,7 @@ class ScoreTable:
         assert model is not None
         request = Request(model.classes, model.trust, [each.preprocess for each in model.encoders])
         status = Status(request)
-        for logits in model.logit_batches(torch.from_numpy(features)):
+        for logits in model.logit_batches(features):
             part, start = np.arange(start, start + len(logits)), start + len(logits)
             if columns := status(request.scored(samples.take(part), logits)):
                 self.statuses[rows[part]] = columns["status"]

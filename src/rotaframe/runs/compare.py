@@ -16,12 +16,13 @@ from rotaframe.evaluation import plots
 from rotaframe.evaluation.evidence import MEASURED_ON
 from rotaframe.evaluation.ranking import rank
 from rotaframe.files import atomically, write_csv, write_json
+from rotaframe.heads.registry import HEADS
 from rotaframe.methods.method import Method
-from rotaframe.methods.registry import METHODS, find_method, is_built_in
-from rotaframe.runs.fitting.contest import Contest
+from rotaframe.methods.registry import METHODS, TABLE_METHODS, find_method, is_built_in
+from rotaframe.runs.fitting.trials import Trials
 from rotaframe.runs.planning.modes import check_method
-from rotaframe.runs.planning.preparation import Prepared, prepare
-from rotaframe.runs.planning.records import RUN_FORMAT, Commitments, read_comparison
+from rotaframe.runs.planning.preparation import Prepared, ResumeState, prepare
+from rotaframe.runs.planning.records import RUN_FORMAT, read_comparison
 from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run
 from rotaframe.runs.saving import save_run
@@ -70,16 +71,15 @@ def compare(
     chosen = _distinct(map(find_method, methods or ()))
     folder = Path("runs", f"{name_of(data)}-compare") if out is None else Path(out).expanduser()
     earlier = _read_earlier(folder)
-    left_open = {k: v for k, v in earlier.get("defaults", {}).items() if options.get(k) is None}
-    commitments = replace(Commitments.of(earlier), plan=()) if earlier else Commitments()
+    begun = replace(ResumeState.of(earlier), plan=())
     with quietly(quiet):
-        prepared = prepare(data, val, test, options | left_open | _EVERY_IMAGE, commitments)
+        prepared = prepare(data, val, test, options | _EVERY_IMAGE, begun)
         settings, machine = prepared.settings, prepared.machine
         if settings.tune == "auto":
             raise InputError(
                 "compare needs one mode for every method: --tune frozen, rotate or full."
             )
-        chosen = chosen or _applicable(frozen=settings.tune == "frozen")
+        chosen = chosen or _applicable(prepared)
         for method in chosen:
             check_method(method, frozen=settings.tune == "frozen")
         with locked(folder) if machine.is_main else nullcontext():
@@ -87,17 +87,17 @@ def compare(
             if machine.is_main:
                 place.check_vacant(overwrite=True)
                 _claim(folder, prepared, earlier)
-            contest = Contest(prepared, folder / "trials")
-            rows = rank(contest.trials(chosen, range(settings.seed, settings.seed + seeds)))
+            trials = Trials(prepared, folder / "trials")
+            rows = rank(trials.run(chosen, range(settings.seed, settings.seed + seeds)))
             # The first seed is kept, because the luckiest would overstate the winner's score.
             best = next(method for method in chosen if method.name == rows[0]["method"])
             winning, clock = prepared.for_trial(best, settings.seed), Clock()
-            fit = contest.fit(winning, clock)
+            fit = trials.fit(winning, clock)
             if machine.is_main:
                 work = place.begin(make_record(winning, data, val, test))
-                _write_table_and_plot(folder, rows, contest.ranked_on)
+                _write_table_and_plot(folder, rows, trials.ranked_on)
             winner = save_run(winning, winning.plan[0], fit, place, machine.agree(work), clock)
-    return Comparison(folder, rows, contest.ranked_on, winner)
+    return Comparison(folder, rows, trials.ranked_on, winner)
 
 
 def _distinct(methods: Iterable[Method]) -> list[Method]:
@@ -122,7 +122,7 @@ def _claim(folder: Path, prepared: Prepared, earlier: dict[str, Any]) -> None:
     terms = prepared.settings.model_dump(
         mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
     )
-    is_first_release = bool(earlier) and Commitments.of(earlier).is_first_release
+    is_first_release = bool(earlier) and earlier["format"] < 4
     splits = ("train", "val", "test")
     terms["data"] = fingerprint(prepared.splits, splits, as_first_released=is_first_release)
     if prepared.descriptions:
@@ -139,11 +139,14 @@ def _claim(folder: Path, prepared: Prepared, earlier: dict[str, Any]) -> None:
     (folder / "trials").mkdir(exist_ok=True)
 
 
-def _applicable(*, frozen: bool) -> list[Method]:
+def _applicable(prepared: Prepared) -> list[Method]:
+    frozen = prepared.settings.tune == "frozen"
     skipped = [name for name, method in METHODS.items() if frozen and method.needs_tuning]
     if skipped:
         say(f"Leaving out {some(skipped)}, which need --tune rotate or full")
-    return [method for name, method in METHODS.items() if name not in skipped]
+    trees = [each for each in TABLE_METHODS.values() if each.head and HEADS[each.head] == "columns"]
+    methods = [method for name, method in METHODS.items() if name not in skipped]
+    return methods + (trees if frozen and prepared.facts.has_table else [])
 
 
 def _write_table_and_plot(folder: Path, rows: list[dict[str, Any]], ranked_on: str) -> None:

@@ -21,7 +21,6 @@ from rotaframe.errors import InputError
 from rotaframe.files import read_json
 from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.runs.stored.model import Model
-from rotaframe.runs.stored.runtime import TorchRuntime
 from rotaframe.serve.counts import Counts, count
 from rotaframe.serve.outputs import check_export_target
 from rotaframe.serve.prediction import Prediction
@@ -44,7 +43,7 @@ class Run:
     """The scores under "cross_validation", "validation" and "test", as far as there were any."""
     _model: Model
     _device: str = "auto"
-    _predictors: dict[tuple, Predictor[TorchRuntime]] = field(default_factory=dict, compare=False)
+    _predictors: dict[tuple, Predictor] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, {self._model.method!r}, {len(self.classes)} classes)"
@@ -266,19 +265,17 @@ class Run:
             write_bundle(self._model, target := Path(bundle).expanduser())
             return target
 
-    def _predictor(
-        self, cache: CacheChoice, precision: Literal["fp32"] | None = None
-    ) -> Predictor[TorchRuntime]:
+    def _predictor(self, cache: CacheChoice, precision: Literal["fp32"] | None = None) -> Predictor:
         """Kept, so that a call for one sample does not pay for setting up."""
         if precision not in (None, "fp32"):
             raise InputError(f"--precision can only be fp32, not {precision}.")
-        model, machine = self._model, self._model.machine_for(self._device)
         folder = Path(cache) if isinstance(cache, str | os.PathLike) else default_cache_folder()
-        key = machine.working_in(precision or machine.precision), None if cache is False else folder
+        model, key = self._model, (precision, None if cache is False else folder)
         if key not in self._predictors:
             preprocessors = [encoder.preprocess for encoder in model.encoders]
+            runtime = model.runtime(self._device, *key)
             self._predictors[key] = Predictor(
-                model.classes, model.trust, model.schema, preprocessors, TorchRuntime(model, *key)
+                model.classes, model.trust, model.schema, preprocessors, runtime
             )
         return self._predictors[key]
 

@@ -17,8 +17,8 @@ from rotaframe.methods.registry import own_fingerprint
 from rotaframe.runs.fitting.choices import describe_choices, with_speed
 from rotaframe.runs.fitting.training import Training
 from rotaframe.runs.planning.candidates import split_backbones
-from rotaframe.runs.planning.preparation import Prepared, prepare
-from rotaframe.runs.planning.records import IN_MEMORY, Commitments
+from rotaframe.runs.planning.preparation import Prepared, ResumeState, prepare
+from rotaframe.runs.planning.records import IN_MEMORY
 from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run, load
 from rotaframe.runs.saving import save_run
@@ -103,6 +103,13 @@ def resume(
         given = {"data": data, "val": val, "test": test}
         prepared = _prepare_again(folder.record, record, given, method)
         with locked(place.path) if prepared.machine.is_main else nullcontext():
+            if record["format"] < 4 and prepared.machine.is_main:
+                say("An early release began this run. It starts again, under today's defaults.")
+                places = {
+                    name: record[name] if each is None else each for name, each in given.items()
+                }
+                folder = place.begin(make_record(prepared, **places))
+            folder = prepared.machine.agree(folder)
             return _fit_and_save(prepared, Training(prepared), place, folder, clock)
 
 
@@ -145,7 +152,7 @@ def _prepare_again(
     path: Path, record: dict[str, Any], given: dict[str, Source], method: Method | None
 ) -> Prepared:
     try:
-        options, commitments = dict(Settings.parse(record["settings"])), Commitments.of(record)
+        options, begun = dict(Settings.parse(record["settings"])), ResumeState.of(record)
         sources = {name: record[name] if each is None else each for name, each in given.items()}
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error
@@ -157,10 +164,10 @@ def _prepare_again(
     prepared = prepare(
         **sources,
         options=options | {"method": method or options["method"]},
-        commitments=commitments,
+        begun=begun,
     )
     splits, found = prepared.splits, prepared.method
-    now = fingerprint(splits, ("train", "val"), as_first_released=commitments.is_first_release)
+    now = fingerprint(splits, ("train", "val"), as_first_released=record["format"] < 4)
     if now != record["fingerprint"]:
         raise InputError(f"The data has changed since {path} was written, so it cannot be resumed.")
     if prepared.descriptions != record.get("descriptions", {}):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.defaults import default_torch_modes
@@ -15,8 +14,8 @@ from rotaframe.console import quietly, say, warn
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.decide.calibration import fit_inverse_temperature
 from rotaframe.decide.held_out import HeldOut
-from rotaframe.encoders.encoder import optional_columns
 from rotaframe.encoders.extraction import extract_all
 from rotaframe.errors import InputError
 from rotaframe.files import atomically
@@ -36,7 +35,7 @@ from rotaframe.runs.updating.label_table import read_label_table
 from rotaframe.runs.updating.loading import LoadedRun, load_run
 from rotaframe.runs.updating.relabelling import relabel
 
-_OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second")
+_OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second", "probe")
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,9 +128,10 @@ def update_run(
     fit, manifest = _fit(run, samples, manifest, method)
     if not old.is_frozen and "val" in splits:
         features = features_of(run, splits["val"], fit)
-        logits = np.asarray(fit.classifier(features))
-        held_out = HeldOut("validation", splits["val"], logits, np.asarray(features))
-        fit = replace(fit, held_out=held_out)
+        logits, labels_of_val = fit.classifier.logits(features), splits["val"].labels
+        scale = fit_inverse_temperature(logits, labels_of_val, balanced=not method.keeps_prior)
+        held_out = HeldOut("validation", splits["val"], scale * logits, features)
+        fit = replace(fit, classifier=fit.classifier.adjusted(times=scale), held_out=held_out)
     model, scored = calibrate(
         fit, splits["train"], method, is_frozen=old.is_frozen, precision=old.precision
     )
@@ -156,7 +156,7 @@ def update_run(
     return Updated(place.path, result.scores, model, run.settings.device, changes=changes)
 
 
-def features_of(run: LoadedRun, samples: Samples, fit: Fit | None = None) -> Tensor:
+def features_of(run: LoadedRun, samples: Samples, fit: Fit | None = None) -> np.ndarray:
     """By the fit's encoders, or else the run's. A tuned backbone's are cached too."""
     return extract_all((fit or run.model).encoders, samples, run.machine, run.settings.cache)
 
@@ -174,14 +174,21 @@ def _fit(
     """Only the samples that the run began with are scored, since the model chose none of them."""
     rows = np.flatnonzero(manifest.is_used & (manifest.splits == "train"))
     samples, folds = everything.take(rows), manifest.folds.copy()
-    features = features_of(run, samples)
     folds[rows] = extend_folds(
-        manifest.take(rows), samples.labels, np.asarray(features).__getitem__
+        manifest.take(rows), samples.labels, lambda some: features_of(run, samples.take(some))
     )
-    seeds = {"seed": run.settings.seed, "split_seed": run.settings.split_seed}
-    # A tuned run chose nothing about its blocks of features, and uses them all.
-    chosen = dict.fromkeys(optional_columns(run.model.encoders), 1) | run.chosen
-    fit = refit(run.model.encoders, samples, features, method, chosen, fold_of=folds[rows], **seeds)
+    fit = refit(
+        run.model.encoders,
+        samples,
+        method,
+        run.chosen,
+        machine=run.machine,
+        cache=run.settings.cache,
+        seed=run.settings.seed,
+        split_seed=run.settings.split_seed,
+        fold_of=folds[rows],
+        may_stack=run.settings.refit == "auto",
+    )
     scored, held_out = fit.held_out, None
     if scored and len(kept := np.flatnonzero(~manifest.is_added[scored.samples.positions])):
         held_out = HeldOut(

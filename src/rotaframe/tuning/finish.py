@@ -3,16 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from rotaframe.console import say
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.evaluation.metrics import Z_95, balanced_accuracy
-from rotaframe.methods.classifier import Classifier
+from rotaframe.heads.stack import Stack
 
 
 class Candidate(NamedTuple):
-    classifier: Classifier
+    classifier: Stack
     """For the encoder's own features."""
     chosen: dict[str, Any]
     """The settings that it stands for."""
@@ -20,7 +19,9 @@ class Candidate(NamedTuple):
     """Whether it usually leads by less than a validation set can show."""
 
 
-def best_candidate(candidates: list[Candidate], features: Tensor, labels: np.ndarray) -> Candidate:
+def best_candidate(
+    candidates: list[Candidate], features: np.ndarray, labels: np.ndarray
+) -> Candidate:
     """The first of those with the highest balanced accuracy.
 
     One that is expected to win is kept instead, unless it trails by more than its 95% margin.
@@ -28,7 +29,7 @@ def best_candidate(candidates: list[Candidate], features: Tensor, labels: np.nda
     best = max(candidates, key=lambda each: balanced_accuracy(each.classifier(features), labels))
 
     def correct(candidate: Candidate) -> np.ndarray:
-        return (candidate.classifier(features).argmax(1).numpy() == labels).astype(float)
+        return (candidate.classifier(features).argmax(1) == labels).astype(float)
 
     def keeps_up(candidate: Candidate) -> bool:
         losses = balanced_weights(labels) * (correct(best) - correct(candidate))
@@ -38,7 +39,7 @@ def best_candidate(candidates: list[Candidate], features: Tensor, labels: np.nda
 
 
 def mirroring_pays(
-    classifier: Classifier, plain: Tensor, averaged: Tensor, labels: np.ndarray
+    classifier: Stack, plain: np.ndarray, averaged: np.ndarray, labels: np.ndarray
 ) -> bool:
     """Averaging with mirror images doubles the cost of predicting, so it must validate better."""
     before, after = (balanced_accuracy(classifier(x), labels) for x in (plain, averaged))

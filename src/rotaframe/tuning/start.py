@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from rotaframe.compute.machine import Machine
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import at_most_per_class
-from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.extraction import extract
-from rotaframe.methods.whitening import Conditioner, Spread
+from rotaframe.methods.whitening import Whitener, WithinClassCovariance
 from rotaframe.tuning.loading import BatchMaker
 from rotaframe.tuning.sampling import Draw
 
@@ -21,17 +21,19 @@ _BATCHES_TO_SETTLE_NORMS = 25
 
 
 def closed_form_start(
-    encoder: Encoder, train: Samples, machine: Machine, seed: int
-) -> tuple[Conditioner, Tensor]:
+    encoder: BackboneEncoder, train: Samples, machine: Machine, seed: int
+) -> tuple[Whitener, Tensor]:
     """A whitening of the features, and the class means after it, from a few samples a class."""
     each = max(_LEAST_SAMPLES_PER_CLASS, _SAMPLES_WANTED // len(train.classes))
     few = train.take(at_most_per_class(train.labels, each, seed))
-    spread = Spread(extract(encoder, few, machine), torch.tensor(few.labels), len(train.classes))
-    conditioner = Conditioner(spread.whitening(_SHRINKAGE))
-    return conditioner, conditioner(spread.means)
+    covariance = WithinClassCovariance(
+        extract(encoder, few, machine), torch.tensor(few.labels), len(train.classes)
+    )
+    whitener = Whitener(covariance.whitening(_SHRINKAGE))
+    return whitener, whitener(covariance.means)
 
 
-def fix_batch_norms(encoder: Encoder) -> None:
+def fix_batch_norms(encoder: BackboneEncoder) -> None:
     """Keep the pretrained statistics. Those of a few small batches undo much of the pretraining."""
     for module in encoder.modules():
         if isinstance(module, nn.BatchNorm2d):
@@ -44,7 +46,7 @@ def _use_running_statistics(norm: nn.Module, inputs: object) -> None:
 
 @torch.no_grad()
 def settle_batch_norms(
-    encoder: Encoder, draws: list[Draw], make_batch: BatchMaker, machine: Machine
+    encoder: BackboneEncoder, draws: list[Draw], make_batch: BatchMaker, machine: Machine
 ) -> None:
     """Bring running statistics to this data, so that the start fits what training sees."""
     if any(isinstance(module, nn.BatchNorm2d) for module in encoder.modules()):

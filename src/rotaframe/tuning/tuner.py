@@ -16,18 +16,20 @@ from rotaframe.compute.seeding import seeded
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import at_most_per_class
+from rotaframe.decide.calibration import fit_inverse_temperature
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.extraction import extract
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.heads.stack import Stack
 from rotaframe.methods.blending import blend
 from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.fit import Fit, folds_of
+from rotaframe.methods.fit import Fit
+from rotaframe.methods.frozen import FrozenFeatures
 from rotaframe.methods.learner import Task
 from rotaframe.methods.method import Method
-from rotaframe.methods.selection import select_and_fit
-from rotaframe.methods.whitening import Conditioner
+from rotaframe.methods.whitening import Whitener
 from rotaframe.nn.prior import bar_empty
 from rotaframe.nn.rotate import merge
 from rotaframe.serve.batches import Preprocess
@@ -70,7 +72,7 @@ class Tuner:
         missing_classes = len(train.classes) - len(self.sampler.counts)
         self.counts = torch.from_numpy(np.pad(self.sampler.counts, (0, missing_classes)))
         self.make_batch = BatchMaker(train, encoder.preprocess, recipe.augment)
-        self.conditioner: Conditioner | None = None
+        self.whitener: Whitener | None = None
         self._val_features: Tensor | None = None
         parameters.choose_trained_blocks(backbone, options)
         parameters.rotate_backbone(backbone.network, options, pretrained=backbone.pretrained)
@@ -134,27 +136,31 @@ class Tuner:
         """Run any second stage, and keep the final classifier that validates best."""
         encoder, val, counts = self.encoder, self.val, self.counts.numpy()
         encoder.backbone = merge(encoder.backbone)
-        candidates = self._trained_heads()
+        trained = self._trained_heads()
+        candidates = [Candidate(Stack.of(head.finished()), chosen) for head, chosen in trained]
         if self.method.closed_form and self.options.may_refit:
-            candidates = self._with_closed_form(candidates, position.step, clock)
+            candidates = self._with_closed_form(candidates, trained[0][0], position.step, clock)
         if val is None:
             return Fit(
                 [encoder], candidates[0][0], counts, None, position.history, candidates[0][1]
             )
-        if (features := self._val_features) is None:  # The last epoch came before an interruption.
-            features = extract(encoder, val, self.machine)
+        if self._val_features is None:  # The last epoch came before an interruption.
+            self._val_features = extract(encoder, val, self.machine)
+        features = self._val_features.numpy()
         classifier, chosen, _ = best_candidate(candidates, features, val.labels)
         may_mirror = self.options.may_mirror and encoder.backbone.pretrained
         if may_mirror and isinstance(encoder, ImageEncoder):
             flipped = extract(
                 encoder, val, self.machine, partial(_flipped, encoder.preprocess, val)
             )
-            averaged = (features + flipped) / 2
+            averaged = (features + flipped.numpy()) / 2
             pays = mirroring_pays(classifier, features, averaged, val.labels)
             encoder.mirror = self.machine.agree(pays)
             features = averaged if encoder.mirror else features
-        logits = classifier(features)
-        held_out = HeldOut("validation", val, logits.numpy(), features.numpy())
+        logits = classifier.logits(features)
+        scale = fit_inverse_temperature(logits, val.labels, balanced=not self.method.keeps_prior)
+        classifier = classifier.adjusted(times=scale)
+        held_out = HeldOut("validation", val, scale * logits, features)
         failures = lost_ground(position.start_accuracy, balanced_accuracy(logits, val.labels))
         return Fit([encoder], classifier, counts, held_out, position.history, chosen, failures)
 
@@ -166,27 +172,25 @@ class Tuner:
         if recipe.fixed_norms:
             fix_batch_norms(encoder)
         if is_resuming:  # Only the shapes matter: the checkpoint holds the values.
-            self.conditioner = Conditioner.blank(width)
-            means = self.conditioner(torch.eye(len(self.counts), width))
+            self.whitener = Whitener.blank(width)
+            means = self.whitener(torch.eye(len(self.counts), width))
         else:
             if not recipe.fixed_norms:
                 draws = replace(self.sampler, process=0).epoch(0)
                 settle_batch_norms(encoder, draws, self.make_batch, self.machine)
-            self.conditioner, means = closed_form_start(
+            self.whitener, means = closed_form_start(
                 encoder, self.train, self.machine, self.options.seed
             )
-        conditioned = nn.Sequential(encoder, self.conditioner)
-        return replace(
-            task, encoder=conditioned, width=means.shape[1], pretrained=True, means=means
-        )
+        whitened = nn.Sequential(encoder, self.whitener)
+        return replace(task, encoder=whitened, width=means.shape[1], pretrained=True, means=means)
 
-    def _trained_heads(self) -> list[Candidate]:
+    def _trained_heads(self) -> list[tuple[Classifier, dict[str, float]]]:
         """The head after any second stage, under each strength of the method's decision."""
         classifier, decision = self.learner.classifier(), self.method.decision
         if stage := self.method.second_stage:
             classifier = stage(classifier, *self._one_epoch_of_features(), self.options.seed)
         return [
-            Candidate(
+            (
                 self._for_raw_features(decision.apply(classifier, self.counts, strength)),
                 decision.named(strength),
             )
@@ -194,7 +198,7 @@ class Tuner:
         ]
 
     def _with_closed_form(
-        self, trained: list[Candidate], steps: int, clock: Clock
+        self, trained: list[Candidate], head: Classifier, steps: int, clock: Clock
     ) -> list[Candidate]:
         """Add a closed-form head. A blend goes first, which is kept if nothing is held out."""
         options, machine = self.options, self.machine
@@ -203,31 +207,30 @@ class Tuner:
         is_quick = len(few) <= _QUICK_PASS * steps * options.recipe.batch_size
         if options.recipe.blend and (has_time or is_quick):
             features, labels = extract(self.encoder, few, machine), torch.tensor(few.labels)
-            blended = blend(trained[0].classifier, features, labels, self.counts)
+            blended = Stack.of(blend(head, features, labels, self.counts).finished())
             return [Candidate(blended, {"blend": 1}, is_expected_to_win=True), *trained]
-        if self.conditioner is None or self.val is None or not has_time:
+        if self.whitener is None or self.val is None or not has_time:
             return trained
-        folds = folds_of(
-            few, extract(self.encoder, few, machine), [self.encoder], options.split_seed
-        )
-        selected = select_and_fit(self.method, folds, options.seed, clock, self.deadlines.search)
-        return [*trained, Candidate(selected.classifier, selected.chosen)]
+        matrix = extract(self.encoder, few, machine).numpy()
+        frozen = FrozenFeatures([self.encoder], few, matrix, options.split_seed)
+        fit = frozen.fit(self.method, options.seed, clock=clock, deadline=self.deadlines.search)
+        return [*trained, Candidate(fit.classifier, fit.chosen)]
 
     def _one_epoch_of_features(self) -> tuple[Tensor, Tensor]:
         """What the head sees of one augmented view of each image, under any class cap."""
         sample = self._at_most(self.options.recipe.class_cap or len(self.train))
         load = partial(_augmented, replace(self.make_batch, samples=sample), self.options.seed)
         features = extract(self.encoder, sample, self.machine, load)
-        if self.conditioner is not None:
-            features = self.conditioner.cpu()(features)
+        if self.whitener is not None:
+            features = self.whitener.cpu()(features)
         return features, torch.from_numpy(sample.labels)
 
     def _at_most(self, per_class: int) -> Samples:
         return self.train.take(at_most_per_class(self.train.labels, per_class, self.options.seed))
 
     def _for_raw_features(self, classifier: Classifier) -> Classifier:
-        if self.conditioner is not None:
-            classifier = self.conditioner.before(classifier)
+        if self.whitener is not None:
+            classifier = self.whitener.before(classifier)
         return classifier.adjusted(plus=bar_empty(self.counts))
 
 

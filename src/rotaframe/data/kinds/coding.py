@@ -2,38 +2,42 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from rotaframe.data.kinds.digests import Index, digest
 from rotaframe.data.samples import Samples
 
 TABLE_KINDS = ("number", "date", "category")
 OTHER = -1
 
-# Each category becomes a feature. A wide table's columns share these, down to the least.
-_CATEGORIES_IN_ALL = 1000
-_LEAST_CATEGORIES, _MOST_CATEGORIES = 10, 100
+_MOST_CATEGORIES = 100_000
+# Other values may be people's names or numbers, and a model is handed on.
+_LEAST_ROWS_TO_SPELL_OUT, _MOST_CATEGORIES_TO_SPELL_OUT = 10, 100
 
 
 @dataclass(frozen=True)
 class Coding:
     columns: tuple[str, ...]
+    """One of vectors stands for as many as it is wide."""
     categories: dict[str, tuple[str, ...]]
-    """For each column of categories, the commonest of those that occur twice. One may be a gap."""
+    """For each column of categories, those that occur twice, the commonest first. One may be a
+    gap. A rare one, or one of very many, is listed by its `digest`."""
     dates: tuple[str, ...]
     with_gaps: tuple[str, ...]
     """The columns of numbers and dates that had gaps in training."""
 
     @classmethod
-    def fit(cls, train: Samples) -> Self:
-        columns = {name: c for name, c in train.columns.items() if c.kind in TABLE_KINDS}
-        counts = {name: Counter(c.values) for name, c in columns.items() if c.kind == "category"}
-        share = _CATEGORIES_IN_ALL // max(1, len(counts))
-        most = min(max(share, _LEAST_CATEGORIES), _MOST_CATEGORIES)
+    def fit(cls, train: Samples, weights: np.ndarray | None) -> Self:
+        """(N,) `weights` count each row's copies."""
+        columns = {n: c for n, c in train.columns.items() if c.kind in (*TABLE_KINDS, "vector")}
+        copies = [1] * len(train) if weights is None else weights.clip(min=1).tolist()
         categories = {
-            name: tuple(sorted(value for value, count in each.most_common(most) if count > 1))
-            for name, each in counts.items()
+            name: _listed(column.values, copies)
+            for name, column in columns.items()
+            if column.kind == "category"
         }
         numbers = (name for name in columns if name not in categories)
         with_gaps = tuple(name for name in numbers if np.isnan(columns[name].values).any())
@@ -63,11 +67,26 @@ class Coding:
         values = samples.columns[name].values
         if name not in self.categories:
             return values
-        index = {value: position for position, value in enumerate(self.categories[name])}
-        return np.array([index.get(value, OTHER) for value in values])
+        return np.fromiter(map(self._indices[name].__getitem__, values), np.int64)
+
+    @cached_property
+    def _indices(self) -> dict[str, Index]:
+        return {name: Index(values) for name, values in self.categories.items()}
+
+
+def _listed(values: np.ndarray, copies: list[float]) -> tuple[str, ...]:
+    counts = Counter[str]()
+    for value, count in zip(values, copies, strict=True):
+        counts[value] += count  # type: ignore[assignment]
+    repeated = sorted((-count, value) for value, count in counts.items() if count >= 2)
+    are_few = len(repeated) <= _MOST_CATEGORIES_TO_SPELL_OUT
+    return tuple(
+        value if are_few and counts[value] >= _LEAST_ROWS_TO_SPELL_OUT else digest(value)
+        for _, value in repeated[:_MOST_CATEGORIES]
+    )
 
 
 def _as_given(samples: Samples) -> np.ndarray | None:
-    """The matrix without gaps that may stand for a table of numbers alone."""
+    """The matrix that may stand for a table of numbers alone."""
     first = next(iter(samples.columns.values()))
     return first.values if first.kind == "vector" else None

@@ -1,8 +1,8 @@
-"""Bringing columns of any scale and offset to where float32 can hold them."""
+"""Measuring columns of any scale and offset."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -11,28 +11,22 @@ _ROWS_FOR_MEDIANS = 1001
 _ROUNDING = 4 * np.finfo(np.float64).eps
 # In median distances from the centre. Beside a larger unit, usual values would underflow.
 _LARGEST_UNIT = 1e15
-# Both in units, so as multiples of the furthest that training saw.
-_FURTHEST = 2.0
+# In units, so as a multiple of the furthest that training saw.
 _FAR = 10.0
 
 FAR_VALUE = "a value over ten times as far out as any in training, which is read as a nearer one"
 """What the rows that `Scaling.far_rows` counts have."""
 
-Array = TypeVar("Array", bound=Any)
-
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """x ↦ (x − centre) / unit for each column, computed in float64 and clipped to [−2, 2].
-
-    So a later value keeps its side however far out it lies, and cannot swamp the other columns.
-    """
+    """Where each column of a matrix lies, and how far it reaches."""
 
     centre: np.ndarray
     """(d,) a median of each column."""
     unit: np.ndarray
     """(d,) the furthest that a value lay from it, short of a marker such as 3.4e38 for "no data".
-    0 for a constant column, which always gives 0."""
+    0 for a constant column."""
 
     @classmethod
     def fit(cls, array: np.ndarray) -> Self:
@@ -48,14 +42,6 @@ class Scaling:
             unit = np.where(usual > 0, np.minimum(furthest, _LARGEST_UNIT * usual), furthest)
         return cls(centre, np.where(unit > _ROUNDING * np.abs(centre), unit, 0.0))
 
-    def __call__(self, array: np.ndarray) -> np.ndarray:
-        """An (N, d) array as float32. What is not a number stays so."""
-        scaled = np.empty(array.shape, dtype=np.float32)
-        with np.errstate(over="ignore"):
-            for rows in self._batches(array):
-                scaled[rows] = scale(array[rows], self.centre, self.unit)
-        return scaled
-
     def far_rows(self, array: np.ndarray) -> int:
         """How many rows have a value that loses much by being clipped, as in another unit."""
         with np.errstate(over="ignore"):
@@ -66,8 +52,3 @@ class Scaling:
     def _batches(self, array: np.ndarray) -> Iterator[slice]:
         step = 1 + _NUMBERS_AT_ONCE // max(1, len(self.unit))
         return (slice(start, start + step) for start in range(0, len(array), step))
-
-
-def scale(values: Array, centre: Array, unit: Array) -> Array:
-    """`Scaling`'s formula, in terms that an exported model's tensors also have."""
-    return ((values - centre) / (unit + (unit == 0))).clip(-_FURTHEST, _FURTHEST) * (unit > 0)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer
 
 from rotaframe.data.kinds.strings import Texts
 from rotaframe.data.samples import Samples
+
+if TYPE_CHECKING:
+    from tokenizers import Encoding, Tokenizer
 
 PADDING = -1
 
@@ -53,14 +56,16 @@ class Tokenising:
             "an empty text": sum(not text.strip() for text in texts),
         }
 
-    def _encode(self, texts: list[str]) -> list[Encoding]:
+    def _encode(self, texts: list[str]) -> list["Encoding"]:
         most = _MOST_CHARACTERS_A_TOKEN * self.most_tokens
         # The tokeniser refuses half of a surrogate pair, which a file may well hold.
         texts = [self.prompt + t.strip()[:most].encode(errors="replace").decode() for t in texts]
         return self._parsed.encode_batch([t.lower() for t in texts] if self.lower_case else texts)
 
     @cached_property
-    def _parsed(self) -> Tokenizer:
+    def _parsed(self) -> "Tokenizer":
+        from tokenizers import Tokenizer
+
         tokenizer = Tokenizer.from_str(self.tokenizer)
         tokenizer.no_padding()
         tokenizer.enable_truncation(self.most_tokens)

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rotaframe.compute.precision import Precision
 from rotaframe.console import quietly
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.decide.calibration import fit_sharpness
 from rotaframe.decide.held_out import HeldOut
+from rotaframe.decide.logits import NEVER
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.ranges import Ranges
 from rotaframe.decide.trust import Trust
@@ -21,7 +20,6 @@ from rotaframe.evaluation.metrics import Outcomes
 from rotaframe.geometry.collapse import measure_collapse
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
-from rotaframe.nn.prior import bar_empty
 from rotaframe.runs.stored.model import Model
 from rotaframe.serve.request import Request
 from rotaframe.serve.rules.status import Status
@@ -33,18 +31,15 @@ def calibrate(
     fit: Fit, train: Samples, method: Method, *, is_frozen: bool, precision: Precision
 ) -> tuple[Model, HeldOut | None]:
     """The finished model, and the held-out scores as it would give them."""
-    held_out, scale = fit.held_out, 1.0
-    bar = bar_empty(torch.tensor(fit.trained_counts))
+    held_out, bar = fit.held_out, np.where(fit.trained_counts > 0, 0, NEVER).astype(np.float32)
     classes = Classes(
         train.classes, train.counts, fit.trained_counts if method.keeps_prior else None
     )
     logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
     if held_out is not None:
-        labels = held_out.samples.labels
-        scale = fit_sharpness(held_out.logits, labels, balanced=not method.keeps_prior)
-        logits = scale * held_out.logits + bar.numpy()
+        logits, labels = held_out.logits + bar, held_out.samples.labels
         held_out = replace(held_out, logits=logits)
-    classifier = fit.classifier.adjusted(times=scale, plus=bar)
+    classifier = fit.classifier.adjusted(plus=bar)
     trust = Trust.fit(logits + classes.shift("uniform"), labels, train.counts, Ranges.fit(train))
     model = Model(
         train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
@@ -53,7 +48,10 @@ def calibrate(
 
 
 def assess(
-    model: Model, held_out: HeldOut | None, splits: Splits, features_of: Callable[[Samples], Tensor]
+    model: Model,
+    held_out: HeldOut | None,
+    splits: Splits,
+    features_of: Callable[[Samples], np.ndarray],
 ) -> dict[str, Evidence]:
     """The model's outcomes on whatever was held out, the most independent data last."""
 
@@ -63,9 +61,8 @@ def assess(
 
     evidence: dict[str, Evidence] = {}
     if held_out is not None:
-        features = torch.from_numpy(held_out.features)
         evidence[held_out.name] = _evidence(
-            model, held_out.samples, features, lambda: [held_out.logits]
+            model, held_out.samples, held_out.features, lambda: [held_out.logits]
         )
     for split, name in (("val", "validation"), ("test", "test")):
         if split in splits and name not in evidence:
@@ -74,18 +71,16 @@ def assess(
 
 
 def _evidence(
-    model: Model, samples: Samples, features: Tensor, logits: Callable[[], Iterable[np.ndarray]]
+    model: Model, samples: Samples, features: np.ndarray, logits: Callable[[], Iterable[np.ndarray]]
 ) -> Evidence:
     def outcomes(prior: str | None) -> Outcomes:
         shift = model.classes.shift(prior)
         return Outcomes.of((batch + shift for batch in logits()), samples.labels)
 
-    some = slice(None, None, 1 + len(samples) // _SAMPLES_TO_MEASURE_COLLAPSE)
-    collapse = measure_collapse(
-        model.classifier.embed(features[some]),
-        torch.from_numpy(samples.labels[some]),
-        model.classifier.weights[-1],
-    )
+    some, collapse = slice(None, None, 1 + len(samples) // _SAMPLES_TO_MEASURE_COLLAPSE), None
+    if (vectors := model.classifier.class_vectors) is not None:
+        arrays = model.classifier.embed(features[some]), samples.labels[some], vectors
+        collapse = measure_collapse(*map(torch.tensor, arrays))
     own, is_sure = outcomes(None), _is_sure(model, samples, logits())
     if model.classes.kept_prior is None:
         return Evidence(samples, own, own, outcomes("train"), collapse, is_sure)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rotaframe.compute.machine import Machine
 from rotaframe.data.samples import Samples
+from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.speed import seconds_per_sample
 from rotaframe.errors import some
 from rotaframe.methods.fit import Fit
@@ -13,7 +14,9 @@ from rotaframe.methods.fit import Fit
 
 def with_speed(fit: Fit, train: Samples, machine: Machine) -> Fit:
     """Add how many samples a second it predicts here, with all classes equally common."""
-    first, *others = seconds_per_sample(fit.encoders, train, machine)
+    if not (backbones := [each for each in fit.encoders if isinstance(each, BackboneEncoder)]):
+        return fit
+    first, *others = seconds_per_sample(backbones, train, machine)
     asked = 1 - fit.chosen.get("cascade", {}).get("alone", 0)
     speed = float(f"{1 / (first + asked * sum(others)):.3g}")
     return replace(fit, chosen=fit.chosen | {"predictions_per_second": speed})
@@ -21,10 +24,12 @@ def with_speed(fit: Fit, train: Samples, machine: Machine) -> Fit:
 
 def describe_choices(chosen: Mapping[str, Any]) -> Iterator[str]:
     for each in chosen.get("backbones", ()):
-        line = f"{each['backbone']} has {each['weight']:.0%} of the say"
+        line = f"{each['backbone']} has {each['weight']:.0%} of the weight"
         if (names := each.get("names_weight")) is not None:
             line += f", and the classes' names {names:.0%}" if names else "; names do not help"
         yield line
+    if len(stack := chosen.get("stack", {})) > 1:
+        yield "The stack: " + ", ".join(f"{name} {share:.0%}" for name, share in stack.items())
     if dropped := chosen.get("dropped"):
         yield f"Dropped, for adding nothing: {some(dropped)}"
     if cascade := chosen.get("cascade"):

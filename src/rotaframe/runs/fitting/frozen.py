@@ -7,25 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from rotaframe.compute.clock import Clock, Deadlines
 from rotaframe.compute.machine import Machine
 from rotaframe.console import say, warn
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
-from rotaframe.encoders.encoder import Encoder
+from rotaframe.encoders.encoder import ArrayEncoder, Encoder
 from rotaframe.encoders.extraction import extract_all, extract_in_time
-from rotaframe.encoders.kernel import add_kernels
+from rotaframe.encoders.registry import fit_array_encoders
 from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.heads.folds import FOLDS
 from rotaframe.methods.fit import Fit
-from rotaframe.methods.folds import FOLDS
-from rotaframe.methods.joining.join import join
+from rotaframe.methods.frozen import FrozenFeatures
 from rotaframe.methods.method import Method
-from rotaframe.methods.parts import Part, parts_of
-from rotaframe.methods.registry import without_probe
-from rotaframe.methods.selection import fit_as_chosen, select_and_fit
-from rotaframe.runs.fitting.rounds import extract_enough
+from rotaframe.runs.fitting.sampling import extract_enough
 
 
 class FrozenTraining:
@@ -33,7 +29,7 @@ class FrozenTraining:
 
     def __init__(
         self,
-        encoders: Sequence[Encoder],
+        backbones: Sequence[Encoder],
         train: Samples,
         machine: Machine,
         cache: Path | None,
@@ -41,17 +37,20 @@ class FrozenTraining:
         deadlines: Deadlines,
         *,
         may_stop_early: bool = False,
-        may_probe: bool = True,
+        may_stack: bool = True,
     ) -> None:
-        self.encoders, self.train, self.machine = encoders, train, machine
-        self.cache, self.split_seed, self.deadlines = cache, split_seed, deadlines
-        self.may_stop_early, self._given = may_stop_early, len(train)
-        self.may_probe = may_probe
-        self._parts: list[Part] = []
+        self.train, self.machine, self.cache = train, machine, cache
+        self.split_seed, self.deadlines = split_seed, deadlines
+        self.may_stop_early, self.may_stack, self._given = may_stop_early, may_stack, len(train)
+        self._features = None if backbones else FrozenFeatures.of_table(train, split_seed)
+        if self._features is None:
+            self.encoders = [*backbones, *fit_array_encoders(train, None, split_seed)]
+        else:
+            self.encoders = list(self._features.encoders)
 
-    def parts(self, clock: Clock) -> list[Part]:
-        """Extracts the features at first. `train` then holds only the samples that have them."""
-        if not self._parts:
+    def features(self, clock: Clock) -> FrozenFeatures:
+        """Extracts them at first. `train` then holds only the samples that have them."""
+        if self._features is None:
             extract = partial(self._extract, clock)
             if self.may_stop_early:
                 rows, features = extract_enough(
@@ -65,45 +64,34 @@ class FrozenTraining:
                     warn(f"The time limit allowed only {len(rows):,} of {self._given:,} samples.")
                 else:
                     say(f"Using {len(rows):,} of the {self._given:,} images")
-            self.encoders, features = add_kernels(self.encoders, features, self.split_seed)
-            self._parts = parts_of(self.encoders, self.train, features, self.split_seed)
-        return self._parts
-
-    def features_of(self, samples: Samples) -> Tensor:
-        return extract_all(self.encoders, samples, self.machine, self.cache)
+            self._features = FrozenFeatures(self.encoders, self.train, features, self.split_seed)
+        return self._features
 
     def fit(self, method: Method, seed: int, clock: Clock) -> Fit:
-        parts, method = self.parts(clock), method if self.may_probe else without_probe(method)
+        features, deadline = self.features(clock), self.deadlines.search
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
-        fits = []
-        for index, part in enumerate(parts):
-            deadline = clock.share_until(self.deadlines.search, 1 / (len(parts) - index))
-            fits.append(part.fit(select_and_fit(method, part.folds, seed, clock, deadline)))
-        self._settings = [fit.chosen for fit in fits]
-        fit = join(fits, balanced=not method.keeps_prior)
+        fit = features.fit(method, seed, may_stack=self.may_stack, clock=clock, deadline=deadline)
         if len(self.train) == self._given:
             return fit
         used = {"samples_used": len(self.train), "most_per_class": int(self.train.counts.max())}
         return replace(fit, chosen=fit.chosen | used)
 
-    def accuracy_on(self, val: Samples, method: Method, seed: int) -> float:
-        """Of heads with the settings of the last `fit`, trained without `val` or any copy of it."""
+    def accuracy_on(self, val: Samples, fit: Fit, method: Method, seed: int) -> float:
+        """Of heads with the settings of `fit`, trained without `val` or any copy of it."""
         # By content, because some samples may have been left without features.
         seen = set(map(bytes, val.content))
         rows = np.flatnonzero([bytes(content) not in seen for content in self.train.content])
-        rest, fits = self.train.take(rows), []
-        for whole, chosen in zip(self._parts, self._settings, strict=True):
-            (part,) = parts_of(whole.encoders, rest, whole.folds.features[rows], self.split_seed)
-            fits.append(part.fit(fit_as_chosen(method, part.folds, seed, chosen)))
-        fit = join(fits, balanced=not method.keeps_prior)
+        where = {"machine": self.machine, "cache": self.cache}
+        seeds = {"seed": seed, "split_seed": self.split_seed, "may_stack": self.may_stack}
+        fit = refit(fit.encoders, self.train.take(rows), method, fit.chosen, **where, **seeds)
         features = extract_all(fit.encoders, val, self.machine, self.cache)
-        return balanced_accuracy(fit.classifier(features), val.labels)
+        return balanced_accuracy(fit.classifier.logits(features), val.labels)
 
     def _extract(
-        self, clock: Clock, samples: Samples, turns: np.ndarray
-    ) -> tuple[np.ndarray, Tensor]:
+        self, clock: Clock, samples: Samples, ranks: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         rows, features = extract_in_time(
-            self.encoders, samples, turns, self.machine, self.cache, clock, self.deadlines.features
+            self.encoders, samples, ranks, self.machine, self.cache, clock, self.deadlines.features
         )
         self._is_cut_short = len(rows) < len(samples)
         return rows, features
@@ -112,22 +100,29 @@ class FrozenTraining:
 def refit(
     encoders: Sequence[Encoder],
     samples: Samples,
-    features: Tensor,
     method: Method,
     chosen: Mapping[str, Any],
     *,
+    machine: Machine,
+    cache: Path | None,
     seed: int = 0,
     split_seed: int = 0,
     fold_of: np.ndarray | None = None,
+    may_stack: bool = True,
 ) -> Fit:
-    """New heads for a model's encoders, under the settings that its run chose.
+    """New heads for a model's `encoders`, under the settings that its run has `chosen`.
 
-    `features` are the encoders' (N, d) for the labelled `samples`, whose classes may be new ones.
-    `fold_of` is as for `Folds`. Joined backbones are weighed again, but none is dropped.
+    Backbones stay as they are, and are weighted again. The other encoders learn the `samples`
+    afresh, with their new words and categories. `fold_of` is as for `Folds`.
     """
-    parts = parts_of(encoders, samples, features, split_seed, fold_of)
-    fits = [
-        part.fit(fit_as_chosen(method, part.folds, seed, settings))
-        for part, settings in zip(parts, chosen.get("backbones", [chosen]), strict=True)
-    ]
-    return join(fits, balanced=not method.keeps_prior, keep_encoders=True)
+    if all(isinstance(each, ArrayEncoder) for each in encoders):
+        features = FrozenFeatures.of_table(samples, split_seed, fold_of=fold_of)
+    else:
+        learnt = [
+            each.fit(samples, None, split_seed) or each if isinstance(each, ArrayEncoder) else each
+            for each in encoders
+        ]
+        matrix = extract_all(learnt, samples, machine, cache)
+        features = FrozenFeatures(learnt, samples, matrix, split_seed, fold_of)
+    settings = chosen.get("backbones", [chosen])
+    return features.fit(method, seed, settings=settings, may_stack=may_stack, keep_backbones=True)

@@ -5,11 +5,7 @@ from dataclasses import replace
 from rotaframe.compute.seeding import seeded
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.encoders.images import ImageEncoder
-from rotaframe.encoders.tables import TableEncoder
 from rotaframe.encoders.texts import TextEncoder
-from rotaframe.encoders.vectors import VectorEncoder
-from rotaframe.encoders.words import WordEncoder
-from rotaframe.errors import InputError, some
 from rotaframe.models.catalog import open_backbone
 from rotaframe.runs.fitting.frozen import FrozenTraining
 from rotaframe.runs.planning.overrides import choose_recipe, tuning_options
@@ -21,27 +17,22 @@ from rotaframe.tuning.tuner import Tuner
 
 def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
     settings, train = prepared.settings, prepared.splits["train"]
-    encoders: list[Encoder | None] = [
+    backbones: list[Encoder] = [
         candidate.encoder(preprocessing)
         for candidate, preprocessing in zip(prepared.candidates, stage.preprocessings, strict=True)
     ]
     if prepared.text_backbone is not None and stage.tokens is not None:
-        encoders.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens, frozen=True))
-        encoders.append(WordEncoder.fit(train, settings.split_seed))
-    if prepared.facts.has_table:
-        encoders.append(TableEncoder.fit(train))
-    if not (useful := list(filter(None, encoders or [VectorEncoder.fit(train)]))):
-        raise InputError(f"No value occurs twice in {some(train.columns)}: nothing can be learnt.")
+        backbones.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens, frozen=True))
     machine = prepared.machine.working_in(stage.precision)
     return FrozenTraining(
-        useful,
+        backbones,
         train,
         machine,
         settings.cache,
         settings.split_seed,
         stage.deadlines,
         may_stop_early=stage.may_stop_early,
-        may_probe=settings.refit == "auto",
+        may_stack=settings.refit == "auto",
     )
 
 
@@ -63,8 +54,6 @@ def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
                 backbone = open_backbone(settings.backbone)
         if backbone.expects.size_step != 1:
             recipe = replace(recipe, first_side=1.0)
-        if backbone.as_first_released:
-            recipe = replace(recipe, fixed_norms=False)
         encoder = ImageEncoder.of_copy(backbone, stage.preprocessings[0])
     return kind(
         encoder,

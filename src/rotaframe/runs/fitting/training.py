@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from rotaframe.compute.clock import Clock
 from rotaframe.console import say, warn
 from rotaframe.errors import Diverged, first_line, is_out_of_memory
@@ -42,12 +40,12 @@ class Training:
         if tuner.val is None or tuner.machine.agree(clock.is_past(tuner.deadlines.start)):
             say("Too little time or data is left to try tuning")
         else:
-            to_beat = self.frozen.accuracy_on(tuner.val, self.method, self.seed)
+            to_beat = self.frozen.accuracy_on(tuner.val, fit, self.method, self.seed)
             scores["frozen_validation"] = to_beat
             say(f"Frozen features score {to_beat:.1%} on the validation samples. Trying to tune.")
             tuned = _try_to_tune(tuner, to_beat, checkpoint, clock, on_epoch)
             if tuned is not None and tuned.held_out is not None:
-                score = balanced_accuracy(torch.from_numpy(tuned.held_out.logits), tuner.val.labels)
+                score = balanced_accuracy(tuned.held_out.logits, tuner.val.labels)
                 scores["tuned_validation"] = score
                 if tuner.machine.agree(score > to_beat):
                     stage, fit = self.plan[1], tuned

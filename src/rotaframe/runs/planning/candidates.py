@@ -67,9 +67,9 @@ def split_backbones(given: str) -> list[str]:
     return names
 
 
-def open_named(given: str, *, as_first_released: bool = False) -> list[Candidate]:
+def open_named(given: str) -> list[Candidate]:
     names = split_backbones(given)
-    opened = [Candidate(n, open_backbone(n, as_first_released=as_first_released)) for n in names]
+    opened = [Candidate(n, open_backbone(n)) for n in names]
     if len(names) > 1 and (untrained := [c.name for c in opened if not c.backbone.pretrained]):
         raise InputError(f"Only pretrained backbones can be joined, and {untrained[0]} is not.")
     return opened

@@ -3,28 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
-
-from rotaframe.data.kinds.coding import TABLE_KINDS
 from rotaframe.data.samples import Samples
-from rotaframe.errors import InputError, some
+from rotaframe.errors import some
 
-_LEAST_WIDTH_OF_EMBEDDINGS = 100
 _NAMES_SHOWN = 8
 
 
 def kinds_in(samples: Samples) -> set[str]:
     return {column.kind for column in samples.columns.values()}
-
-
-def has_table(train: Samples) -> bool:
-    """Whether it has columns to encode. Many numbers without a gap are taken for embeddings."""
-    kinds, columns = kinds_in(train), train.columns.values()
-    if "vector" in kinds and len(kinds) > 1:
-        raise InputError(f"{train.origin} has embeddings beside other kinds of column.")
-    if kinds == {"number"} and len(columns) >= _LEAST_WIDTH_OF_EMBEDDINGS:
-        return any(np.isnan(column.values).any() for column in columns)
-    return bool(kinds.intersection(TABLE_KINDS))
 
 
 def keep_kinds(samples: Samples, kinds: Collection[str], reason: str) -> Samples:

@@ -13,7 +13,9 @@ from rotaframe.data.kinds.depth import choose_grey_range
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.models.backbone import Backbone
+from rotaframe.runs.planning.backbone_search import BackboneSearch
 from rotaframe.runs.planning.candidates import Candidate
+from rotaframe.runs.planning.ensembles import Option, at_every_size
 from rotaframe.runs.planning.plan import (
     SPEED_WHEN_ROUNDED,
     Facts,
@@ -23,15 +25,13 @@ from rotaframe.runs.planning.plan import (
     make_plan,
     preprocessing_for,
 )
-from rotaframe.runs.planning.scouting import Scout
-from rotaframe.runs.planning.teams import Option, at_every_size
 from rotaframe.runs.settings import Settings
 
 _LEAST_SHARE_IN_WIDE_LAYERS = 0.5
 LEAST_COSINE_IN_INT8 = 0.98
 
 
-def image_facts(train: Samples, backbone: Backbone, is_first_release: bool) -> ImageFacts:
+def image_facts(train: Samples, backbone: Backbone) -> ImageFacts:
     assert train.images is not None
     sides, levels = np.asarray(train.images.sides), np.asarray(train.images.levels)
     return ImageFacts(
@@ -40,7 +40,7 @@ def image_facts(train: Samples, backbone: Backbone, is_first_release: bool) -> I
         expects=backbone.expects,
         pretrained=backbone.pretrained,
         gains_from_rounding=backbone.pretrained and has_wide_layers(backbone),
-        grey_range=None if is_first_release else choose_grey_range(levels),
+        grey_range=choose_grey_range(levels),
     )
 
 
@@ -71,7 +71,7 @@ def after_trying(
     return replace(facts, images=tuple(found))
 
 
-def after_scouting(
+def after_search(
     settings: Settings,
     facts: Facts,
     train: Samples,
@@ -97,11 +97,13 @@ def after_scouting(
         return replace(images, pixels_per_second=speed, best_size=option.size)
 
     machine = machine.working_in(first.precision)
-    scout = Scout(encoder_at, train, machine, settings.cache, settings.split_seed, clock)
-    team = scout.time([settings.image_size or full_size(x, facts.device) for x in facts.images])
+    search = BackboneSearch(encoder_at, train, machine, settings.cache, settings.split_seed, clock)
+    ensemble = search.time(
+        [settings.image_size or full_size(x, facts.device) for x in facts.images]
+    )
     if (deadline := first.deadlines.features) is not None:
         readers = [index for index, each in enumerate(candidates) if each.class_names]
         needed = readers[:1] if (train.counts == 0).any() else []
-        team = list(scout.choose(list(map(sizes_of, team)), deadline, needed))
-    chosen = [candidates[option.backbone] for option in team]
-    return chosen, replace(facts, images=tuple(map(measured, team)))
+        ensemble = list(search.choose(list(map(sizes_of, ensemble)), deadline, needed))
+    chosen = [candidates[option.backbone] for option in ensemble]
+    return chosen, replace(facts, images=tuple(map(measured, ensemble)))

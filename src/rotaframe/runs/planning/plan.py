@@ -208,7 +208,7 @@ def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
         sources.append(f"{facts.texts.backbone}, up to {stage.tokens} tokens, in {stage.precision}")
         sources.append("word and kernel features of the texts, if they help")
     if facts.has_table:
-        sources.append("the table's columns, with kernel features if they help")
+        sources.append("the table's columns, with kernel features and trees if they help")
     used = sources if stage.tune == "frozen" else sources[:1]
     return "; ".join(used) or "the columns as they are"
 

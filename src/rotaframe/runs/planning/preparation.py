@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, get_args
 
+from pydantic import TypeAdapter
 from torch import nn
 
 from rotaframe.compute.clock import Clock
@@ -15,6 +16,7 @@ from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, sparing_cap
+from rotaframe.encoders.columns import is_table
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
@@ -31,13 +33,11 @@ from rotaframe.runs.planning.candidates import (
 from rotaframe.runs.planning.columns import (
     describe_columns,
     for_tuning,
-    has_table,
-    keep_kinds,
     kinds_in,
 )
 from rotaframe.runs.planning.image_facts import (
     LEAST_COSINE_IN_INT8,
-    after_scouting,
+    after_search,
     after_trying,
     has_wide_layers,
     image_facts,
@@ -45,7 +45,6 @@ from rotaframe.runs.planning.image_facts import (
 from rotaframe.runs.planning.modes import settle_mode
 from rotaframe.runs.planning.overrides import choose_recipe
 from rotaframe.runs.planning.plan import Facts, Plan, Stage, TextFacts, describe, make_plan
-from rotaframe.runs.planning.records import Commitments
 from rotaframe.runs.planning.training_data import read_splits, screen_splits, with_related_grouped
 from rotaframe.runs.settings import Settings
 
@@ -83,32 +82,46 @@ class Prepared:
         return replace(self, settings=settings, method=method, facts=facts, plan=plan)
 
 
+@dataclass(frozen=True)
+class ResumeState:
+    """What a run or a comparison that has begun must keep to. The defaults bind nothing."""
+
+    plan: Plan = ()
+    precisions: frozenset[Precision] = frozenset(get_args(Precision))
+    most_held_out: int | None = None
+    """A comparison plans afresh, but all of its trials must have one validation set."""
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> Self:
+        """Records before format 4 have no plan."""
+        if not (plan := TypeAdapter(Plan).validate_python(record.get("plan", ()))):
+            return cls()
+        precisions = frozenset[Precision](["fp32", *(stage.precision for stage in plan)])
+        return cls(plan, precisions, plan[-1].most_held_out)
+
+
 def prepare(
     data: Source,
     val: Source,
     test: Source,
     options: dict[str, Any],
-    commitments: Commitments | None = None,
+    begun: ResumeState | None = None,
     clock: Clock | None = None,
 ) -> Prepared:
     """Cheap checks come first, so that a mistake shows at once.
 
-    `commitments` are for resuming. Given the `clock` of a new run, a preset plans from measurement.
+    Given the `clock` of a new run, a preset plans from measurement.
     """
-    commitments = commitments or Commitments()
-    is_first_release = commitments.is_first_release
+    begun = begun or ResumeState()
     method = find_method(options.get("method", "rbl"))
     settings = Settings.parse(options | {"method": method.name})
     choose_recipe(settings)
     splits = read_splits(data, val, test, settings, settings.class_names)
     machine = Machine.find(settings.device, settings.workers)
-    if is_first_release:  # It read images, or else numbers.
-        kinds = ["image"] if splits["train"].images is not None else ["number", "vector"]
-        splits = {name: keep_kinds(each, kinds, "as it began") for name, each in splits.items()}
     candidates: list[Candidate] = []
     text_backbone = None
     if splits["train"].images is not None:
-        candidates = _open_candidates(settings, method, commitments, clock)
+        candidates = _open_candidates(settings, method, clock)
     elif "text" in kinds_in(splits["train"]):
         if "backbone" not in settings.model_fields_set:
             settings = settings.model_copy(update={"backbone": DEFAULT_FOR_TEXT})
@@ -122,38 +135,36 @@ def prepare(
         splits = _for_tuning(splits)
     if candidates and "text" in kinds_in(splits["train"]):
         text_backbone = open_text_backbone(DEFAULT_FOR_TEXT)
-    splits = screen_splits(splits, settings.cache)
+    keep = settings.keep_columns + settings.category_columns
+    splits = with_related_grouped(screen_splits(splits, settings.cache), settings.folds, keep)
     train = splits["train"]
-    if not is_first_release:
-        keep = settings.keep_columns + settings.category_columns
-        train = (splits := with_related_grouped(splits, settings.folds, keep))["train"]
 
-    precisions = native_precisions(machine.device) & commitments.precisions
+    precisions = native_precisions(machine.device) & begun.precisions
     facts = Facts(
         len(train),
         machine.device.type,
         precisions,
-        tuple(image_facts(train, each.backbone, is_first_release) for each in candidates),
+        tuple(image_facts(train, each.backbone) for each in candidates),
         bool(method.second_stage),
-        has_table=not is_first_release and has_table(train),
-        needs_every_sample=is_first_release or not method.closed_form,
-        most_held_out=commitments.most_held_out or _most_held_out(settings, train, candidates),
+        has_table=is_table(train),
+        needs_every_sample=not method.closed_form,
+        most_held_out=begun.most_held_out or _most_held_out(settings, train, candidates),
     )
     if text_backbone is not None:
         facts = _with_texts(settings, facts, train, text_backbone, machine)
-    if candidates and not commitments.plan:
+    if candidates and not begun.plan:
         facts = after_trying(settings, facts, train, candidates, machine)
-    plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in commitments.plan)
+    plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in begun.plan)
     first = (plan or make_plan(settings, facts))[0]
     descriptions = {}
     if settings.class_names is not None:
         descriptions = read_class_names(settings.class_names, train.classes, settings)
-    if first.tune == "frozen" and not is_first_release:
+    if first.tune == "frozen":
         names = {label: label for label in train.classes} | descriptions
         rounding = machine.working_in(first.precision)
         candidates = with_class_names(candidates, names, rounding, needed=bool(descriptions))
     if clock is not None and settings.preset and candidates and candidates[0].backbone.pretrained:
-        candidates, facts = after_scouting(settings, facts, train, candidates, machine, clock)
+        candidates, facts = after_search(settings, facts, train, candidates, machine, clock)
         settings = settings.model_copy(update={"backbone": "+".join(c.name for c in candidates)})
     plan = plan or make_plan(settings, facts)
     if (
@@ -170,15 +181,13 @@ def prepare(
     )
 
 
-def _open_candidates(
-    settings: Settings, method: Method, commitments: Commitments, clock: Clock | None
-) -> list[Candidate]:
+def _open_candidates(settings: Settings, method: Method, clock: Clock | None) -> list[Candidate]:
     is_free = "backbone" not in settings.model_fields_set
     may_be_frozen = settings.tune in (None, "auto", "frozen") and not method.needs_tuning
     if clock is not None and settings.preset and is_free and may_be_frozen:
         candidates = open_for_preset(settings.preset, clock)
     else:
-        candidates = open_named(settings.backbone, as_first_released=commitments.is_first_release)
+        candidates = open_named(settings.backbone)
     if settings.features == "both":
         for candidate in candidates:
             candidate.backbone.add_inner_features()

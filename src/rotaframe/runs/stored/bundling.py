@@ -5,12 +5,10 @@ import shutil
 from importlib.metadata import distributions, requires
 from pathlib import Path
 
-from rotaframe.compute.machine import Machine
 from rotaframe.errors import InputError
 from rotaframe.files import atomically
 from rotaframe.runs.stored.export import export_onnx
 from rotaframe.runs.stored.model import Model
-from rotaframe.runs.stored.runtime import TorchRuntime
 from rotaframe.serve.bundle import DESCRIPTION, NETWORK, describe_bundle
 
 _PACKAGE = Path(__file__).parents[2]
@@ -54,7 +52,7 @@ def write_bundle(model: Model, folder: Path) -> None:
         raise InputError(f"{folder} exists and is not a bundle. Give --bundle a new folder.")
     kinds = {form.kind for form in model.schema.values()}
     preprocessors = [each.portable().preprocess or each.preprocess for each in model.encoders]
-    batch_size = TorchRuntime(model, Machine.find("cpu"), cache=None).batch_size
+    batch_size = model.runtime("cpu", "fp32", cache=None).batch_size
     if "text" in kinds:  # Each is padded to the longest of its batch.
         batch_size = min(batch_size, _LARGEST_BATCH_OF_TEXTS)
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -3,20 +3,20 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotaframe.compute.seeding import seeded
+from rotaframe.compute.arrays import map_arrays
+from rotaframe.compute.defaults import default_torch_modes
 from rotaframe.console import say
 from rotaframe.decide.priors import Prior, is_estimate
 from rotaframe.encoders.encoder import Portable
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically
-from rotaframe.methods.classifier import Classifier
+from rotaframe.heads.stack import Stack
 from rotaframe.runs.stored.model import Model
 
 _TOLERANCE = 1e-3
@@ -25,18 +25,28 @@ _MOST_BYTES = 2**31 - 2**24
 
 
 class _Graph(nn.Module):
-    def __init__(
-        self, networks: Iterable[nn.Module], classifier: Classifier, outputs: list[str]
-    ) -> None:
+    """Records of arrays become records of tensors, whose formulas torch can then trace."""
+
+    def __init__(self, parts: list[Portable], classifier: Stack, outputs: list[str]) -> None:
         super().__init__()
-        self.networks, self.classifier, self.outputs = nn.ModuleList(networks), classifier, outputs
+        self.backbones = nn.ModuleList(p.network for p in parts if isinstance(p.network, nn.Module))
+        self.size = sum(tensor.nbytes for tensor in self.state_dict().values())
+        self.networks = [map_arrays(self._tensor, part.network) for part in parts]
+        self.classifier, self.outputs = map_arrays(self._tensor, classifier), outputs
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         features = [network(each) for network, each in zip(self.networks, inputs, strict=True)]
         logits = self.classifier(torch.cat(features, dim=1))
         return (logits.softmax(1), logits)[: len(self.outputs)]
 
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        # ONNX indexes only by 64-bit integers.
+        tensor = torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else None)
+        self.size += tensor.nbytes
+        return tensor
 
+
+@default_torch_modes()
 def export_onnx(model: Model, path: Path, prior: Prior, *, with_logits: bool = False) -> None:
     """Write the file, and keep it only if onnxruntime gives the model's own probabilities.
 
@@ -56,11 +66,11 @@ def export_onnx(model: Model, path: Path, prior: Prior, *, with_logits: bool = F
             "--prior estimate needs the images being predicted, so it cannot be exported."
         )
     parts = [encoder.portable() for encoder in model.encoders]
-    classifier = model.classifier.adjusted(plus=torch.from_numpy(model.classes.shift(prior)))
+    classifier = model.classifier.adjusted(plus=model.classes.shift(prior))
     outputs = ["probabilities", "logits"] if with_logits else ["probabilities"]
-    graph = _Graph((part.network for part in parts), classifier, outputs).cpu().eval()
+    graph = _Graph(parts, classifier, outputs).cpu().eval()
     names = [part.input_name for part in parts]
-    if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _MOST_BYTES:
+    if graph.size > _MOST_BYTES:
         raise InputError("This model is over 2 GiB, which is the most that one ONNX file holds.")
     program = _trace(graph, parts)
     named_columns = [name for name, form in model.schema.items() if form.kind == "number"]
@@ -91,8 +101,8 @@ def export_onnx(model: Model, path: Path, prior: Prior, *, with_logits: bool = F
 
 
 def _examples(parts: list[Portable], count: int) -> list[Tensor]:
-    with seeded(count):
-        return [part.example(count) for part in parts]
+    generator = np.random.default_rng(count)
+    return [torch.from_numpy(part.example(generator, count)) for part in parts]
 
 
 def _trace(graph: _Graph, parts: list[Portable]) -> torch.onnx.ONNXProgram:

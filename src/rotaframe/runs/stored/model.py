@@ -1,20 +1,17 @@
-"""The saved model: safetensors and JSON, complete without the data or a network."""
+"""The saved model: safetensors and JSON, complete without the data or a network.
 
-from collections.abc import Iterator, Sequence
+Only a backbone needs torch, which takes seconds to import.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
 
-from rotaframe.compute.defaults import default_torch_modes
-from rotaframe.compute.machine import Machine
-from rotaframe.compute.precision import Precision, native_precisions
-from rotaframe.compute.seeding import seeded
+from rotaframe.compute.arrays import open_record, save_record
 from rotaframe.console import say
 from rotaframe.data.kinds.column import Form, Schema
 from rotaframe.data.kinds.losses import losses_in
@@ -22,74 +19,80 @@ from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import rows_at_once
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.trust import Trust
-from rotaframe.encoders.encoder import Encoder
-from rotaframe.encoders.extraction import extract, extract_all
-from rotaframe.encoders.images import ImageEncoder
-from rotaframe.encoders.kernel import WithKernel
-from rotaframe.encoders.tables import TableEncoder
-from rotaframe.encoders.texts import TextEncoder
-from rotaframe.encoders.vectors import VectorEncoder
-from rotaframe.encoders.words import WordEncoder
+from rotaframe.encoders.encoder import ArrayEncoder, Encoder
+from rotaframe.encoders.registry import encoder_type
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically, read_json, write_json
-from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.joining.joined import open_classifier
+from rotaframe.heads.stack import Stack
+from rotaframe.runs.stored import old_models
+from rotaframe.serve.batches import Batch, batches_of
 
-MODEL_FORMAT = 4
+if TYPE_CHECKING:
+    from rotaframe.compute.machine import Machine
+    from rotaframe.compute.precision import Precision
+    from rotaframe.runs.stored.runtime import TorchRuntime
 
-ENCODERS: dict[str, type[Encoder]] = {
-    each.kind: each
-    for each in (ImageEncoder, TextEncoder, WordEncoder, TableEncoder, VectorEncoder, WithKernel)
-}
+MODEL_FORMAT = 5
 
-_TRUST = "trust.safetensors"
-_FILES_BEFORE_FORMAT_4 = (
-    "classifier.safetensors",
-    "backbone/config.json",
-    "backbone/preprocessor_config.json",
-    "backbone/model.safetensors",
-)
+_CLASSIFIER, _TRUST = "classifier.safetensors", "trust.safetensors"
+_MOST_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Model:
     schema: Schema
     encoders: Sequence[Encoder]
-    classifier: Classifier
+    classifier: Stack
     """Gives calibrated logits."""
     classes: Classes
     method: str
     is_frozen: bool
     """Whether the encoders are as pretrained, so that other runs can use their cached features."""
-    precision: Precision
+    precision: "Precision"
     """What it was trained in, and so predicts in on a device that has it."""
     trust: Trust | None = None
     """None in formats 1 to 3, which kept no held-out scores."""
 
-    def machine_for(self, device: str) -> Machine:
+    def machine_for(self, device: str) -> "Machine":
+        from rotaframe.compute.machine import Machine
+        from rotaframe.compute.precision import native_precisions
+
         machine = Machine.find(device)
         is_native = self.precision == "fp32" or self.precision in native_precisions(machine.device)
         return machine.working_in(self.precision if is_native else "fp32")
 
-    def features(self, samples: Samples, machine: Machine, cache: Path | None) -> Tensor:
+    def runtime(
+        self, device: str, precision: "Precision | None", cache: Path | None
+    ) -> "ArrayRuntime | TorchRuntime":
+        """In its own precision, unless one is given. With `cache` None, no features are kept."""
+        encoders = [each for each in self.encoders if isinstance(each, ArrayEncoder)]
+        if len(encoders) == len(self.encoders):
+            return ArrayRuntime(encoders, self.classifier, len(self.classes.names))
+        from rotaframe.runs.stored.runtime import TorchRuntime
+
+        machine = self.machine_for(device)
+        return TorchRuntime(self, machine.working_in(precision or machine.precision), cache)
+
+    def features(self, samples: Samples, machine: "Machine", cache: Path | None) -> np.ndarray:
+        """(N, d), the encoders' side by side. Only frozen ones go through the cache."""
+        from rotaframe.encoders.extraction import extract_all
+
         for line in self.losses_in(samples):
             say(line)
-        if self.is_frozen:
-            return extract_all(self.encoders, samples, machine, cache)
-        return torch.cat([extract(encoder, samples, machine) for encoder in self.encoders], dim=1)
+        return extract_all(self.encoders, samples, machine, cache, is_cached=self.is_frozen)
 
     def losses_in(self, samples: Samples) -> list[str]:
         """What of the samples does not reach it, such as the ends of long texts."""
         return losses_in(samples, [encoder.preprocess for encoder in self.encoders])
 
-    def logit_batches(self, features: Tensor) -> Iterator[np.ndarray]:
-        for batch in features.split(rows_at_once(len(self.classes.names))):
-            yield self.classifier(batch).numpy()
+    def logit_batches(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        step = rows_at_once(len(self.classes.names))
+        for start in range(0, len(features), step):
+            yield self.classifier.logits(features[start : start + step])
 
     def save(self, folder: Path) -> None:
         with atomically(folder) as partial:
             partial.mkdir()
-            save_file(self.classifier.tensors(), partial / "classifier.safetensors")
             if self.trust is not None:
                 self.trust.save(partial / _TRUST)
             description = {
@@ -98,6 +101,7 @@ class Model:
                 **self.classes.describe(),
                 "columns": self.schema,
                 "encoders": [{"kind": each.kind, **each.save(partial)} for each in self.encoders],
+                "classifier": save_record(self.classifier, partial / _CLASSIFIER),
                 "frozen": self.is_frozen,
                 "precision": self.precision,
             }
@@ -106,21 +110,18 @@ class Model:
             write_json(partial / "model.json", description)
 
     @classmethod
-    @default_torch_modes()
     def open(cls, folder: Path) -> Self:
         description = read_json(folder / "model.json", newest_format=MODEL_FORMAT)
+        weights, is_old = folder / _CLASSIFIER, description["format"] < MODEL_FORMAT
         try:
-            classifier = open_classifier(load_file(folder / "classifier.safetensors"))
-            description = _as_newest(description, classifier.width)
-            # Building a network draws random weights, which should not move the caller's generator.
-            with seeded(0):
-                encoders = [
-                    ENCODERS[e["kind"]].open(folder, e).eval() for e in description["encoders"]
-                ]
+            description = old_models.upgraded(description, weights) if is_old else description
+            encoders = [encoder_type(e["kind"]).open(folder, e) for e in description["encoders"]]
             model = cls(
                 {name: Form(*form) for name, form in description["columns"].items()},
                 encoders,
-                classifier,
+                old_models.open_stack(description, weights, encoders)
+                if is_old
+                else open_record(description["classifier"], weights),
                 Classes.of(description),
                 description["method"],
                 description["frozen"],
@@ -141,41 +142,38 @@ class Model:
         return model
 
     def _check(self) -> None:
-        parts = nn.ModuleList([*self.encoders, self.classifier])
-        if not all(weight.isfinite().all() for weight in parts.parameters()):
-            raise ValueError("some of its weights are not finite")
-        if sum(encoder.width for encoder in self.encoders) != self.classifier.width:
-            raise ValueError("its features do not match its weights")
-        names, counts = self.classes.names, self.classes.counts
-        if not len(set(names)) == len(counts) == len(self.classifier.biases[-1]):
+        width, names = sum(encoder.width for encoder in self.encoders), self.classes.names
+        logits = self.classifier(np.zeros((1, width), np.float32))
+        if not len(set(names)) == len(self.classes.counts) == logits.shape[1]:
             raise ValueError("its classes do not match its weights")
         if self.trust is not None and len(self.trust.typical) != len(names):
             raise ValueError("its classes do not match its held-out scores")
 
 
+class ArrayRuntime:
+    """Runs a model that has no backbone, in NumPy."""
+
+    def __init__(self, encoders: Sequence[ArrayEncoder], classifier: Stack, classes: int) -> None:
+        self.encoders, self.classifier = encoders, classifier
+        widest = max(classes, *(encoder.width for encoder in encoders))
+        self.batch_size = min(rows_at_once(widest), _MOST_ROWS_AT_ONCE)
+
+    def score(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
+        return batches_of(sources, self.batch_size, lambda s: self.classifier.logits(self._of(s)))
+
+    def embed(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
+        return batches_of(sources, self.batch_size, self._of)
+
+    def _of(self, samples: Samples) -> np.ndarray:
+        return np.hstack([encoder(samples) for encoder in self.encoders])
+
+
 def model_files(folder: Path) -> list[Path]:
     """What saving a model put in this folder, with its description first."""
     try:
-        names = read_json(folder / "model.json").get("files", _FILES_BEFORE_FORMAT_4)
+        names = read_json(folder / "model.json").get("files", old_models.FILES_BEFORE_FORMAT_4)
     except InputError:
-        names = _FILES_BEFORE_FORMAT_4
+        names = old_models.FILES_BEFORE_FORMAT_4
     # The list comes from a file, which must not lead a deletion elsewhere.
     inside = [name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
     return [folder / name for name in ("model.json", *inside)]
-
-
-def _as_newest(description: dict[str, Any], width: int) -> dict[str, Any]:
-    """Formats 1 to 3 describe their one encoder at the top. 2 added mirroring and int8, 3 inner."""
-    if description["format"] >= 4:
-        return description
-    encoding = description.get("encoding") or {}
-    precision = "int8" if encoding.get("int8") else "bf16" if description.get("bf16") else "fp32"
-    encoder: dict[str, Any] = {"kind": "vector", "width": width, "scaled": False}
-    columns: dict[str, list] = {name: ["number"] for name in description["columns"] or ()}
-    if preprocessing := description["preprocessing"]:
-        columns = {"image": ["image"]}
-        encoder = {"kind": "image", "preprocessing": preprocessing, "as_first_released": True}
-        encoder["mirror"] = encoding.get("mirror", False)
-        encoder["inner_features"] = description.get("inner_features", False)
-    columns = columns or {"vector": ["vector", width]}
-    return description | {"columns": columns, "encoders": [encoder], "precision": precision}

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rotaframe.compute.machine import Machine
 from rotaframe.data.cache import Cache
@@ -18,16 +17,19 @@ from rotaframe.data.kinds.images import Images
 from rotaframe.data.kinds.pictures import ImageInMemory
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import rows_at_once
+from rotaframe.encoders.backbones import BackboneEncoder
+from rotaframe.encoders.encoder import ArrayEncoder
 from rotaframe.encoders.extraction import look_up
-from rotaframe.encoders.kernel import WithKernel
-from rotaframe.runs.stored.model import Model
 from rotaframe.serve.batches import Batch, batches_of
+
+if TYPE_CHECKING:
+    from rotaframe.runs.stored.model import Model
 
 
 class _Share(NamedTuple):
     """One encoder's share of the work on a batch."""
 
-    features: Tensor
+    features: np.ndarray
     """Filled in where the cache had them."""
     missing: np.ndarray
     inputs: np.ndarray | None
@@ -43,25 +45,27 @@ class _Share(NamedTuple):
 
 
 class TorchRuntime:
-    def __init__(self, model: Model, machine: Machine, cache: Path | None) -> None:
+    def __init__(self, model: "Model", machine: Machine, cache: Path | None) -> None:
         """With `cache` None, nothing is looked up or kept."""
         self.classifier, self.machine, self.cache = model.classifier, machine, cache
         self.encoders = model.encoders
-        # What a kernel adds depends on the training data, so it is not cached.
-        self.bases = [e.base if isinstance(e, WithKernel) else e for e in self.encoders]
-        sizes = (encoder.batch_size(machine) for encoder in self.encoders)
+        self.backbones = {
+            n: e for n, e in enumerate(self.encoders) if isinstance(e, BackboneEncoder)
+        }
+        sizes = (encoder.batch_size(machine) for encoder in self.backbones.values())
         self.batch_size = min(rows_at_once(len(model.classes.names)), *sizes)
         self._cache_names: dict[int, str] = {}
 
     def score(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
         for names, features, error in self.embed(sources, in_full=False):
-            with torch.autocast("cpu", enabled=False):  # The caller's own would round the logits.
-                logits = None if features is None else self.classifier(features).numpy()
+            logits = None if features is None else self.classifier(features)
             yield Batch(names, logits, error)
 
-    def embed(self, sources: Iterable[Samples], *, in_full: bool = True) -> Iterator[Batch[Tensor]]:
-        """Unless `in_full`, columns that the classifier will ignore may hold anything."""
-        for encoder in self.encoders:
+    def embed(
+        self, sources: Iterable[Samples], *, in_full: bool = True
+    ) -> Iterator[Batch[np.ndarray]]:
+        """Unless `in_full`, columns that the classifier will ignore may hold zeros."""
+        for encoder in self.backbones.values():
             encoder.to(self.machine.device).eval()
         with ExitStack() as stack:
             caches: dict[int, Cache] = {}
@@ -79,22 +83,26 @@ class TorchRuntime:
             for names, shares, error in done:
                 for index, (features, missing, _, keys) in enumerate(shares or ()):
                     if keys and len(missing):
-                        cache_of(index).put(
-                            (keys[r], features[r].numpy().tobytes()) for r in missing
-                        )
-                yield Batch(names, None if shares is None else self._joined(shares), error)
+                        cache_of(index).put((keys[r], features[r].tobytes()) for r in missing)
+                yield Batch(
+                    names,
+                    None if shares is None else np.hstack([each.features for each in shares]),
+                    error,
+                )
 
     def _prepare(self, cache_of: Callable[[int], Cache], samples: Samples) -> list[_Share]:
         hashed = _hashed(samples) if self.cache else None
         shares = []
-        for index, encoder in enumerate(self.bases):
-            keys = None if hashed is None else encoder.cache_keys(hashed)
-            if keys is None:
-                features, known = (
-                    torch.empty(len(samples), encoder.width),
-                    np.zeros(len(samples), bool),
-                )
-            else:
+        for index, encoder in enumerate(self.encoders):
+            if isinstance(encoder, ArrayEncoder):
+                shares.append(_Share(encoder(samples), np.empty(0, int), None, None))
+                continue
+            keys = None if hashed is None else self.backbones[index].cache_keys(hashed)
+            features, known = (
+                np.zeros((len(samples), encoder.width), "f4"),
+                np.zeros(len(samples), bool),
+            )
+            if keys is not None:
                 features, known = look_up(cache_of(index), keys, encoder.width)
             missing = np.flatnonzero(~known)
             rest = samples.take(missing) if known.any() else samples
@@ -104,28 +112,21 @@ class TorchRuntime:
         return shares
 
     def _infer(self, in_full: bool, batch: Batch[list[_Share]]) -> Batch[list[_Share]]:
-        shares = batch.content or []
-        for index, encoder in enumerate(self.bases[: len(shares)]):
+        if (shares := batch.content) is None:
+            return batch
+        for index, encoder in self.backbones.items():
             if (share := shares[index]).inputs is not None:
                 inputs = torch.from_numpy(share.inputs)
-                share.features[share.missing] = encoder.infer(inputs, self.machine)
+                share.features[share.missing] = encoder.infer(inputs, self.machine).numpy()
             if index == 0 and not in_full:
-                is_needed = ~self.classifier.ignores_the_rest(share.features).numpy()
+                is_needed = ~self.classifier.ignores_the_rest(share.features)
                 shares[1:] = [later.only(is_needed) for later in shares[1:]]
         return batch
 
-    def _joined(self, shares: list[_Share]) -> Tensor:
-        parts = [
-            encoder.extend(share.features) if isinstance(encoder, WithKernel) else share.features
-            for encoder, share in zip(self.encoders, shares, strict=True)
-        ]
-        return torch.cat(parts, dim=1)
-
     def _cache_name(self, index: int) -> str:
-        if (
-            index not in self._cache_names
-        ):  # It hashes the weights, which takes longer than a batch.
-            self._cache_names[index] = self.bases[index].cache_name(self.machine)
+        # It hashes the weights, which takes longer than a batch.
+        if index not in self._cache_names:
+            self._cache_names[index] = self.backbones[index].cache_name(self.machine)
         return self._cache_names[index]
 
 

@@ -63,8 +63,8 @@ def _content(picture: Picture) -> bytes | None:
     if isinstance(picture, ImageBytes):
         return picture.content
     assert isinstance(picture, ImageInMemory)
-    pixels = picture.content
-    np.save(content := io.BytesIO(), pixels if isinstance(pixels, np.ndarray) else picture.open())
+    pixels = picture.content if isinstance(picture.content, np.ndarray) else picture.open()
+    np.save(content := io.BytesIO(), np.asarray(pixels))
     return content.getvalue()
 
 

@@ -212,10 +212,8 @@ def _join(
     is_missing = (saved.splits != "test") | (saved.is_stored & ("test" not in found))
     is_missing[rows[rows >= 0]] = False
     if (is_missing & saved.is_stored).any():
-        stored = read_added(folder.added, model.schema, saved)
-        stored = _screened(
-            stored.take(np.flatnonzero(is_missing[saved.is_stored])), settings, saved
-        )
+        added = read_added(folder.added, model.schema, saved)
+        stored = _screened(added.take(np.flatnonzero(is_missing[saved.is_stored])), settings, saved)
         kept = replace(Manifest.of(stored, "", read_at=at), splits=saved.splits[stored.positions])
         now, rows = Manifest.concatenate([now, kept]), np.r_[rows, stored.positions]
         parts.append(stored)

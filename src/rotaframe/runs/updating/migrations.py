@@ -57,7 +57,7 @@ def _without_a_list(
     """Formats 1 to 3 kept no held-out scores either, so their splits are drawn again."""
     with hushed():
         names = [name for name in ("train", "val") if name in found]
-        splits = {name: found[name].with_classes(model.classes.names) for name in names}
+        splits: Splits = {name: found[name].with_classes(model.classes.names) for name in names}
         train, val = (
             splits["train"],
             hold_out(splits, settings.val_fraction, settings.split_seed)[1],

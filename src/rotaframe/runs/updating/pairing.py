@@ -23,8 +23,8 @@ def pair(*passes: Sequence[Key]) -> np.ndarray:
         ours, theirs = np.flatnonzero(rows < 0), np.flatnonzero(is_free)
         if len(ours) and len(theirs):
             codes = joint_codes([(a[ours], b[theirs]) for a, b in keys])
-            distinct = [each * (len(ours) + len(theirs)) + _occurrences(each) for each in codes]
-            _, mine, yours = np.intersect1d(*distinct, assume_unique=True, return_indices=True)
+            one, other = (each * (len(ours) + len(theirs)) + _occurrences(each) for each in codes)
+            _, mine, yours = np.intersect1d(one, other, assume_unique=True, return_indices=True)
             rows[ours[mine]], is_free[theirs[yours]] = theirs[yours], False
     return rows
 

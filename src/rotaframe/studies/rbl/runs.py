@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rotaframe.compute.clock import Clock
-from rotaframe.encoders.extraction import extract
+from rotaframe.encoders.extraction import extract_all
 from rotaframe.evaluation.metrics import Outcomes, Scores, score
 from rotaframe.methods.registry import METHODS
 from rotaframe.runs.fitting.stages import tuner
@@ -86,7 +86,8 @@ class Runs:
             trial = self.trial(row, flags)
             fit, test = tuner(trial, trial.plan[0]).fit(checkpoint, Clock()), trial.splits["test"]
             machine = trial.machine.working_in(trial.plan[0].precision)
-            logits = fit.classifier(extract(fit.encoders[0], test, machine))
+            features = extract_all(fit.encoders, test, machine, None, is_cached=False)
+            logits = fit.classifier.logits(features)
             scores[row] = score(Outcomes.of([logits], test.labels), trial.splits["train"].counts)
         return scores
 

@@ -25,14 +25,14 @@ from rotaframe.runs.planning.preparation import Prepared
 from rotaframe.runs.planning.records import RUN_FORMAT
 
 
-class Contest:
+class Trials:
     def __init__(self, prepared: Prepared, folder: Path) -> None:
         self.prepared, self.folder, self.frozen = prepared, folder, None
         if (stage := prepared.plan[0]).tune == "frozen":
             # The time limit is each trial's, and the features that they share are outside it.
             untimed = replace(stage.deadlines, features=None)
             self.frozen = frozen_training(prepared, replace(stage, deadlines=untimed))
-            self.frozen.parts(Clock())
+            self.frozen.features(Clock())
         self._is_current: dict[Path, bool] = {}
         has_val = "val" in prepared.splits or self.frozen is None
         self.ranked_on = "validation" if has_val else "cross_validation"
@@ -45,7 +45,7 @@ class Contest:
         owner = next(m for m in (*METHODS.values(), method) if m.learner is method.learner)
         return tuner(trial, trial.plan[0]).fit(self._file(owner, seed, ".safetensors"), clock)
 
-    def trials(self, methods: Sequence[Method], seeds: range) -> dict[str, list[Trial]]:
+    def run(self, methods: Sequence[Method], seeds: range) -> dict[str, list[Trial]]:
         finished = {}
         for method in methods:
             try:

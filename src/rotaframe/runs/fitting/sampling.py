@@ -1,11 +1,9 @@
-"""Extracting features in rounds, rare classes first, until more images would no longer help."""
+"""Progressive sampling: rare classes first, until more images would no longer help."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rotaframe.compute.machine import Machine
 from rotaframe.console import say
@@ -21,34 +19,34 @@ _LEAST_PER_CLASS = 32
 # Neither a further look nor leaving images out is worth less than this share of them.
 _LEAST_SHARE = 0.1
 
-Extract = Callable[[Samples, np.ndarray], tuple[np.ndarray, Tensor]]
-"""From samples, and the turn of each, to the rows that were reached in time and their features."""
+Extract = Callable[[Samples, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From samples and their ranks within class to the rows reached in time, and their features."""
 
 
 def extract_enough(
     extract: Extract, encoders: Sequence[Encoder], train: Samples, machine: Machine, seed: int
-) -> tuple[np.ndarray, Tensor]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are worth their time, in order, and their features.
 
     After each round the learning curve says how many images a class needs. The cap then rises
     to that, but at most doubles.
     """
-    counts, turns = train.counts, rank_within_class(train.labels, seed=0)
-    rows, features = np.empty(0, np.int64), torch.empty(0, sum(each.width for each in encoders))
-    done, most = 0, max(_LEAST_PER_CLASS, np.sort(turns)[:LEAST_IMAGES][-1] + 1)
+    counts, ranks = train.counts, rank_within_class(train.labels, seed=0)
+    rows, features = np.empty(0, np.int64), np.empty((0, sum(e.width for e in encoders)), "f4")
+    done, most = 0, max(_LEAST_PER_CLASS, np.sort(ranks)[:LEAST_IMAGES][-1] + 1)
     while True:
-        if np.mean(turns >= most) < _LEAST_SHARE:
+        if np.mean(ranks >= most) < _LEAST_SHARE:
             most = counts.max()
-        new = np.flatnonzero((done <= turns) & (turns < most))
-        reached, more = extract(train.take(new), turns[new])
+        new = np.flatnonzero((done <= ranks) & (ranks < most))
+        reached, more = extract(train.take(new), ranks[new])
         order = np.argsort(rows := np.append(rows, new[reached]))
-        rows, features = rows[order], torch.cat([features, more])[order]
+        rows, features = rows[order], np.vstack([features, more])[order]
         if len(reached) < len(new) or len(rows) == len(train):
             return rows, features
         last_block = features[:, : next(iter(encoders[0].blocks.values()))]
         slope = measure_slope(train.take(rows), last_block, seed)
         needed = machine.agree(enough_per_class(counts, slope))
-        if np.sum(turns < needed) < (1 + _LEAST_SHARE) * len(rows):
+        if np.sum(ranks < needed) < (1 + _LEAST_SHARE) * len(rows):
             say(
                 f"More than {most:,} images of a class no longer help. --all-images would use them."
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +10,25 @@ import numpy as np
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.console import quietly, say
+from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
+from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.extraction import extract_cached
 from rotaframe.encoders.images import ImageEncoder
 from rotaframe.encoders.speed import seconds_per_sample
-from rotaframe.methods.fit import Fit
-from rotaframe.methods.joining.opinions import opinions_of
-from rotaframe.methods.joining.shares import Panel
-from rotaframe.methods.parts import parts_of
+from rotaframe.evaluation.metrics import balanced_accuracy
+from rotaframe.heads.search import defaults
+from rotaframe.heads.weighting import fit_weights
+from rotaframe.methods.frozen import FrozenFeatures
+from rotaframe.methods.on_features import RotatedFrameFitter
 from rotaframe.methods.registry import METHODS
-from rotaframe.methods.selection import fit_as_chosen
-from rotaframe.runs.planning.teams import (
+from rotaframe.runs.planning.ensembles import (
     Budget,
+    Ensemble,
     Option,
-    Team,
-    cheapest_team,
-    choose_team,
+    cheapest_ensemble,
+    choose_ensemble,
     seconds_of,
     worth_trying,
 )
@@ -35,10 +38,11 @@ _SHARE_FOR_TRIALS = 0.2
 _MOST_OVERRUN = 1.5
 _LEAST_IMAGES, _MOST_IMAGES = 48, 1000
 _LEAST_PER_CLASS = 6
+_SETTINGS = [defaults(RotatedFrameFitter.space) | {"inner": 0, "strength": 0}]
 
 
 @dataclass(frozen=True)
-class Scout:
+class BackboneSearch:
     encoder_at: Callable[[int, int], ImageEncoder]
     """From a candidate's index and an input size."""
     train: Samples
@@ -57,8 +61,8 @@ class Scout:
 
     def choose(
         self, sizes: Sequence[Sequence[Option]], deadline: float, needed: Collection[int] = ()
-    ) -> Team:
-        """The team, cheapest first, that promises most if extraction must end by `deadline`.
+    ) -> Ensemble:
+        """The ensemble, cheapest first, that promises most if extraction must end by `deadline`.
 
         `sizes` are each candidate's, largest first. Candidates that are `needed` are always in it.
         """
@@ -67,39 +71,38 @@ class Scout:
         options = worth_trying(sizes, budget, needed)
         fits = self._try(options, for_trials) if len(options) > 1 else {}
         if not fits:
-            return cheapest_team(options, needed)
+            return cheapest_ensemble(options, needed)
         budget, tried = budget._replace(seconds=self._left_until(deadline)), sorted(fits)
-        team = choose_team(tried, _loss_of_teams(tried, [fits[o] for o in tried]), budget, needed)
-        untried = [o for o in options if o.backbone in set(needed) - {t.backbone for t in team}]
-        team += cheapest_team(untried, needed) if untried else ()
-        return tuple(sorted(team, key=lambda option: option.seconds))
+        ensemble = choose_ensemble(tried, partial(_loss, fits), budget, needed)
+        untried = [o for o in options if o.backbone in set(needed) - {t.backbone for t in ensemble}]
+        ensemble += cheapest_ensemble(untried, needed) if untried else ()
+        return tuple(sorted(ensemble, key=lambda option: option.seconds))
 
-    def _try(self, options: list[Option], seconds: float) -> dict[Option, Fit]:
+    def _try(self, options: list[Option], seconds: float) -> dict[Option, HeldOut]:
         """A head with default settings for each, on one sample. None if that cannot be scored."""
         count = np.clip(seconds / seconds_of(tuple(options)), _LEAST_IMAGES, _MOST_IMAGES)
         if (sample := _sample(self.train, int(count))) is None:
             return {}
         say(f"Trying {len(options)} backbones and sizes on {len(sample):,} images")
         end = self.clock.elapsed + _MOST_OVERRUN * seconds
-        fits: dict[Option, Fit] = {}
+        fits: dict[Option, HeldOut] = {}
         # Each backbone gets a turn before any gets a second.
-        turns = {
+        ranks = {
             o: sum(p.backbone == o.backbone and p.size < o.size for p in options) for o in options
         }
-        for option in sorted(options, key=lambda option: (turns[option], option.seconds)):
+        for option in sorted(options, key=lambda option: (ranks[option], option.seconds)):
             if fits and self.machine.agree(self.clock.is_past(end)):
                 break
             encoder = self.encoder_at(option.backbone, option.size)
             with quietly():
                 features, _ = extract_cached(encoder, sample, self.machine, self.cache)
-            (part,) = parts_of([encoder], sample, features, self.split_seed)
-            if not part.folds.used:
+            frozen = FrozenFeatures([encoder], sample, features, self.split_seed)
+            fit = frozen.fit(METHODS["rbl"], settings=_SETTINGS, may_stack=False)
+            if (held_out := fit.held_out) is None:
                 return {}
-            selected = fit_as_chosen(METHODS["rbl"], part.folds, 0, {})
-            fits[option] = part.fit(selected)
-            say(
-                f"  {encoder.title} at {option.size} px: {part.folds.accuracy(selected.logits):.1%}"
-            )
+            fits[option] = held_out
+            accuracy = balanced_accuracy(held_out.logits, held_out.samples.labels)
+            say(f"  {encoder.title} at {option.size} px: {accuracy:.1%}")
         return fits
 
     def _left_until(self, deadline: float) -> float:
@@ -119,13 +122,9 @@ def _sample(train: Samples, count: int) -> Samples | None:
     return train.take(np.flatnonzero(is_taken)).with_classes([train.classes[c] for c in classes])
 
 
-def _loss_of_teams(options: Sequence[Option], fits: Sequence[Fit]) -> Callable[[Team], float]:
-    """Held-out cross-entropy, with a team's heads and names added up as well as they can be."""
-    opinions, held_out = opinions_of(fits), fits[0].held_out
-    assert held_out is not None
-    panel = Panel(opinions, held_out.samples.labels, fits[0].trained_counts, balanced=True)
-
-    def loss(team: Team) -> float:
-        return panel.weighed([k for k, o in enumerate(opinions) if options[o.part] in team]).loss
-
-    return loss
+def _loss(fits: dict[Option, HeldOut], ensemble: Ensemble) -> float:
+    """Held-out cross-entropy, with the backbones' logits added up as well as they can be."""
+    labels = fits[ensemble[0]].samples.labels
+    return fit_weights(
+        [fits[each].logits for each in ensemble], labels, balanced_weights(labels)
+    ).loss

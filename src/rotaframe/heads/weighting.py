@@ -1,4 +1,4 @@
-"""The weights under which several sets of held-out logits add up to the best one."""
+"""The weights under which several sets of out-of-fold logits add up to the best one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from rotaframe.data.class_sizes import balanced_weights
-
-# A gain in cross-entropy under these, in nats and as a share, is not worth a backbone's time.
-_LEAST_GAIN, _LEAST_SHARE_GAINED = 0.002, 0.01
+# In samples: the evidence that it takes to move a weight one unit from the others.
+_PULL = 10.0
 
 
-class Weighed(NamedTuple):
+class Weighted(NamedTuple):
     weights: np.ndarray
     """(K,), none negative."""
     losses: np.ndarray
@@ -31,45 +29,50 @@ class Weighed(NamedTuple):
     def accuracy(self) -> float:
         return float(self.shares @ self.correct)
 
-    def beats(self, other: "Weighed", standard_errors: float) -> bool:
-        """Whether its loss on the same samples is lower, by more than chance and a trifle."""
+    def beats(self, other: "Weighted", standard_errors: float) -> bool:
+        """Whether its loss on the same samples is lower, by more than chance and a trifle.
+
+        For each standard error that is asked for, a trifle is 0.002 nats or 1% of the loss.
+        """
         gain = other.loss - self.loss
         error = np.linalg.norm(self.shares * (other.losses - self.losses - gain))
-        return bool(
-            gain > max(standard_errors * error, _LEAST_GAIN, _LEAST_SHARE_GAINED * other.loss)
-        )
+        return bool(gain > standard_errors * max(float(error), 0.002, 0.01 * other.loss))
 
 
-def weigh(
+def fit_weights(
     terms: Sequence[np.ndarray],
     labels: np.ndarray,
+    shares: np.ndarray,
     *,
-    balanced: bool = True,
     offset: np.ndarray | float = 0.0,
-) -> Weighed:
+    pulled: Sequence[int] = (),
+) -> Weighted:
     """Minimise the cross-entropy of `offset` + Σ w_k `terms`[k] over w ≥ 0. Terms are (N, C).
 
-    As in `fit_sharpness`, one imagined mistake keeps the weights finite, and `balanced` weighs all
-    classes equally.
+    (N,) `shares` weigh the samples, and sum to one. As in Platt scaling, one pseudo-count of a
+    mistake keeps the weights finite. The weights at the indices `pulled` are drawn towards their
+    mean, in units of their terms' spread, the more so the fewer samples count.
     """
     stacked = np.stack(terms).astype(np.float64)
     units = stacked.std((1, 2))
     units[units == 0] = 1
     stacked /= units[:, None, None]
     rows, doubt = np.arange(len(labels)), 1 / (len(labels) + 1)
-    shares = balanced_weights(labels) if balanced else np.full(len(labels), 1 / len(labels))
     targets = np.full(stacked.shape[1:], doubt / stacked.shape[2])
     targets[rows, labels] += 1 - doubt
+    is_pulled = np.isin(range(len(terms)), pulled)
+    pull = _PULL * shares @ shares * is_pulled
 
-    def log_chances(weights: np.ndarray) -> np.ndarray:
+    def log_probabilities(weights: np.ndarray) -> np.ndarray:
         return log_softmax(offset + np.tensordot(weights, stacked, 1), axis=1)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_chances(weights)
+        logs, gaps = log_probabilities(weights), weights - weights @ is_pulled / max(1, len(pulled))
         residuals = shares[:, None] * (np.exp(logs) - targets)
-        return -shares @ (targets * logs).sum(1), np.tensordot(stacked, residuals, 2)
+        value = -shares @ (targets * logs).sum(1) + pull @ gaps**2 / 2
+        return value, np.tensordot(stacked, residuals, 2) + pull * gaps
 
     start, bounds = np.full(len(terms), 1 / len(terms)), [(0, None)] * len(terms)
     weights = minimize(loss, start, jac=True, bounds=bounds, tol=1e-6).x
-    logs = log_chances(weights)
-    return Weighed(weights / units, -logs[rows, labels], logs.argmax(1) == labels, shares)
+    logs = log_probabilities(weights)
+    return Weighted(weights / units, -logs[rows, labels], logs.argmax(1) == labels, shares)

@@ -11,7 +11,7 @@ from rotaframe.methods.learning_curve import scarcity
 
 # Loss is taken to grow as 1 + this × scarcity. A sample is too small to measure that on.
 _USUAL_SLOPE = 6.0
-# A cheaper team is preferred if its forecast is within this share, or these nats, of the best.
+# A cheaper ensemble is preferred if its forecast is within this share, or these nats, of the best.
 _SAME_SHARE, _SAME_LOSS = 0.01, 0.005
 _SMALLER_SIDES = (5 / 7, 1 / 2)
 _LEAST_SIZE = 112
@@ -27,7 +27,7 @@ class Option(NamedTuple):
     """For one image."""
 
 
-Team = tuple[Option, ...]
+Ensemble = tuple[Option, ...]
 
 
 class Budget(NamedTuple):
@@ -58,7 +58,7 @@ def at_every_size(full: Option, size_near: Callable[[float], int]) -> list[Optio
 def worth_trying(
     sizes: Sequence[Sequence[Option]], budget: Budget, needed: Collection[int] = ()
 ) -> list[Option]:
-    """Of each backbone's `sizes`, largest first, those that might be in the best team.
+    """Of each backbone's `sizes`, largest first, those that might be in the best ensemble.
 
     A smaller size is tried only if all the backbones together would be short of images at the
     larger. One that alone would get hardly any is not tried, unless nothing else is left.
@@ -72,35 +72,39 @@ def worth_trying(
                 options.append(option)
                 if budget.handicap(together * option.seconds / own[0].seconds) < _ALL_BUT_ENOUGH:
                     break
-    return options or list(cheapest_team([own[-1] for own in sizes]))
+    return options or list(cheapest_ensemble([own[-1] for own in sizes]))
 
 
-def cheapest_team(options: Sequence[Option], needed: Collection[int] = ()) -> Team:
-    return min(_teams(sorted(options), needed), key=seconds_of)
+def cheapest_ensemble(options: Sequence[Option], needed: Collection[int] = ()) -> Ensemble:
+    return min(_ensembles(sorted(options), needed), key=seconds_of)
 
 
-def seconds_of(team: Team) -> float:
-    return sum(option.seconds for option in team)
+def seconds_of(ensemble: Ensemble) -> float:
+    return sum(option.seconds for option in ensemble)
 
 
-def choose_team(
+def choose_ensemble(
     options: Sequence[Option],
-    loss: Callable[[Team], float],
+    loss: Callable[[Ensemble], float],
     budget: Budget,
     needed: Collection[int] = (),
-) -> Team:
-    """The team with the lowest `loss` on the sample, times the handicap of its slowness."""
-    teams = _teams(sorted(options), needed)
-    forecasts = {team: loss(team) * budget.handicap(seconds_of(team)) for team in teams}
+) -> Ensemble:
+    """The ensemble with the lowest `loss` on the sample, times the handicap of its slowness."""
+    ensembles = _ensembles(sorted(options), needed)
+    forecasts = {
+        ensemble: loss(ensemble) * budget.handicap(seconds_of(ensemble)) for ensemble in ensembles
+    }
     best = min(forecasts.values())
     margin = max(_SAME_SHARE * best, _SAME_LOSS)
-    return min((team for team in teams if forecasts[team] <= best + margin), key=seconds_of)
+    return min(
+        (ensemble for ensemble in ensembles if forecasts[ensemble] <= best + margin), key=seconds_of
+    )
 
 
-def _teams(options: Sequence[Option], needed: Collection[int]) -> list[Team]:
+def _ensembles(options: Sequence[Option], needed: Collection[int]) -> list[Ensemble]:
     """Every way to take each backbone at most once, and a `needed` one just once."""
     choices = [
         [*sizes] if backbone in needed else [None, *sizes]
         for backbone, sizes in groupby(options, attrgetter("backbone"))
     ]
-    return [team for each in product(*choices) if (team := tuple(filter(None, each)))]
+    return [ensemble for each in product(*choices) if (ensemble := tuple(filter(None, each)))]

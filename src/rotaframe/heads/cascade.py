@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from rotaframe.data.class_sizes import balanced_weights
-from rotaframe.methods.joining.joined import margins
+from rotaframe.heads.stack import margins
 
 LEAST_SPEED_UP = 1.5
 MOST_ACCURACY_LOST = 0.003
@@ -25,7 +24,7 @@ class Cascade(NamedTuple):
 
 
 def find_cascade(
-    first: Tensor, joined: Tensor, labels: np.ndarray, share_of_cost: float
+    first: np.ndarray, joined: np.ndarray, labels: np.ndarray, share_of_cost: float
 ) -> Cascade | None:
     """The lowest margin that costs next to no balanced accuracy, if that is much faster.
 
@@ -34,9 +33,9 @@ def find_cascade(
     """
     if len(labels) < LEAST_SAMPLES:
         return None
-    leads = margins(first).numpy()
+    leads = margins(first)
     order = np.argsort(-leads, kind="stable")
-    is_right = [(logits.argmax(1).numpy() == labels).astype(float) for logits in (first, joined)]
+    is_right = [(logits.argmax(1) == labels).astype(float) for logits in (first, joined)]
     shares = balanced_weights(labels)
     lost = (shares * (is_right[1] - is_right[0]))[order].cumsum()
     # The first excess ends it: a later run of luck must not buy the loss back.

@@ -1,1 +1,0 @@
-"""The estimator's head, for a bare matrix of numbers."""

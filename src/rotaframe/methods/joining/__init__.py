@@ -1,1 +1,0 @@
-"""One model from the heads of several backbones, and from the classes' names."""

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from scipy import sparse
@@ -14,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs
 
-from rotaframe import RotaframeWarning, RotatedFrameClassifier, estimator
+from rotaframe import RotaframeWarning, RotatedFrameClassifier, estimator, train
 
 FEATURES, LABELS = blobs([40, 15, 6], width=6, noise=0.9)
 
@@ -82,7 +83,7 @@ def test_a_dictionary_as_the_prior_multiplies_the_probabilities():
     ("prior", "message"),
     [
         ({0: 1, 1: 1}, "no count for 2"),
-        ({0: 1, 1: 1, "2": 1}, "lacks: '2'"),
+        ({0: 1, 1: 1, 2: 1, 3: 1}, "lacks: 3"),
         ({0: 1, 1: -1, 2: 1}, "none negative"),
         ({0: 0, 1: 0, 2: 0}, "not all zero"),
         (np.ones(3), "or a dict"),
@@ -166,3 +167,46 @@ def test_stacked_with_trees_a_narrow_table_stays_calibrated_and_robust(counts):
     best = (np.linalg.norm(test[:, None] - centres, axis=2).argmin(1) == truth).mean()
     assert model.score(test, truth) > best - 0.03
     assert model.predict_proba(test).max(1).mean() == pytest.approx(best, abs=0.05)
+
+
+def customers(count, seed):
+    """A rare class that shows in a category, on weekends, and in a number's being missing."""
+    generator = np.random.default_rng(seed)
+    is_rare = generator.random(count) < 0.15
+    days = 7 * generator.integers(100, size=count) + np.where(is_rare, 5, 2)
+    frame = pd.DataFrame(
+        {
+            "id": np.arange(count) + 1000 * seed,
+            "plan": pd.Categorical(np.where(is_rare ^ (generator.random(count) < 0.2), "a", "b")),
+            "joined": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"),
+            "spend": np.where(is_rare, np.nan, generator.normal(size=count)),
+        }
+    )
+    return frame, np.where(is_rare, "left", "stayed")
+
+
+def test_a_raw_frame_gives_one_answer_from_pandas_polars_and_train(tmp_path, no_report):
+    (frame, labels), (new, truth) = customers(150, 0), customers(60, 1)
+    model = RotatedFrameClassifier().fit(frame, labels)
+    expected = model.predict_proba(new)
+    assert (model.score(new, truth), list(model.unused_columns_)) == (1, ["id"])
+    in_polars = RotatedFrameClassifier().fit(pl.from_pandas(frame), pl.Series(labels))
+    assert in_polars.predict_proba(pl.from_pandas(new)) == pytest.approx(expected)
+    run = train(frame.assign(label=labels), tmp_path)
+    found = [dict(each.top)["left"] for each in run.predict(new, top_k=2, prior="uniform")]
+    assert found == pytest.approx(expected[:, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize(("counts", "width"), [([150, 50, 12], 4), ([40, 15, 6], 128)])
+def test_train_gives_the_same_answer_for_a_matrix(counts, width, tmp_path, no_report):
+    (features, labels), (new, _) = blobs(counts, width, 2), blobs([9] * 3, width, 2, seed=1)
+    expected = RotatedFrameClassifier().fit(features, labels).predict_proba(new)
+    found = train((features, labels), tmp_path).predict(new, top_k=3, prior="uniform")
+    assert [dict(each.top)["0"] for each in found] == pytest.approx(expected[:, 0], abs=1e-4)
+
+
+def test_a_model_of_a_frame_takes_its_rows_as_an_array_too():
+    frame = pd.DataFrame(FEATURES, columns=list("abcdef"))
+    model = RotatedFrameClassifier().fit(frame, LABELS)
+    with pytest.warns(UserWarning, match="valid feature names"):
+        assert model.predict_proba(FEATURES) == pytest.approx(model.predict_proba(frame))

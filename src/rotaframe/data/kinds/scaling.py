@@ -30,15 +30,15 @@ class Scaling:
 
     @classmethod
     def fit(cls, array: np.ndarray) -> Self:
-        """Measure an (N, d) array of finite numbers."""
+        """Measure an (N, d) array. Missing values are passed over."""
         most = min(_ROWS_FOR_MEDIANS, max(3, 4 * _NUMBERS_AT_ONCE // max(1, array.shape[1])))
         some = array[:: 1 + (len(array) - 1) // most].astype(np.float64)
-        centre = np.median(some, axis=0)
+        centre = np.ma.median(np.ma.masked_invalid(some), axis=0).filled(0)
         with np.errstate(over="ignore"):
-            distances = np.sort(np.abs(some - centre), axis=0)
+            distances = np.sort(np.nan_to_num(np.abs(some - centre)), axis=0)
             middles = len(some) - 1 - np.count_nonzero(distances, axis=0) // 2
             usual = np.take_along_axis(distances, middles[None], 0)[0]
-            furthest = np.maximum(array.max(0) - centre, centre - array.min(0))
+            furthest = np.maximum(np.fmax.reduce(array) - centre, centre - np.fmin.reduce(array))
             unit = np.where(usual > 0, np.minimum(furthest, _LARGEST_UNIT * usual), furthest)
         return cls(centre, np.where(unit > _ROUNDING * np.abs(centre), unit, 0.0))
 

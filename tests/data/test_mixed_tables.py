@@ -288,6 +288,31 @@ def test_a_number_matches_its_other_spelling_unless_both_are_classes(read):
         assert len(both.with_classes(["0", "1"])) == 1
 
 
+def test_a_slip_in_a_class_name_makes_no_class_unless_case_may_matter(read):
+    frame = pd.DataFrame({"a": 1.5, "label": ["barn owl", "BARN OWL", "barn owl", "Barn_owl."]})
+    with pytest.warns(RotaframeWarning, match="read as one class, barn owl"):
+        samples = read(frame)
+    assert samples.classes == ("barn owl",)
+    assert samples.with_classes(["tit", "Barn Owl"]).labels.tolist() == [1] * 4
+    for names in (["CO", "Co"], ["AABB", "AaBb", "aabb"]):
+        with pytest.warns(RotaframeWarning, match="separate classes"):
+            assert list(read(pd.DataFrame({"a": 1.5, "label": names})).classes) == names
+
+
+def test_a_row_of_totals_is_no_sample(read):
+    with pytest.warns(RotaframeWarning, match="line 14 is taken for a row of totals"):
+        assert read("label,a\n" + "x,1\ny,2\n" * 6 + "Total,18\n").classes == ("x", "y")
+    assert read("label,a\n" + "part,1\ntotal,2\n" * 6).counts.tolist() == [6, 6]
+
+
+def test_numbers_as_people_write_them_and_codes_that_only_python_takes_for_numbers(read):
+    samples = read('a,b,label\n"1,00,000.5",12_3,x\n($2.50),1_23,y\n−5%,12_3,y\n')
+    assert shown(samples) == {
+        "a": ("number", ["100000.5", "-2.5", "-0.05"]),
+        "b": ("category", ["12_3", "1_23", "12_3"]),
+    }
+
+
 @pytest.mark.parametrize(
     "second", ["mm,kg,species", "float,float,string", "(mm),,", "c,c,d\n,,class"]
 )

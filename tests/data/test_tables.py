@@ -42,6 +42,7 @@ def read(path, content=None, **options):
         "id,length,mass,label\n0,1.5,1200.25,Müller\n1,-2,0.5,007\n2,3.25,4,NA",
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", ",remark\n"),
+        f"```csv\n{CLEAN}```\n",
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
     ],

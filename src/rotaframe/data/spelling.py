@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
+from rotaframe.data.matching import column_key
+
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"), "True"),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"), "False"),
@@ -45,18 +47,24 @@ def means_unlabelled(name: str) -> bool:
 
 
 def class_key(name: str) -> str:
-    """One for a class as two files may write it: 7, 7.0 and 00007, or `yes` and `yes.`"""
+    """One for a class however it is typed: 7, 7.0 and 00007, or `Barn owl` and `barn_owl.`"""
     plain = plain_name(name.removesuffix(".") or name)
-    return plain.lstrip("0") or "0" if plain.isdecimal() else plain
+    if plain.isdecimal():
+        return plain.lstrip("0") or "0"
+    return column_key(unicodedata.normalize("NFKC", plain)) if is_words(plain) else plain
+
+
+def is_words(name: str) -> bool:
+    """Whether letter case means nothing in it, as it does in `Co`, `CO` or `AaBb`."""
+    return sum(map(str.isalpha, name)) >= 3 and not re.search("[a-z][A-Z]", name)
 
 
 def alike_names(names: Iterable[str]) -> list[list[str]]:
     """The sets of names that differ only in letter case, spacing or a number's form."""
     spellings = defaultdict(list)
     for name in sorted(names):
-        folded = unicodedata.normalize("NFKC", class_key(name)).casefold()
-        key = re.sub(r"[\s_]+|(?<=[^\W\d])-(?=.)", "", folded) if len(name) > 1 else class_key(name)
-        spellings[key].append(name)
+        key = re.sub(r"[\s_]+|(?<=[^\W\d])-(?=.)", "", class_key(name))
+        spellings[key.casefold() if len(name) > 1 else key].append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from rotaframe.data.matching import column_key
 from rotaframe.data.readers.decoding import format_of, read_text
 from rotaframe.data.readers.guessing import is_named_as_identifier
-from rotaframe.data.readers.headers import UNNAMED
+from rotaframe.data.readers.headers import TOTALS, UNNAMED
 from rotaframe.data.readers.labels import LABEL_NAMES
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_table
 from rotaframe.data.readers.values import is_number, read_numbers
 from rotaframe.data.reading import Reading
-from rotaframe.data.spelling import composed, plain_name, respelt
+from rotaframe.data.spelling import composed, plain_name, plain_text, respelt
 from rotaframe.errors import InputError, first_line, some
 
 _DESCRIPTION_NAMES = ("description", "prompt", "text", "name")
@@ -24,7 +24,6 @@ _COUNT_NAMES = (
     *("count", "counts", "n", "frequency", "freq", "prior", "share", "proportion", "probability"),
     *("percent", "percentage", "%", "weight", "samples", "number"),
 )
-_TOTALS = ("total", "sum", "all", "grand total")
 
 
 def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> dict[str, float]:
@@ -32,7 +31,7 @@ def read_counts(path: Path, classes: Sequence[str], reading: Reading) -> dict[st
     if not path.is_file():
         raise InputError(f"--prior {path}: expected uniform, train, estimate or a file of counts.")
     names, table = _open(path, classes, reading, _COUNT_NAMES)
-    is_class = np.array([name in classes or name.lower() not in _TOTALS for name in names])
+    is_class = np.array([name in classes or name.lower() not in TOTALS for name in names])
     if table.line_word == "line":  # Whatever lies above the first class is a title.
         is_class[: np.isin(names, list(classes)).argmax()] = False
     names, table = names[is_class], table.keep(is_class)
@@ -70,7 +69,7 @@ def read_class_names(path: Path, classes: Sequence[str], reading: Reading) -> di
     if "" in names:
         raise InputError(f"{path} has a description without a label.")
     descriptions: dict[str, str] = {}
-    for name, text in zip(names, texts[0].map(str), strict=True):
+    for name, text in zip(names, texts[0].map(plain_text), strict=True):
         if descriptions.setdefault(name, text or name) != (text or name):
             raise InputError(f"{path} describes {name!r} in two ways.")
     return descriptions

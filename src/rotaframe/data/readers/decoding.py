@@ -32,6 +32,7 @@ _WORD_BEYOND_ASCII = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-\xff]*")
 _SIGNS = re.compile(r"([£€¥§±²³¼½¾×–—\xa0]+ |[A-Za-z]?[°º][CF]? |µ[a-zA-Z]? |[a-z]+[²³] )+")
 # What Cyrillic, Turkish or two-byte characters become in a western code page.
 _NOT_WESTERN = re.compile(r"[^ -~]{3}|[^ -~][@[\\^{~]|[a-zß-ÿ][À-Þ]|[ÂÃ][^ -~]|[ðýþÐÝÞ─-▓�]")
+_FENCED = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
 _CLEAR_CONFIDENCE = 0.045
 _WORDS_TO_JUDGE = 2000
 
@@ -71,8 +72,10 @@ def read_text(path: Path, encoding: str | None, *, is_prose: bool = False) -> st
     except (UnicodeError, LookupError) as error:
         raise InputError(f"Cannot read {path} as text ({error}). Give its --encoding.") from error
     if "\0" in text:
-        raise InputError(f"{path} is not text in a known encoding. Give its --encoding.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        raise InputError(f"{path} holds NUL bytes. Remove them, or give its --encoding.")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # What was copied from a chat or a README may still have its code fence.
+    return text if is_prose or not (fenced := _FENCED.fullmatch(text)) else fenced[1]
 
 
 def is_utf_8(raw: bytes) -> bool:

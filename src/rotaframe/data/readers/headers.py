@@ -18,6 +18,7 @@ from rotaframe.errors import InputError, some
 
 UNNAMED = "column {}"
 """The names in a table that has no header. To ask for one of them is to say that it has none."""
+TOTALS = ("total", "totals", "sum", "all", "grand total")
 
 # Titles are narrower than the table, but a header may leave its index unnamed.
 _LEAST_SHARE_OF_NAMES = 0.6
@@ -81,7 +82,7 @@ def name_columns(grid: Grid, keys: Collection[str], least_cells: int) -> Table:
     named = zip(table.columns, names, strict=False)
     table = replace(table, columns=[replace(cells, name=name) for cells, name in named])
     below = [row[:width] for row in top[position + 1 :]]
-    return _without_repeated_headers(_without_further_headers(table, below))
+    return _without_total(_without_repeated_headers(_without_further_headers(table, below)))
 
 
 def _are_row_names(table: Table) -> bool:
@@ -140,6 +141,17 @@ def _without_repeated_headers(table: Table) -> Table:
         if len(named) > 1 and len(rows)
         else table
     )
+
+
+def _without_total(table: Table) -> Table:
+    if len(table) <= LEAST_ROWS_TO_JUDGE:
+        return table
+    first, *sums = [cells.texts for cells in table.columns if cells.texts[-1]]
+    is_total = first[-1].lower().rstrip(":") in TOTALS and all(is_number(s[-1]) for s in sums)
+    if not (is_total and sums) or first[-1] in first[:-1]:
+        return table
+    warn(f"{table.origin}: line {table.lines[-1]} is taken for a row of totals, and left out.")
+    return table.keep(slice(-1))
 
 
 def _without_further_headers(table: Table, top: list[tuple[str, ...]]) -> Table:

@@ -62,7 +62,7 @@ def flattened(origin: str, records: Records) -> Records:
             if not (own and column_key(str(key)) in LABEL_NAMES):
                 flat[row].setdefault(key, value)
         notes = {k: record[k] for k in own or record if _are_records(record[k], or_one=bool(own))}
-        if labels := set(_labels_in(notes, {"name"} if own else {"choices"})):
+        if (labels := set(_labels_in(notes, {"name"} if own else {"choices"}))) or (own and notes):
             flat[row][own[0] if own else "label"] = next(iter(labels)) if len(labels) == 1 else None
             mixed += [row] * (len(labels) > 1)
     if mixed:

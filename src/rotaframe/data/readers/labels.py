@@ -1,6 +1,7 @@
 """A table's labels: which column holds them, and which rows have none."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -13,7 +14,15 @@ from rotaframe.data.readers.relevance import determines
 from rotaframe.data.readers.table import GAP_WORDS, Cells, Table
 from rotaframe.data.readers.values import is_number
 from rotaframe.data.reading import Reading
-from rotaframe.data.spelling import alike_names, as_truth, means_unlabelled, plain_name, plain_text
+from rotaframe.data.spelling import (
+    alike_names,
+    as_truth,
+    class_key,
+    is_words,
+    means_unlabelled,
+    plain_name,
+    plain_text,
+)
 from rotaframe.errors import InputError, some
 
 LABEL_NAMES = ("label", "labels", "class", "class name", "category", "species", "target")
@@ -91,8 +100,10 @@ def _rivals(cells: Cells, labels: Cells, table: Table) -> bool:
     return not is_a_box and _repeats_names(cells) and not restates_labels(cells, labels)
 
 
-def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Table, Cells]:
-    """The rows that have a label, with the labels as class names."""
+def drop_unlabelled(
+    table: Table, labels: Cells, reading: Reading, classes: Collection[str] = ()
+) -> tuple[Table, Cells]:
+    """The rows that have a label, with the labels as class names. Known `classes` stay apart."""
     missing = _missing_spellings(table.origin, labels, reading)
     if has_gaps := bool(missing.intersection(labels.distinct)):
         is_missing = labels.map(missing.__contains__, bool)
@@ -108,8 +119,9 @@ def drop_unlabelled(table: Table, labels: Cells, reading: Reading) -> tuple[Tabl
     were_made_floats = has_gaps or all("e+" in name for name in labels.distinct)
     if were_made_floats and all(re.fullmatch(r"-?\d+", name) for name in plain):
         return table, Cells.of(labels.name, labels.map(plain_name))
-    _warn_of_doubtful(table.origin, set(map(plain_text, labels.distinct)))
-    return table, Cells.of(labels.name, labels.map(plain_text))
+    names = _in_one_spelling(table.origin, labels, set(classes))
+    _warn_of_mixtures(table.origin, set(names.values()))
+    return table, Cells.of(labels.name, labels.map(names.get))
 
 
 def restates_labels(cells: Cells, labels: Cells) -> bool:
@@ -122,9 +134,20 @@ def restates_labels(cells: Cells, labels: Cells) -> bool:
     return len(cells.distinct) > 1 and determines(labels, cells)
 
 
-def _warn_of_doubtful(origin: str, names: set[str]) -> None:
-    if alike := [" and ".join(each) for each in alike_names(names)]:
-        warn(f"{origin}: these are spelt differently, so they are separate classes: {some(alike)}.")
+def _in_one_spelling(origin: str, labels: Cells, known: set[str]) -> dict[str, str]:
+    """Each label's class. A slip such as `HERON` would be a rare class, and take in the herons."""
+    counts, usual = Counter(labels.map(plain_text)), {}
+    for alike in (each for each in alike_names(counts) if len(known.intersection(each)) < 2):
+        shown = " and ".join(alike)
+        if all(map(is_words, alike)) and len(set(map(class_key, alike))) == 1:
+            usual |= dict.fromkeys(alike, name := max(alike, key=counts.__getitem__))
+            warn(f"{origin}: {shown} are read as one class, {name}. Rename any that is another.")
+        else:
+            warn(f"{origin}: these are spelt differently, so they are separate classes: {shown}.")
+    return {cell: usual.get(plain_text(cell), plain_text(cell)) for cell in labels.distinct}
+
+
+def _warn_of_mixtures(origin: str, names: set[str]) -> None:
     parts = {name: set(re.split(r" *[|;,] *| ", name)) for name in sorted(names)}
     mixed = [name for name, each in parts.items() if len(each) > 1 and each <= names]
     if len(mixed) > 1 or re.search("[|;,]", "".join(mixed)):

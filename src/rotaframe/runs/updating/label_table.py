@@ -40,7 +40,8 @@ def read_label_table(source: Any, run: LoadedRun, reading: Reading) -> tuple[Sam
     """Screened samples, and a class name for each."""
     whole = _open(source, run, reading)
     reading = _as_in_training(whole, run, reading)
-    table, labels = drop_unlabelled(*split_off_labels(whole, reading), reading)
+    classes = set(run.samples.classes)
+    table, labels = drop_unlabelled(*split_off_labels(whole, reading), reading, classes)
     schema, naming = run.model.schema, _naming_column(table, run, reading)
     ids = {c.key: c.map(from_cell) for c in table.columns if c.key in run.samples.identifiers}
     inputs = {name for name, form in schema.items() if form.kind != "image"}
@@ -61,7 +62,6 @@ def read_label_table(source: Any, run: LoadedRun, reading: Reading) -> tuple[Sam
     readable, faults = screen(found, run.settings.cache)
     if faults:
         raise InputError(f"{table.origin} names images that cannot be read: {some(faults, 3)}.")
-    classes = set(run.samples.classes)
     return readable, labels.map(lambda cell: cell if cell in classes else from_cell(cell)).tolist()
 
 

@@ -74,3 +74,11 @@ def test_a_row_has_one_name_in_training_and_in_prediction(tmp_path):
     (path := tmp_path / "a.csv").write_text("depth,flow rate,label\n1,2,a\n3,4,\n5,7,b\n")
     (predicted,) = read_unlabelled(path, Reading(), NUMBERS, 8)
     assert list(read_source(path, Reading())["train"].names()) == list(predicted.names())[::2]
+
+
+def test_a_file_that_is_no_text_costs_only_its_own_prediction(tmp_path):
+    for name, content in {"a": b"first", "b": b"\0\1\2", "c": b"last"}.items():
+        (tmp_path / f"{name}.txt").write_bytes(content)
+    with pytest.warns(UserWarning, match=r"b\.txt.*no prediction"):
+        (samples,) = read_unlabelled(tmp_path, Reading(), {"text": Form("text")}, 8)
+    assert samples.columns["text"].values.tolist() == ["first", "last"]

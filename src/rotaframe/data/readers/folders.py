@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,17 +109,26 @@ def read_texts(files: Sequence[str], encoding: str | None) -> Texts:
 def find_files(
     folder: Path | str,
     suffixes: Collection[str] | None = IMAGE_SUFFIXES,
+    on_error: Callable[[InputError], None] | None = None,
     ancestors: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
-    """The files at any depth below `folder`, in a fixed order, following links."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
+    """The files at any depth below `folder`, in a fixed order, following links.
+
+    A folder that cannot be listed is an error, or is passed over once `on_error` has heard of it.
+    """
+    if (real := os.path.realpath(folder)) in ancestors:
         return
-    if len(ancestors) > _DEEPEST:
-        raise InputError(f"Folders lie over {_DEEPEST} deep in {min(ancestors, key=len)}.")
-    for entry in visible_entries(folder):
+    try:
+        if len(ancestors) > _DEEPEST:
+            raise InputError(f"Folders lie over {_DEEPEST} deep in {min(ancestors, key=len)}.")
+        entries = visible_entries(folder)
+    except InputError as error:
+        if on_error is None:
+            raise
+        return on_error(error)
+    for entry in entries:
         if entry.is_dir():
-            yield from find_files(entry.path, suffixes, ancestors | {real})
+            yield from find_files(entry.path, suffixes, on_error, ancestors | {real})
         elif suffixes is None or _suffix(entry.name) in suffixes:
             yield entry.path
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -117,14 +118,17 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
     if is_archive(path):
         yield from _pieces_at(unpack(path, reading), reading, schema)
     elif path.is_dir():
-        try:
-            if takes_texts and not any(find_files(path, suffixes)):
-                suffixes = OTHER_TEXT_SUFFIXES
-            if not any(find_files(path, suffixes)):
-                warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
-            yield from map(piece, find_files(path, suffixes))
-        except InputError as error:
-            warn(f"{error} The rest of {path} was left out.")
+        found = partial(find_files, path, on_error=lambda error: None)
+        suffixes = OTHER_TEXT_SUFFIXES if takes_texts and not any(found(suffixes)) else suffixes
+        if not any(found(suffixes)):
+            warn(f"{path} holds no {'.txt files' if takes_texts else 'images'}.")
+        for file in find_files(path, suffixes, on_error=_skip):
+            try:
+                yield piece(file)
+            except InputError as error:
+                if not takes_texts:
+                    raise
+                _skip(error)
     elif not path.is_file() or (path.suffix.lower() in suffixes and not _is_table(reading)):
         yield piece(str(path))
     elif path.suffix.lower() in arrays.ARRAY_SUFFIXES:
@@ -133,6 +137,10 @@ def _pieces_at(path: Path, reading: Reading, schema: Schema) -> Iterator[_Piece]
         yield _table(path, reading, schema)
     else:
         yield piece(str(path))
+
+
+def _skip(error: InputError) -> None:
+    warn(f"{error} It gets no prediction.")
 
 
 def _table(source: Any, reading: Reading, schema: Schema) -> Samples:

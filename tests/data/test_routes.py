@@ -1,5 +1,6 @@
 """Training decides how a column is read. No value depends on its batch, or on how it is given."""
 
+import io
 import json
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from rotaframe import InputError
+from rotaframe import InputError, train
 from rotaframe.data.kinds.column import Form
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.readers.frames import read_frame, read_frame_as
@@ -117,3 +118,67 @@ def test_a_large_jpeg_is_the_same_by_its_path_and_by_its_pixels(tmp_path):
     with Image.open(path) as image:
         first, *others = pixels([path, image, np.asarray(image)], {"image": Form("image")})
     assert (first == others).all()
+
+
+def assert_one_answer(run, items, routes):
+    """In seeded batches by each route, an item gets the answer that it gets among them all."""
+    generator, whole = np.random.default_rng(0), run.predict(routes[0](items), quiet=True)
+    for route in routes:
+        for size in (1, 3):
+            rows = generator.permutation(len(items))[:size]
+            answers = run.predict(route([items[row] for row in rows]), quiet=True)
+            for row, answer in zip(rows, answers, strict=True):
+                assert (answer.label, answer.status) == (whole[row].label, whole[row].status)
+                assert answer.probability == pytest.approx(whole[row].probability, abs=1e-3)
+
+
+def table_routes(folder):
+    def saved(name, write):
+        return lambda rows: write(pd.DataFrame(rows), folder / name) or folder / name
+
+    return [
+        *(list, iter, pd.DataFrame, pl.DataFrame),
+        lambda rows: [each for _, each in pd.DataFrame(rows).iloc[:, ::-1].iterrows()],
+        saved("new.csv", lambda frame, path: frame.to_csv(path, sep=";")),
+        saved("new.xlsx", lambda frame, path: frame.to_excel(path, index=False)),
+        saved("new.parquet", pd.DataFrame.to_parquet),
+        saved("new.jsonl", lambda frame, path: frame.to_json(path, orient="records", lines=True)),
+    ]
+
+
+def test_a_row_has_one_answer(tmp_path, no_report):
+    generator = np.random.default_rng(0)
+    frame, numbers = sales(generator, ".,", "%d/%m/%Y")
+    frame["shop"] = generator.choice(["7", "007", "north", None], len(frame))
+    labels = np.where(numbers[:, 0] + generator.normal(0, 2000, len(frame)) > 5000, "big", "small")
+    run = train(frame.assign(label=labels), tmp_path / "run", quiet=True)
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    assert_one_answer(run, rows, table_routes(tmp_path))
+
+
+def test_a_text_has_one_answer(tiny_bert, tmp_path, no_report):
+    generator, words = np.random.default_rng(0), ["card", "lost", "loan", "rate", "12", "café,"]
+    texts = [" ".join(generator.choice(words, 1 + n)) for n in range(16)]
+    run = train((texts, ["a", "b"] * 8), tmp_path / "run", backbone=str(tiny_bert), quiet=True)
+
+    def files(rows):
+        paths = [tmp_path / f"{n}.txt" for n in range(len(rows))]
+        for path, row in zip(paths, rows, strict=True):
+            path.write_text(f"{row['text']}\n", encoding="utf-16")
+        return paths
+
+    routes = [*table_routes(tmp_path), files, lambda rows: [row["text"] for row in rows]]
+    assert_one_answer(run, [{"text": text} for text in texts], routes)
+
+
+def test_an_image_has_one_answer(photo_run, photos):
+    def opened(paths):
+        return [Image.open(io.BytesIO(path.read_bytes())) for path in paths]
+
+    routes = [
+        *(list, iter, opened),
+        lambda paths: np.stack(opened(paths)),
+        lambda paths: [np.moveaxis(np.asarray(each), -1, 0) / 255 for each in opened(paths)],
+        lambda paths: pd.DataFrame({"path": map(str, paths)}),
+    ]
+    assert_one_answer(photo_run, sorted(photos.glob("test/*/*.png")), routes)

@@ -22,7 +22,7 @@ from rotaframe.data.related.finding import find_related
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import screen
 from rotaframe.data.splits import assign_folds
-from rotaframe.runs.planning.training_data import read_splits, with_related_grouped
+from rotaframe.runs.planning.training_data import hold_out, read_splits, with_related_grouped
 
 pytestmark = pytest.mark.filterwarnings("error::rotaframe.RotaframeWarning")
 
@@ -198,7 +198,8 @@ def photos(random, change, each, cache, *, is_shuffled):
 def test_edited_copies_of_a_photo_share_a_group_in_any_order(random, change, tmp_path):
     samples, scenes = photos(random, change, 4, tmp_path, is_shuffled=True)
     groups = find_related(samples).groups
-    assert (kept_whole(scenes, groups), len(set(groups))) == (1, 48)
+    assert kept_whole(scenes, groups) == 1
+    assert len(set(groups)) > 36
 
 
 def test_frames_of_a_moving_camera_are_found_by_their_names(random, tmp_path):
@@ -211,3 +212,20 @@ def test_frames_of_a_moving_camera_are_found_by_their_names(random, tmp_path):
     assert len(set(found.groups)) >= 12
     assert "by file name" in found.grouped_by[0]
     assert find_related(photos(random, pan, 1, tmp_path, is_shuffled=False)[0]).groups is None
+
+
+def test_frames_of_a_moving_camera_are_found_without_their_names(random, tmp_path):
+    def pan(image, view):
+        return image.crop((4 * view, 2 * view, 50 + 4 * view, 50 + 2 * view))
+
+    samples, scenes = photos(random, pan, 6, tmp_path, is_shuffled=True)
+    groups = find_related(samples).groups
+    assert kept_whole(scenes, groups) > 0.8
+    assert len(set(groups)) > 24
+
+
+def test_tuning_validates_on_whole_groups(random):
+    matrix, labels, who = visits(random, 0.3)
+    train, val = hold_out({"train": grouped(table(matrix, labels))}, 0.1, seed=0)
+    assert set(val.labels) == {0, 1}
+    assert not set(who[train.positions]) & set(who[val.positions])

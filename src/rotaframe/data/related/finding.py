@@ -10,7 +10,7 @@ import numpy as np
 from rotaframe.console import warn
 from rotaframe.data.kinds.tokens import texts_of
 from rotaframe.data.related import descriptors, order
-from rotaframe.data.related.neighbours import interpolated, near_copies
+from rotaframe.data.related.neighbours import alike_both_ways, interpolated, near_copies
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds, join_groups, link, number_copies
 
@@ -44,8 +44,11 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     if how != "random":
         _group_by_identifiers(samples, grouping)
         copy_views, order_views = _views(samples)
-        _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
+        is_ordered = _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
         _group_near_copies(samples, copy_views, grouping)
+        if samples.images is not None and not is_ordered:
+            pairs = alike_both_ways(copy_views, order_views[-1], samples.labels)
+            grouping.offer(link(grouping.groups, *pairs), "Images that look like one burst")
     groups = None if grouping.groups is own else grouping.groups
     return replace(samples, groups=groups, grouped_by=tuple(grouping.reasons))
 
@@ -135,7 +138,8 @@ def _agreement(codes: np.ndarray, labels: np.ndarray) -> float:
 
 def _group_by_order(
     samples: Samples, views: list[np.ndarray], grouping: _Grouping, *, is_forced: bool
-) -> None:
+) -> bool:
+    """Returns whether any order made runs."""
     keys = np.hstack([_numbers(samples), _numbers(samples, ("date",))])
     orders = list(_orders(samples))
     for rows, where in orders:
@@ -153,7 +157,8 @@ def _group_by_order(
                 break
         if least_break == 0:
             grouping.give_up(f"Neighbours {where} are alike")
-        return
+        return True
+    return False
 
 
 def _group_near_copies(samples: Samples, views: list[np.ndarray], grouping: _Grouping) -> None:

@@ -12,6 +12,7 @@ _MOST_COPIES = 64
 _TIGHT, _TIGHT_SHARES = 0.2, (0.05, 0.2)
 _LOOSE, _LOOSE_SHARES = 0.65, (0.5, 0.65)
 _PSEUDO_COUNT = 20
+_RANKS, _AGREEING_SHARE = 6, 0.6
 
 # Oversampling may have chosen its pairs in other units, so one end of a line can be far off.
 _NEAR_ENDS, _FAR_ENDS = 16, 256
@@ -54,6 +55,30 @@ def near_copies(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     found = np.where(loose != own, loose, where_common(tight, _TIGHT_SHARES))
     # A class that lies apart is taken for one sample's copies only if most others have some too.
     return np.where((whole != own) & ((found != own).mean() > 0.5), whole, found)
+
+
+def alike_both_ways(
+    layouts: list[np.ndarray], colours: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """(2, M) pairs that are neighbours in one of the (N, d) `layouts`, and in `colours` too.
+
+    The two say little of each other. So among n independent images of a class, one's two nearest
+    by layout meet its two nearest by colour with a chance of about 8 / n. Frames of a burst do so
+    though no gap sets them apart. There are no pairs unless most samples do, beyond that chance.
+    """
+    pairs, excess, room = [], 0.0, 0.0
+    for rows in (own[leaf] for own in _by_class(labels) for leaf in _leaves(colours[own])):
+        ranks = np.full((len(layouts) + 1, len(rows), len(rows)), _RANKS, np.uint8)
+        for rank, points in zip(ranks, [colours, *layouts], strict=True):
+            for _, nearest, _ in _neighbourhoods(points[rows], _RANKS) if len(rows) > 1 else ():
+                np.put_along_axis(rank, nearest, np.arange(nearest.shape[1]), 1)
+        rank = np.maximum(ranks[0], ranks[1:].min(0))
+        if len(rows) >= _LEAST_TO_JUDGE:
+            excess, room = excess + (rank < 2).any(1).sum() - 8, room + len(rows) - 8
+        # In a small class all are neighbours, so fewer of them count.
+        most = min(_RANKS, len(rows) // 6)
+        pairs.append(rows[np.argwhere((2 * rank < most) | (np.maximum(rank, rank.T) < most))])
+    return np.concatenate(pairs).T[:, : None if excess > _AGREEING_SHARE * room else 0]
 
 
 def interpolated(points: np.ndarray, labels: np.ndarray) -> np.ndarray:

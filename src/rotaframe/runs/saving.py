@@ -23,7 +23,7 @@ from rotaframe.evaluation.metrics import Scores, score
 from rotaframe.evaluation.report import Contents, write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
-from rotaframe.runs.fitting.assessment import assess, calibrate
+from rotaframe.runs.fitting.assessment import assess, calibrate, with_leaks_named
 from rotaframe.runs.planning.columns import for_tuning
 from rotaframe.runs.planning.plan import Stage
 from rotaframe.runs.planning.preparation import Prepared
@@ -64,6 +64,7 @@ def save_run(
         model.save(folder.model)
     features_of = partial(model.features, machine=machine, cache=settings.cache)
     evidence = assess(model, held_out, splits, features_of)
+    fit = with_leaks_named(fit, prepared, stage, clock)
     result = Result(fit, model, held_out, splits, evidence, settings.picked_samples)
     if machine.is_main:
         listing = _list_samples(splits, held_out, fit.chosen, time.time() - clock.elapsed)

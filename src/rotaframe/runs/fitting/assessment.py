@@ -1,30 +1,39 @@
 """From a fit to a calibrated model and its scores. Test data enters here, and decides nothing."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
+from rotaframe.compute.clock import Clock
 from rotaframe.compute.precision import Precision
-from rotaframe.console import quietly
+from rotaframe.console import hushed, quietly, say
+from rotaframe.data.leaks import leaking_columns
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.ranges import Ranges
 from rotaframe.decide.trust import Trust
+from rotaframe.errors import InputError, some
 from rotaframe.evaluation.evidence import Evidence
-from rotaframe.evaluation.metrics import Outcomes
+from rotaframe.evaluation.metrics import Outcomes, balanced_accuracy
 from rotaframe.geometry.collapse import measure_collapse
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.method import Method
+from rotaframe.runs.fitting.stages import frozen_training
+from rotaframe.runs.planning.columns import kinds_in
+from rotaframe.runs.planning.plan import Stage
+from rotaframe.runs.planning.preparation import Prepared
 from rotaframe.runs.stored.model import Model
 from rotaframe.serve.request import Request
 from rotaframe.serve.rules.status import Status
 
 _SAMPLES_TO_MEASURE_COLLAPSE = 20_000
+_LEAST_LOSS_TO_WARN = 0.02
 
 
 def calibrate(
@@ -45,6 +54,35 @@ def calibrate(
         train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
     )
     return model, held_out
+
+
+def with_leaks_named(fit: Fit, prepared: Prepared, stage: Stage, clock: Clock) -> Fit:
+    """Name the columns that give the label away, with the score of a model that lacks them.
+
+    Settings are chosen anew: with such a column, any of them scored perfectly.
+    """
+    train = prepared.splits["train"]
+    if stage.tune != "frozen" or fit.held_out is None or not (leaks := leaking_columns(train)):
+        return fit
+    rest = replace(train, columns={k: c for k, c in train.columns.items() if k not in leaks})
+    backbone = prepared.text_backbone if "text" in kinds_in(rest) else None
+    training = replace(prepared, splits={"train": rest}, text_backbone=backbone)
+    stated = balanced_accuracy(fit.held_out.logits, fit.held_out.samples.labels)
+    without = 1 / len(train.classes)
+    with hushed(), suppress(InputError):  # The other columns may hold nothing to learn from.
+        other = frozen_training(training, stage).fit(prepared.method, prepared.settings.seed, clock)
+        if other.held_out is not None:
+            without = balanced_accuracy(other.held_out.logits, other.held_out.samples.labels)
+    found = some(f"{name!r} {how}" for name, how in leaks.items())
+    message = (
+        f"The label may be given away: {found}. Without {'them' if len(leaks) > 1 else 'it'}, "
+        f"cross-validation gives {without:.1%} in place of {stated:.1%}. Name in --ignore-columns "
+        "whatever will not be known when you predict."
+    )
+    if stated - without < _LEAST_LOSS_TO_WARN:
+        say(message)
+        return fit
+    return replace(fit, failures=[*fit.failures, message])
 
 
 def assess(

@@ -1,7 +1,7 @@
 """Images, through a backbone."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -29,11 +29,21 @@ from rotaframe.models.copies import for_trial
 _FEATURES_VERSION = 1
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
 
+VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
+    "plain": lambda images: images,
+    "mirror": lambda images: images.flip(3),
+    "flip": lambda images: images.flip(2),
+    "half turn": lambda images: images.flip(2, 3),
+    "quarter turn": lambda images: images.flip(3).transpose(2, 3),
+}
+"""Ways to look at (B, 3, size, size) images. Saved models hold these names."""
+PLAIN, MIRRORED = ("plain",), ("plain", "mirror")
+
 
 class ImageEncoder(BackboneEncoder):
     """Maps (B, 3, size, size) pixels from 0 to 255 to (B, width) features.
 
-    With `mirror`, eval mode gives the mean of an image's features and its mirror image's.
+    Eval mode gives the mean of the features of an image's `views`, which are keys of `VIEWS`.
     """
 
     kind = "image"
@@ -47,10 +57,10 @@ class ImageEncoder(BackboneEncoder):
     class_names: NameVectors | None = None
 
     def __init__(
-        self, backbone: Backbone, preprocess: Preprocessing, *, mirror: bool = False
+        self, backbone: Backbone, preprocess: Preprocessing, views: Sequence[str] = PLAIN
     ) -> None:
         super().__init__()
-        self.backbone, self.preprocess, self.mirror = backbone, preprocess, mirror
+        self.backbone, self.preprocess, self.views = backbone, preprocess, tuple(views)
         self.blocks = block_widths(backbone, preprocess.size)
         for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
             self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
@@ -69,6 +79,13 @@ class ImageEncoder(BackboneEncoder):
         moved = copy.copy(self)
         moved.place = place
         return moved
+
+    def with_views(self, views: Sequence[str]) -> Self:
+        """An encoder that shares this one's weights, rounded ones included."""
+        other = copy.copy(self)
+        vars(other).update(vars(self), views=tuple(views))
+        vars(other).pop("cost", None)
+        return other
 
     def names_of(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
         if (names := self.class_names) is None or set(classes).isdisjoint(names.labels):
@@ -89,7 +106,7 @@ class ImageEncoder(BackboneEncoder):
         return list(map(bytes, samples.images.content))
 
     def cache_name(self, machine: Machine) -> str:
-        return self._cache_name((_FEATURES_VERSION, asdict(self.preprocess), self.mirror), machine)
+        return self._cache_name((_FEATURES_VERSION, asdict(self.preprocess), self.views), machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.backbone.save(folder / _numbered("backbone", self.place))
@@ -100,7 +117,7 @@ class ImageEncoder(BackboneEncoder):
             "title": self.title,
             "place": self.place,
             "preprocessing": asdict(self.preprocess),
-            "mirror": self.mirror,
+            "views": self.views,
             "inner_features": "inner" in self.blocks,
             "as_first_released": self.backbone.as_first_released,
             "named_classes": names and names.labels,
@@ -117,7 +134,10 @@ class ImageEncoder(BackboneEncoder):
         if description["inner_features"]:
             backbone.add_inner_features()
         preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
-        encoder = cls(backbone, preprocess, mirror=description["mirror"])
+        views = description.get("views") or (MIRRORED if description["mirror"] else PLAIN)
+        if unknown := set(views) - set(VIEWS):
+            raise ValueError(f"there is no view called {min(unknown)!r}")
+        encoder = cls(backbone, preprocess, views)
         encoder.title, encoder.place = description.get("title", cls.title), place
         if labels := description.get("named_classes"):
             arrays = read_arrays(folder / f"{_numbered('class_names', place)}.safetensors")
@@ -136,10 +156,9 @@ class ImageEncoder(BackboneEncoder):
         )
 
     def _through(self, backbone: BaseBackbone, inputs: Tensor) -> Tensor:
-        images = (inputs - self.mean) / self.std
-        if self.mirror and not self.training:
-            return (backbone(images) + backbone(images.flip(3))) / 2
-        return backbone(images)
+        images, views = (inputs - self.mean) / self.std, PLAIN if self.training else self.views
+        first, *others = (backbone(VIEWS[view](images)) for view in views)
+        return sum(others, first.float()) / len(views) if others else first
 
     def _exact_under_int8(self) -> list[nn.Module]:
         shape = (1, 3, self.preprocess.size, self.preprocess.size)

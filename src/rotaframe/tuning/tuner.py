@@ -19,7 +19,7 @@ from rotaframe.data.splits import at_most_per_class
 from rotaframe.decide.calibration import fit_inverse_temperature
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.extraction import extract
-from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.images import MIRRORED, PLAIN, ImageEncoder
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.heads.stack import Stack
@@ -32,7 +32,6 @@ from rotaframe.methods.method import Method
 from rotaframe.methods.whitening import Whitener
 from rotaframe.nn.prior import bar_empty
 from rotaframe.nn.rotate import merge
-from rotaframe.serve.batches import Preprocess
 from rotaframe.tuning import parameters
 from rotaframe.tuning.checkpoint import History, Position
 from rotaframe.tuning.finish import Candidate, best_candidate, lost_ground, mirroring_pays
@@ -66,7 +65,7 @@ class Tuner:
         recipe, backbone = options.recipe, encoder.backbone
         encoder.to(machine.device)
         if isinstance(encoder, ImageEncoder):
-            encoder.mirror = options.may_mirror and recipe.mirror
+            encoder.views = MIRRORED if options.may_mirror and recipe.mirror else PLAIN
         shares = (recipe.class_cap or None, machine.process, machine.processes)
         self.sampler = Sampler(train.labels, recipe.batch_size, options.seed, *shares)
         missing_classes = len(train.classes) - len(self.sampler.counts)
@@ -150,13 +149,10 @@ class Tuner:
         classifier, chosen, _ = best_candidate(candidates, features, val.labels)
         may_mirror = self.options.may_mirror and encoder.backbone.pretrained
         if may_mirror and isinstance(encoder, ImageEncoder):
-            flipped = extract(
-                encoder, val, self.machine, partial(_flipped, encoder.preprocess, val)
-            )
+            flipped = extract(encoder.with_views(["mirror"]), val, self.machine)
             averaged = (features + flipped.numpy()) / 2
-            pays = mirroring_pays(classifier, features, averaged, val.labels)
-            encoder.mirror = self.machine.agree(pays)
-            features = averaged if encoder.mirror else features
+            pays = self.machine.agree(mirroring_pays(classifier, features, averaged, val.labels))
+            encoder.views, features = (MIRRORED, averaged) if pays else (PLAIN, features)
         logits = classifier.logits(features)
         scale = fit_inverse_temperature(logits, val.labels, balanced=not self.method.keeps_prior)
         classifier = classifier.adjusted(times=scale)
@@ -236,7 +232,3 @@ class Tuner:
 
 def _augmented(make_batch: BatchMaker, seed: int, rows: np.ndarray) -> Tensor:
     return make_batch(Draw(rows, rows, seed + int(rows[0]))).inputs
-
-
-def _flipped(preprocess: Preprocess, samples: Samples, rows: np.ndarray) -> Tensor:
-    return torch.from_numpy(preprocess(samples.take(rows))).flip(3)

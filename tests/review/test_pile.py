@@ -115,6 +115,16 @@ def test_a_table_of_texts_needs_no_labels(tiny_bert, client_of, tmp_path, labell
     assert load(tmp_path / "tickets-reviewed").classes == ("billing", "delivery", "login")
 
 
+def test_a_label_file_beside_loose_photos_is_read_or_named(tiny_dino, client_of, tmp_path):
+    photos = write_images(tmp_path, {"photos": 6}) / "photos"
+    (photos / "labels.csv").write_text("path,label\n0.png,ant\n1.png,ant\n")
+    with serve(photos, backbone=tiny_dino) as link:
+        assert client_of(link).settled()["classes"] == [["ant", 2, None]]
+    (photos / "labels.csv").write_text("path,label\n0.png,ant,bee,cat\n")
+    with serve(photos, backbone=tiny_dino) as link:
+        assert "labels.csv" in client_of(link).settled()["notices"][0]
+
+
 def test_what_cannot_start_a_review_is_named(pictures, tmp_path):
     for arguments, options, cause in [
         ([tmp_path], {}, "holds no images"),

@@ -1,7 +1,6 @@
 """Samples that no run has met: a pile without labels, perhaps beside some that have them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rotaframe.console import hushed
-from rotaframe.data.kinds.column import Form, Schema
+from rotaframe.data.kinds.column import Form
+from rotaframe.data.kinds.decode import IMAGE_SUFFIXES
 from rotaframe.data.named import full_names
 from rotaframe.data.readers.archives import is_archive, unpack
 from rotaframe.data.readers.arrays import ARRAY_SUFFIXES, read_npz_inputs
@@ -17,16 +17,17 @@ from rotaframe.data.readers.decoding import format_of
 from rotaframe.data.readers.folders import TEXT_SUFFIXES, find_images, folders_with_files
 from rotaframe.data.readers.formats import TABLE_SUFFIXES
 from rotaframe.data.readers.labels import LABEL_NAMES, NoLabels
+from rotaframe.data.readers.locating import find_tables
 from rotaframe.data.readers.sources import read_source
 from rotaframe.data.readers.table import Cells, Table
 from rotaframe.data.readers.tables import open_table, read_table, read_table_inputs
 from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.spelling import means_unlabelled
 from rotaframe.errors import InputError, some
 
 _FILES_AT_ONCE = 2**16
-_PILE_NAMES = {"unlabelled", "unlabeled", "unsorted"}
 
 
 class Pile(NamedTuple):
@@ -38,32 +39,18 @@ class Pile(NamedTuple):
 
 def read_pile(first: Path, others: Sequence[Path], reading: Reading, *, unlabelled: bool) -> Pile:
     """The first path decides the kind of sample, and may give labels unless it is `unlabelled`."""
-    path, labelled, found, notices = (
-        unpack(first, reading) if is_archive(first) else first,
-        {},
-        [],
-        [],
-    )
-    if path.is_file() and format_of(path) in TABLE_SUFFIXES:
-        table = open_with_header(path, reading, ["text", "path"])
-        schema = _guess_schema(table, reading)
-        found = [read_table_inputs(table, reading, schema)]
-        if not unlabelled and table.find("--label-column", reading.label_column, LABEL_NAMES):
-            with suppress(NoLabels), hushed():
-                labelled = read_table(table, reading, schema)
-    elif path.suffix.lower() in ARRAY_SUFFIXES:
-        found = [Samples.unlabelled(str(path), read_npz_inputs(path))]
-        schema = found[0].schema
-    else:
-        kind = "text" if path.is_dir() and not any(find_images(path)) else "image"
-        schema = {kind: Form(kind)}
-        with hushed():
-            found = list(read_unlabelled([path], reading, schema, _FILES_AT_ONCE))
-        if not found:
-            raise InputError(f"{first} is no run, and holds no images or .txt files.")
-        labelled = _read_labelled(path, reading, schema) if path.is_dir() and not unlabelled else {}
-    if others:
-        found += read_unlabelled(others, reading, schema, _FILES_AT_ONCE)
+    path = unpack(first, reading) if is_archive(first) else first
+    found, labelled, notices = _read_everything(path, reading), Splits(), []
+    schema = found[0].schema
+    if not unlabelled and _may_have_labels(path, reading):
+        try:
+            with hushed():
+                labelled = read_source(path, reading, schema)
+        except InputError as error:
+            if reading.label_column or reading.label_file:
+                raise
+            notices += [] if isinstance(error, NoLabels) else [f"No labels were read. {error}"]
+    found += read_unlabelled(others, reading, schema, _FILES_AT_ONCE)
 
     known = {name for split in labelled.values() for name in full_names(split)}
     rest = [each.take(np.flatnonzero([n not in known for n in full_names(each)])) for each in found]
@@ -90,24 +77,28 @@ def open_with_header(path: Path, reading: Reading, names: Sequence[str]) -> Tabl
     return open_table(path, reading, keys, least_cells=1)
 
 
-def _guess_schema(table: Table, reading: Reading) -> Schema:
-    """The inputs that training would choose if every row had a label."""
-    table = table.without(table.find("--label-column", reading.label_column, LABEL_NAMES))
-    stand_in = Cells.of("label", np.resize(["a", "b"], len(table)))
-    reading = reading.model_copy(update={"label_column": "label"})
+def _read_everything(path: Path, reading: Reading) -> list[Samples]:
+    if path.is_file() and format_of(path) in TABLE_SUFFIXES:
+        table = open_with_header(path, reading, ["text", "path"])
+        # The inputs must not depend on any labels, since samples are known by their values.
+        inputs = table.without(table.find("--label-column", reading.label_column, LABEL_NAMES))
+        stand_in = Cells.of("label", np.full(len(table), "all"))
+        inputs = replace(inputs, columns=[*inputs.columns, stand_in])
+        with hushed():
+            splits = read_table(inputs, reading.model_copy(update={"label_column": "label"}), None)
+        return [read_table_inputs(table, reading, next(iter(splits.values())).schema)]
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return [Samples.unlabelled(str(path), read_npz_inputs(path))]
+    kind = "text" if path.is_dir() and not any(find_images(path)) else "image"
     with hushed():
-        splits = read_table(replace(table, columns=[*table.columns, stand_in]), reading, None)
-    return next(iter(splits.values())).schema
+        if found := list(read_unlabelled([path], reading, {kind: Form(kind)}, _FILES_AT_ONCE)):
+            return found
+    raise InputError(f"{path} is no run, and holds no images or .txt files.")
 
 
-def _read_labelled(folder: Path, reading: Reading, schema: Schema) -> Splits:
-    """What class folders or a label file say. A folder named as a pile is no class."""
-    inner = folders_with_files(folder, *[TEXT_SUFFIXES] * ("text" in schema))
-    if not reading.label_file and all(each.name.lower() in _PILE_NAMES for each in inner):
-        return {}
-    with hushed():
-        splits = read_source(folder, reading, schema)
-        return {
-            name: split.with_classes([c for c in split.classes if c.lower() not in _PILE_NAMES])
-            for name, split in splits.items()
-        }
+def _may_have_labels(path: Path, reading: Reading) -> bool:
+    if not path.is_dir():
+        return format_of(path) in TABLE_SUFFIXES
+    names = (folder.name for folder in folders_with_files(path, {*IMAGE_SUFFIXES, *TEXT_SUFFIXES}))
+    tables = [each for each in find_tables(path) if each.suffix != ".txt"]
+    return bool(reading.label_file or tables) or not all(map(means_unlabelled, names))

@@ -67,7 +67,7 @@ print(time.process_time() - started)
 
 
 def embed(arguments):
-    """The features and class names of the training data and of the test data, and the blocks."""
+    """The features and class names of the training data and of the test data, and the encoders."""
     splits = read_source(arguments.folder, Reading(), None)
     rows = np.random.default_rng(0).permutation(len(splits["train"]))[: arguments.most]
     pile, test = keep_readable(splits["train"].take(rows)), keep_readable(splits["test"])
@@ -77,7 +77,7 @@ def embed(arguments):
         (extraction.extract_all(encoders, each, machine, None), np.array(each.classes)[each.labels])
         for each in (pile, test)
     ]
-    return *pairs, [width for encoder in encoders for width in encoder.blocks.values()]
+    return *pairs, encoders
 
 
 def draws(features, names):
@@ -122,9 +122,9 @@ def then_most_useful(vectors, labels, rows, actions):
     return rows
 
 
-def ways_to_label(features, labels, blocks):
+def ways_to_label(features, labels, encoders):
     """The rows that each way labels, of a pile in a random order."""
-    everything, similarity = np.arange(len(labels)), Similarity(len(labels), blocks)
+    everything, similarity = np.arange(len(labels)), Similarity(len(labels), encoders)
     similarity.add(everything, features)
     groups = groups_to_name(similarity.vectors, everything, everything[:0])
 
@@ -143,11 +143,11 @@ def ways_to_label(features, labels, blocks):
 
 def simulate_labelling(arguments):
     """Naming a group is one action, and each of its strays one more, as is each single label."""
-    pile, (test, truth), blocks = embed(arguments)
+    pile, (test, truth), encoders = embed(arguments)
     found = defaultdict(list)
     for features, names, _ in draws(*pile):
         labels = np.unique(names, return_inverse=True)[1]
-        for way, rows in ways_to_label(features, labels, blocks).items():
+        for way, rows in ways_to_label(features, labels, encoders).items():
             model = RotatedFrameClassifier().fit(features[rows], names[rows])
             score = 100 * balanced_accuracy_score(truth, model.predict(test))
             found[way].append((score, len(rows), len(model.classes_)))

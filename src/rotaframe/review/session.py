@@ -33,8 +33,7 @@ class Session:
         self.lock, self.catalogue = RLock(), catalogue
         self._start, self._out = start, out
         self._notes = {"reviewed": start.digest, "labels": str(catalogue.file.resolve())}
-        blocks = [width for encoder in start.encoders for width in encoder.blocks.values()]
-        self._similarity = Similarity(len(catalogue.samples), blocks)
+        self._similarity = Similarity(len(catalogue.samples), start.encoders)
         self.queues = Queues(catalogue, self._similarity)
         self._embedding = EmbeddingQueue(start, catalogue, self.lock)
         self._models = self._trained_at = self._grouped = 0
@@ -185,7 +184,7 @@ class Session:
         rows, found = self._embedding.take(wanted, self._is_called.is_set)
 
         def features(encoders: Sequence[Encoder], is_wanted: np.ndarray) -> np.ndarray:
-            return np.hstack([np.asarray(found[each])[is_wanted] for each in encoders])
+            return np.hstack([found[each][is_wanted] for each in encoders])
 
         if (is_new := ~similarity.is_known[rows]).any():
             similarity.add(rows[is_new], features(encoders, is_new))

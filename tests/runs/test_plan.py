@@ -35,7 +35,7 @@ def test_the_input_shrinks_as_the_data_grows_but_not_on_a_gpu():
 def test_auto_shares_its_limit_between_two_stages():
     plankton = replace(LAPTOP, samples=27_917)
     assert planned(plankton, tune="auto", time_limit="1h") == [
-        ("frozen", 154, "int8"),
+        ("frozen", 168, "int8"),
         ("rotate", 84, "fp32"),
     ]
     frozen, tuned = make_plan(Settings(tune="auto", time_limit="100s"), plankton)

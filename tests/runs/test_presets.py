@@ -17,13 +17,7 @@ from rotaframe.runs.fitting import sampling
 from rotaframe.runs.fitting.stages import frozen_training
 from rotaframe.runs.planning import candidates
 from rotaframe.runs.planning.candidates import Download
-from rotaframe.runs.planning.ensembles import (
-    Budget,
-    Option,
-    at_every_size,
-    choose_ensemble,
-    worth_trying,
-)
+from rotaframe.runs.planning.plan import preset_ensemble
 from rotaframe.runs.planning.preparation import prepare
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -42,10 +36,9 @@ def test_a_preset_finds_the_ensemble_that_helps_and_skips_a_model_that_it_cannot
 ):
     offer(monkeypatch, eyes["b"], tmp_path / "absent", eyes["r"], eyes["g"])
     with pytest.warns(RotaframeWarning, match="Going on without .*absent"):
-        run = train(TRAIN, tmp_path / "run", preset="fast", tune="frozen", test=TEST)
+        run = train(TRAIN, tmp_path / "run", preset="fast", test=TEST)
     assert run.scores["test"]["balanced_accuracy"] == 1
-    recorded = json.loads((run.folder / "run.json").read_text())["settings"]["backbone"]
-    assert sorted(recorded.split("+")) == [str(eyes["g"]), str(eyes["r"])]
+    assert sorted(each["backbone"] for each in chosen(run)["backbones"]) == ["g", "r"]
     assert chosen(run)["predictions_per_second"] > 0
     said = capsys.readouterr().err
     steps = ["will download 7 MB", "images a second", "Plan:", "predicts about"]
@@ -60,22 +53,18 @@ def test_a_preset_needs_one_model_and_leaves_a_named_one_alone(eyes, tmp_path, m
     assert prepared.settings.backbone == str(eyes["r"])
 
 
-def test_an_ensemble_grows_with_the_time():
-    small, large = Option(0, 224, 0.1), Option(1, 224, 1.0)
-    losses = {(small,): 1.0, (large,): 0.8, (small, large): 0.7}
-    ensembles = [choose_ensemble([small, large], losses.get, Budget(COUNTS, s)) for s in (10, 1000)]
-    assert ensembles == [(small,), (small, large)]
-    losses[small, large] = 0.799
-    assert choose_ensemble([small, large], losses.get, Budget(COUNTS, 1e6)) == (large,)
-    assert choose_ensemble([small, large], losses.get, Budget(COUNTS, 10), needed=[1])[-1] == large
+def test_an_ensemble_and_its_inputs_grow_with_the_time():
+    speeds = [160**2 / 0.1, 160**2 / 1.0]
+    plans = [preset_ensemble(speeds, COUNTS, seconds) for seconds in (0, 40, 60, 600)]
+    assert [(kept, round(side)) for kept, side in plans] == [(1, 112), (1, 207), (2, 160), (2, 242)]
+    assert preset_ensemble(speeds, COUNTS, 0, keep_all=True) == (2, 160)
 
 
-@pytest.mark.parametrize(
-    ("seconds", "sizes"), [(1000, [224]), (100, [224, 160]), (5, [112]), (0, [112])]
-)
-def test_smaller_inputs_are_tried_only_when_time_is_short(seconds, sizes):
-    own = at_every_size(Option(0, 224, 1.0), lambda side: 16 * round(side / 16))
-    assert [each.size for each in worth_trying([own], Budget(COUNTS, seconds))] == sizes
+def test_a_preset_without_time_keeps_its_first_backbone(eyes, monkeypatch):
+    offer(monkeypatch, eyes["r"], eyes["g"])
+    options = {"preset": "fast", "time_limit": "0.001s"}
+    prepared = prepare(TRAIN, None, None, options, clock=Clock())
+    assert (prepared.settings.backbone, len(prepared.plan)) == (str(eyes["r"]), 1)
 
 
 @pytest.mark.parametrize("slope", [0, 0.3, 2, np.inf])

@@ -26,7 +26,7 @@ class Settings(Reading):
     sentence-transformers or Hugging Face encoder; their default is
     sentence-transformers/all-MiniLM-L6-v2."""
     preset: Literal["fast", "best"] | None = None
-    """The best model within 10 minutes, or within an hour. For images it tries several backbones,
+    """The best model within 10 minutes, or within an hour. For images it joins several backbones,
     about 2 GB of downloads, unless --backbone is given. From scratch: 30 epochs, or 150."""
     class_names: Path | None = None
     """A table or JSON file of labels and descriptions, for a backbone that reads text, such as

@@ -1,5 +1,6 @@
 """What the plan must know of the images and their backbones, some of it found by running them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,22 +10,14 @@ from torch import nn
 from rotaframe.compute import int8
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
+from rotaframe.console import say
 from rotaframe.data.kinds.depth import choose_grey_range
 from rotaframe.data.samples import Samples
-from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.speed import seconds_per_sample
+from rotaframe.errors import some
 from rotaframe.models.backbone import Backbone
-from rotaframe.runs.planning.backbone_search import BackboneSearch
 from rotaframe.runs.planning.candidates import Candidate
-from rotaframe.runs.planning.ensembles import Option, at_every_size
-from rotaframe.runs.planning.plan import (
-    SPEED_WHEN_ROUNDED,
-    Facts,
-    ImageFacts,
-    full_size,
-    is_faster,
-    make_plan,
-    preprocessing_for,
-)
+from rotaframe.runs.planning.plan import Facts, ImageFacts, make_plan, preset_ensemble
 from rotaframe.runs.settings import Settings
 
 _LEAST_SHARE_IN_WIDE_LAYERS = 0.5
@@ -71,7 +64,7 @@ def after_trying(
     return replace(facts, images=tuple(found))
 
 
-def after_search(
+def after_timing(
     settings: Settings,
     facts: Facts,
     train: Samples,
@@ -79,31 +72,24 @@ def after_search(
     machine: Machine,
     clock: Clock,
 ) -> tuple[list[Candidate], Facts]:
-    """The candidates that a preset should use, with their measured speeds and best sizes."""
-    first = make_plan(settings, facts)[0]
-
-    def encoder_at(index: int, size: int) -> ImageEncoder:
-        return candidates[index].encoder(preprocessing_for(facts.images[index], size))
-
-    def sizes_of(full: Option) -> list[Option]:
-        if settings.image_size or facts.images[full.backbone].expects.size_step is None:
-            return [full]
-        return at_every_size(full, candidates[full.backbone].backbone.size_near)
-
-    def measured(option: Option) -> ImageFacts:
-        images, speed = facts.images[option.backbone], option.size**2 / option.seconds
-        if is_faster(first.precision, images):
-            speed /= SPEED_WHEN_ROUNDED
-        return replace(images, pixels_per_second=speed, best_size=option.size)
-
-    machine = machine.working_in(first.precision)
-    search = BackboneSearch(encoder_at, train, machine, settings.cache, settings.split_seed, clock)
-    ensemble = search.time(
-        [settings.image_size or full_size(x, facts.device) for x in facts.images]
-    )
-    if (deadline := first.deadlines.features) is not None:
-        readers = [index for index, each in enumerate(candidates) if each.class_names]
-        needed = readers[:1] if (train.counts == 0).any() else []
-        ensemble = list(search.choose(list(map(sizes_of, ensemble)), deadline, needed))
-    chosen = [candidates[option.backbone] for option in ensemble]
-    return chosen, replace(facts, images=tuple(map(measured, ensemble)))
+    """The candidates that a preset has time for, with their speeds here and their input sizes."""
+    # With so few samples, the plan has the largest inputs that are worth their time.
+    stage = make_plan(settings, replace(facts, samples=1))[0]
+    encoders = [c.encoder(p) for c, p in zip(candidates, stage.preprocessings, strict=False)]
+    times = seconds_per_sample(encoders, train, machine.working_in(stage.precision))
+    sizes = [encoder.preprocess.size for encoder in encoders]
+    for encoder, size, seconds in zip(encoders, sizes, times, strict=True):
+        say(f"{encoder.title} takes {1 / seconds:,.1f} images a second at {size} px")
+    speeds = [size**2 / seconds for size, seconds in zip(sizes, times, strict=True)]
+    left = machine.agree(max(0, (stage.deadlines.features or math.inf) - clock.elapsed))
+    # A class without images needs whichever backbone reads its name.
+    kept, side = preset_ensemble(speeds, train.counts, left, keep_all=not train.counts.all())
+    if late := [each.name for each in candidates[kept : len(encoders)]]:
+        say(f"The time limit leaves no room for {some(late)}")
+    timed = [
+        replace(images, pixels_per_second=speed, preset_size=c.backbone.size_near(min(side, size)))
+        for images, c, speed, size in zip(
+            facts.images, candidates[:kept], speeds, sizes, strict=False
+        )
+    ]
+    return list(candidates[:kept]), replace(facts, images=tuple(timed))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
+
+import numpy as np
 
 from rotaframe.compute.clock import Deadlines, seconds_in
 from rotaframe.compute.precision import Precision
@@ -21,21 +23,20 @@ _FROZEN_DEADLINES = {"features": 0.75, "search": 0.9}
 _TUNED_DEADLINES = {"schedule": 0.93, "refit": 0.85, "search": 0.9}
 _BEFORE_A_SECOND_STAGE = {"schedule": 0.7}
 _AFTER_A_FROZEN_STAGE = {"start": 0.6, "give_up": 0.8}
-_SHARE_FOR_FROZEN_BEFORE_TUNING = 0.3
-_MOST_SHARE_FOR_INPUT = 0.6
 
-_USUAL_SECONDS = 600
-_USUAL_EPOCHS = 3
-_MOST_AUTO_EPOCHS = 6
-_COST_OF_TUNING = 9
-"""Of `_USUAL_EPOCHS` forwards and backwards, in frozen passes."""
-SPEED_WHEN_ROUNDED = 1.4
-"""The least that int8 or bf16 multiplies a small vision transformer's speed by."""
+# An input size is chosen for a stage to take this long: so many seconds, or a share of the limit.
+_USUAL_SECONDS, _SHARE_FOR_A_STAGE = 600, 0.5
+_USUAL_EPOCHS, _AUTO_EPOCHS = 3, 6
+_PASSES_IN_AN_EPOCH = 3
 
 # Even 32 px images gain from being enlarged towards the size that the weights were trained at.
 _LEAST_FROZEN_SIZE = 112
 _LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
+# A ViT-B loses 6 points below this size, which is more than joining it would gain.
+_LEAST_JOINED_SIZE = 160
+# Images of each class: a preset joins no backbone that leaves fewer, and shrinks inputs for these.
+_LEAST_PER_CLASS, _WANTED_PER_CLASS = 12, 100
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ class ImageFacts:
     survives_int8: bool = True
     grey_range: tuple[float, float] | None = None
     pixels_per_second: float = 5300 * 224**2 / 600
-    """On a CPU in single precision. A preset measures it. Any other run takes DINOv2-small's speed
-    on two cores, so that its model is the same on every machine."""
-    best_size: int | None = None
-    """For frozen features, if a preset's trials chose one."""
+    """A preset measures it. Any other run takes DINOv2-small's speed on two cores, so that its
+    model is the same on every machine."""
+    preset_size: int | None = None
+    """For frozen features, if a preset has timed the backbone."""
 
 
 @dataclass(frozen=True)
@@ -111,20 +112,19 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
     limit = math.inf if settings.time_limit is None else seconds_in(settings.time_limit)
     tuned_shares = _TUNED_DEADLINES | (_BEFORE_A_SECOND_STAGE if facts.has_second_stage else {})
 
-    def stage(tune: Any, shares: dict[str, float], seconds: float, epochs: int | None) -> Stage:
-        """At an input size for which a frozen pass, or the usual epochs, take about `seconds`."""
+    is_timed = limit < math.inf and (settings.preset or settings.tune == "auto")
+    seconds = _SHARE_FOR_A_STAGE * limit if is_timed else _USUAL_SECONDS
+
+    def stage(tune: Any, shares: dict[str, float], epochs: int | None = None) -> Stage:
         due = {part: share * limit for part, share in shares.items() if limit < math.inf}
         images = facts.images if (frozen := tune == "frozen") else facts.images[:1]
         if not (backbones := images or (facts.texts and (facts.texts,))):
             return Stage(tune, Deadlines(**due))
         precision = _precision(settings.precision, facts, backbones, frozen=frozen)
-        if math.isinf(seconds):
-            seconds = _USUAL_SECONDS
-        elif images and is_faster(precision, images[0]):
-            seconds *= SPEED_WHEN_ROUNDED
+        passes = _PASSES_IN_AN_EPOCH * (epochs if is_timed else _USUAL_EPOCHS) if epochs else 1
         preprocessings = []
         for each in images:
-            pixels = each.pixels_per_second * seconds / facts.samples
+            pixels = each.pixels_per_second * seconds / (passes * facts.samples)
             size = settings.image_size or _size(each, facts.device, pixels, frozen=frozen)
             preprocessings.append(preprocessing_for(each, size))
         tokens = facts.texts.most_tokens if facts.texts else None
@@ -140,44 +140,31 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             most_held_out=facts.most_held_out,
         )
 
+    if settings.tune == "frozen":
+        return (stage("frozen", _FROZEN_DEADLINES),)
     if settings.tune != "auto":
-        seconds = _MOST_SHARE_FOR_INPUT * limit if settings.preset else math.inf
-        if settings.tune == "frozen":
-            return (stage("frozen", _FROZEN_DEADLINES, seconds, None),)
-        return (stage(settings.tune, tuned_shares, seconds, choose_recipe(settings).epochs),)
-    # Input size is what frozen features gain most from, so a short limit goes mostly to them.
-    usual = min(_USUAL_SECONDS, _MOST_SHARE_FOR_INPUT * limit)
-    for_frozen = max(usual, _SHARE_FOR_FROZEN_BEFORE_TUNING * limit)
-    epochs = settings.epochs or _MOST_AUTO_EPOCHS
-    for_an_epoch = (1 - _SHARE_FOR_FROZEN_BEFORE_TUNING) * limit / epochs
-    tuned = stage(
-        "rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, _USUAL_EPOCHS * for_an_epoch, epochs
-    )
-    if facts.images and facts.images[0].best_size:
-        tuned = _if_an_epoch_fits(tuned, facts)
-    return stage("frozen", _FROZEN_DEADLINES, for_frozen, None), tuned
+        return (stage(settings.tune, tuned_shares, choose_recipe(settings).epochs),)
+    tuned = stage("rotate", tuned_shares | _AFTER_A_FROZEN_STAGE, settings.epochs or _AUTO_EPOCHS)
+    return stage("frozen", _FROZEN_DEADLINES), tuned
 
 
-def full_size(images: ImageFacts, device: str) -> int:
-    """The largest input that is worth a frozen backbone's time."""
-    return _size(replace(images, best_size=None), device, math.inf, frozen=True)
+def affordable(costs: Sequence[float], counts: np.ndarray, seconds: float) -> int:
+    """How many backbones, from the first, have time for a dozen samples of each class.
+
+    Each takes `costs` seconds a sample, and the classes have (C,) `counts`. The first always stays.
+    """
+    needed = np.cumsum(costs) * counts.clip(max=_LEAST_PER_CLASS).sum()
+    return max(1, int(np.sum(needed <= seconds)))
 
 
-def is_faster(precision: Precision, images: ImageFacts) -> bool:
-    return precision == "int8" or (precision == "bf16" and images.gains_from_rounding)
-
-
-def _if_an_epoch_fits(tuned: Stage, facts: Facts) -> Stage:
-    """Given a measured speed, tuning starts only while there is time for a pass over the data."""
-    due, images = tuned.deadlines, facts.images[0]
-    if due.start is None or due.schedule is None:
-        return tuned
-    speed = images.pixels_per_second * (
-        SPEED_WHEN_ROUNDED if is_faster(tuned.precision, images) else 1
-    )
-    a_pass = facts.samples * tuned.preprocessings[0].size ** 2 / speed
-    latest = due.schedule - a_pass * _COST_OF_TUNING / _USUAL_EPOCHS
-    return replace(tuned, deadlines=replace(due, start=min(due.start, latest)))
+def preset_ensemble(
+    speeds: Sequence[float], counts: np.ndarray, seconds: float, *, keep_all: bool = False
+) -> tuple[int, float]:
+    """How many backbones of these speeds, in pixels a second, a preset joins, and at what side."""
+    costs = 1 / np.array(speeds)
+    kept = len(costs) if keep_all else affordable(costs * _LEAST_JOINED_SIZE**2, counts, seconds)
+    side = math.sqrt(seconds / costs[:kept].sum() / counts.clip(max=_WANTED_PER_CLASS).sum())
+    return kept, max(side, _LEAST_JOINED_SIZE if kept > 1 else _LEAST_FROZEN_SIZE)
 
 
 def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
@@ -238,14 +225,14 @@ def _size(images: ImageFacts, device: str, pixels: float, *, frozen: bool) -> in
     native, step = images.expects.size, images.expects.size_step
     if step is None:
         return native
-    if frozen and images.best_size:
-        return images.best_size
+    if frozen and images.preset_size:
+        return images.preset_size
     wanted: float = native
     if not images.pretrained:
         wanted = min(max(images.typical_side, 8), native)
     elif device == "cpu":
-        least, cost = (_LEAST_FROZEN_SIZE, 1) if frozen else (_LEAST_TUNED_SIZE, _COST_OF_TUNING)
-        wanted = min(max(math.sqrt(pixels / cost), least), native, _USUAL_SIZE)
+        least = _LEAST_FROZEN_SIZE if frozen else _LEAST_TUNED_SIZE
+        wanted = min(max(math.sqrt(pixels), least), native, _USUAL_SIZE)
     return max(1, round(wanted / step)) * step
 
 

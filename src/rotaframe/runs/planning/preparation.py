@@ -37,7 +37,7 @@ from rotaframe.runs.planning.columns import (
 )
 from rotaframe.runs.planning.image_facts import (
     LEAST_COSINE_IN_INT8,
-    after_search,
+    after_timing,
     after_trying,
     has_wide_layers,
     image_facts,
@@ -122,6 +122,8 @@ def prepare(
     text_backbone = None
     if splits["train"].images is not None:
         candidates = _open_candidates(settings, method, clock)
+        if settings.preset and len(candidates) > 1:  # One tuned backbone does not beat several.
+            settings = settings.model_copy(update={"tune": settings.tune or "frozen"})
     elif "text" in kinds_in(splits["train"]):
         if "backbone" not in settings.model_fields_set:
             settings = settings.model_copy(update={"backbone": DEFAULT_FOR_TEXT})
@@ -164,7 +166,7 @@ def prepare(
         rounding = machine.working_in(first.precision)
         candidates = with_class_names(candidates, names, rounding, needed=bool(descriptions))
     if clock is not None and settings.preset and candidates and candidates[0].backbone.pretrained:
-        candidates, facts = after_search(settings, facts, train, candidates, machine, clock)
+        candidates, facts = after_timing(settings, facts, train, candidates, machine, clock)
         settings = settings.model_copy(update={"backbone": "+".join(c.name for c in candidates)})
     plan = plan or make_plan(settings, facts)
     if (

@@ -143,6 +143,14 @@ def test_parquet_keeps_integer_categories_and_far_dates(tmp_path):
 def test_a_class_in_json_may_look_like_a_date(read):
     lines = '{"a": 1, "label": "2023-01-01"}\n{"a": "2", "label": "2023-01-02"}\n'
     assert labels_of(read(lines, "t.jsonl")) == ["2023-01-01", "2023-01-02"]
+    frame = pd.DataFrame({"a": [1, 2], "label": pd.date_range("2023-01-01", periods=2)})
+    assert labels_of(read_source(frame, Reading())["train"]) == ["2023-01-01", "2023-01-02"]
+
+
+def test_a_frame_that_cannot_be_read_is_named():
+    for frame in (POLARS.lazy(), POLARS.cast({"sample_id": pl.Int128})):
+        with pytest.raises(InputError, match="data frame"):
+            read_source(frame, Reading())
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,13 @@ def test_a_frame_without_labels_is_read_again_by_its_schema(convert):
     assert [column.values[0] for column in columns.values()] == expected[0].tolist()
 
 
+def test_codes_and_categories_of_thousands_of_values_are_inputs():
+    codes = np.random.default_rng(0).integers(3000, size=9000)
+    frame = {"role": codes * 7, "manager_id": codes, "shop": [f"s{code}" for code in codes]}
+    samples = read_frame(pd.DataFrame(frame), (codes % 2 == 0) | (np.arange(9000) % 5 == 0))
+    assert [len(set(each.values)) for each in samples.columns.values()] == [len(set(codes))] * 3
+
+
 def test_a_row_is_named_by_its_own_index_below_an_empty_one(tmp_path):
     (path := tmp_path / "t.csv").write_text("Title,,\n,,\na,b,label\n,,\n1,2,x\n\n3,5,y\n,,\n")
     samples = read_source(path, Reading())["train"]

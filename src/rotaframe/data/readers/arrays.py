@@ -70,14 +70,16 @@ def from_arrays(
 def from_dataset(dataset: Any) -> Samples:
     """Any torch `Dataset` of (image or vector, label) pairs, without random transforms."""
     origin = type(dataset).__name__
-    if not hasattr(dataset, "__len__"):
-        return from_dataset(list(dataset))
     try:
+        dataset = dataset if hasattr(dataset, "__len__") else list(dataset)
         pairs = (dataset[index][:2] for index in range(len(dataset)))
         # Only labels and vectors are kept; images are fetched again when they are needed.
         seen = [(np.asarray(x) if np.ndim(x) == 1 else None, np.asarray(y)) for x, y in pairs]
     except (TypeError, ValueError, KeyError) as error:
-        raise InputError(f"{origin} must give (input, label) pairs: {first_line(error)}") from error
+        raise InputError(
+            f"{origin} is no path or data frame, and gives no (input, label) pairs: "
+            f"{first_line(error)}"
+        ) from error
     names = label_names(origin, [label for _, label in seen], getattr(dataset, "classes", None))
     if seen and seen[0][0] is not None:
         return from_arrays(origin, [vector for vector, _ in seen], names)

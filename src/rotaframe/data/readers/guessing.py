@@ -63,7 +63,7 @@ def is_identifier(cells: Cells) -> bool:
 
 def guess_form(cells: Cells) -> Form | LeftOut:
     """What the cells hold, whatever use they are."""
-    if cells.vectors is not None:
+    if cells.vectors is not None and cells.vectors.dtype.kind == "f":
         return Form("vector", cells.vectors.shape[1])
     if cells.is_nested:
         return LeftOut("holds lists or records")
@@ -108,8 +108,10 @@ def as_input(cells: Cells, form: Form, labels: Cells, *, is_alone: bool) -> Form
         return LeftOut("an identifier: nearly every value is different")
     if form.kind == "number" and _counts_rows(cells):
         return LeftOut("a row number")
-    is_owner = _OWNER.fullmatch(cells.key) and all(map(_CODE.fullmatch, cells.sample[:9]))
-    is_varied = is_owner and not _has_fractions(cells) and len(cells.distinct) > LEAST_ROWS_TO_JUDGE
+    are_owners = _OWNER.fullmatch(cells.key) and all(map(_CODE.fullmatch, cells.sample[:9]))
+    is_varied = (
+        are_owners and not _has_fractions(cells) and len(cells.distinct) > LEAST_ROWS_TO_JUDGE
+    )
     return LeftOut("an identifier") if is_varied and determines(cells, labels) else form
 
 

@@ -136,7 +136,7 @@ def restates_labels(cells: Cells, labels: Cells) -> bool:
 
 def _in_one_spelling(origin: str, labels: Cells, known: set[str]) -> dict[str, str]:
     """Each label's class. A slip such as `HERON` would be a rare class, and take in the herons."""
-    counts, usual = Counter(labels.map(plain_text)), {}
+    counts, usual = Counter(labels.map(plain_text)), dict[str, str]()
     for alike in (each for each in alike_names(counts) if len(known.intersection(each)) < 2):
         shown = " and ".join(alike)
         if all(map(is_words, alike)) and len(set(map(class_key, alike))) == 1:
@@ -161,7 +161,7 @@ def _unlisted(table: Table, cells: Cells) -> Cells:
     """Labelling tools write even one label as a list."""
     if not cells.is_nested:
         return cells
-    lists = [list(each) if np.ndim(each) else [each] for each in cells.values]
+    lists = [list(v) if isinstance(v, list | tuple | np.ndarray) else [v] for v in cells.values]
     for line, labels in zip(table.lines, lists, strict=True):
         if len(labels) > 1:
             raise InputError(

@@ -36,7 +36,10 @@ def from_frame(origin: str, frame: Any) -> Table:
         return Table.of(origin, [Cells.of(name, values) for name, values in frame.items()])
     import pyarrow as pa
 
-    return Table.of(origin, _from_arrow(pa.table(frame)))
+    try:
+        return Table.of(origin, _from_arrow(pa.table(frame)))
+    except pa.ArrowException as error:
+        raise InputError(f"{origin} has a type that Arrow lacks: {first_line(error)}.") from error
 
 
 def from_records(origin: str, records: list[dict[str, Any]], folder: Path | None = None) -> Table:
@@ -87,7 +90,9 @@ def _read_json(path: Path, reading: Reading) -> Table:
             values.append(value)
         records = records_in(path, values[0] if len(values) == 1 else values)
         return from_records(str(path), records, path.parent)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
 
 

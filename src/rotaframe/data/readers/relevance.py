@@ -32,7 +32,7 @@ def tells(values: np.ndarray, labels: Cells, *, by_words: bool = False) -> bool:
     values, classes = values[is_tested], classes[is_tested]
     if values.dtype.kind == "f" and len(np.unique(values)) > 4:
         quartiles = np.nanquantile(values, [0.25, 0.5, 0.75, 1])
-        values = sum(np.searchsorted(quartiles, values, side) for side in ("left", "right"))
+        values = np.searchsorted(quartiles, values) + np.searchsorted(quartiles, values, "right")
     tokens = [set(words_in(each)) if by_words else [str(each)] for each in values]
     rows = np.repeat(np.arange(len(tokens)), list(map(len, tokens)))
     index: dict[str, int] = {}

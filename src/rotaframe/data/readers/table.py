@@ -85,7 +85,7 @@ class Cells:
 
     @cached_property
     def vectors(self) -> np.ndarray | None:
-        """(N, d) floats, if each cell is a list of d of them, or is written as `[0.1, 0.2, …]`."""
+        """(N, d) numbers, if each cell is a list of d of them, or is written as `[0.1, 0.2, …]`."""
         with suppress(ValueError):
             if self.is_nested:
                 rows = np.array(self.values.tolist())
@@ -93,7 +93,7 @@ class Cells:
                 rows = np.loadtxt((re.sub(r"[\[\],\s]", " ", t) for t in self.texts), ndmin=2)
             else:
                 return None
-            is_whole = rows.shape[:-1] == self.values.shape and rows.dtype.kind == "f"
+            is_whole = rows.shape[:-1] == self.values.shape and rows.dtype.kind in "iuf"
             return rows if is_whole and rows.size else None
         return None
 
@@ -229,6 +229,8 @@ def _written(value: Any) -> str:
         return value.strip().encode(errors="replace").decode()  # Without lone surrogates.
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto")).removeprefix("NaT")
     with suppress(TypeError):  # pandas.NA has no truth value.
         if value is not None and value == value:
             value = value.total_seconds() if isinstance(value, timedelta) else value

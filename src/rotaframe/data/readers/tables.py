@@ -92,7 +92,7 @@ def read_table(
     roles = {group: "gives the groups", split: "gives the split"}
     left_out |= {cells.key: role for cells, role in roles.items() if cells is not None}
     # A row without a group is related to no other.
-    groups = group and [name or f"\n{row}" for row, name in enumerate(group.map(str))]
+    groups = [name or f"\n{row}" for row, name in enumerate(group.map(str))] if group else None
     # A row has one name, whether it is trained on or predicted.
     rows = np.searchsorted(whole.lines, table.lines)
     identifiers = _identifiers(whole.without(labels.key if is_whole else None), reading)

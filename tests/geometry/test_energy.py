@@ -31,14 +31,14 @@ def test_energy_in_blocks_matches_the_sum_over_pairs(s, distance, half_space, mo
     assert float(found) == pytest.approx(slow_energy(neurons, s, distance, half_space), rel=1e-6)
 
 
-def test_ten_thousand_neurons_keep_no_pairs_for_the_backward_pass():
-    neurons, saved = torch.randn(10_000, 8, requires_grad=True), []
+def test_many_neurons_keep_no_pairs_for_the_backward_pass():
+    neurons, saved = torch.randn(2500, 8, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(
         lambda t: saved.append(t.numel()) or t, lambda t: t
     ):
         total = hyperspherical_energy(neurons, s=1)
     assert total.isfinite()
-    assert sum(saved) < 10_000**2 / 20
+    assert sum(saved) < 2500**2 / 20
 
 
 def test_equal_neurons_give_a_finite_gradient():

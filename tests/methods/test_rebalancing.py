@@ -15,7 +15,7 @@ def first_stage():
 
 def test_decision_rules_follow_their_formulas():
     first = first_stage()
-    weight = first.weights[0]
+    weight = first.layers[0][0]
     adjusted = rebalancing.subtract_prior(first, COUNTS, 0.5)(FEATURES)
     assert_close(adjusted, first(FEATURES) - 0.5 * (COUNTS / 73).log())
     normalised = rebalancing.normalise_weights(first, COUNTS, 0.7)(FEATURES)
@@ -26,10 +26,10 @@ def test_lws_and_marc_change_only_a_scale_and_for_marc_a_shift_per_class():
     first = first_stage()
     for stage, shifts in ((rebalancing.rescale, False), (rebalancing.calibrate_margins, True)):
         second = stage(first, FEATURES, LABELS, 0)
-        ratios = second.weights[0] / first.weights[0]
+        ratios = second.layers[0][0] / first.layers[0][0]
         assert_close(ratios, ratios[:, :1].expand(-1, 5))
         assert not torch.allclose(ratios, torch.ones(1), atol=0.05)
-        assert torch.allclose(second.biases[0], ratios[:, 0] * first.biases[0]) != shifts
+        assert torch.allclose(second.layers[0][1], ratios[:, 0] * first.layers[0][1]) != shifts
 
 
 def test_crt_forgets_the_first_classifier():

@@ -3,11 +3,10 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from rotaframe.errors import InputError, first_line
 
@@ -25,8 +24,9 @@ def prefetch(load: Callable[[Job], Loaded], jobs: Sequence[Job], workers: int) -
     if not CAN_FORK:
         _check_sendable(load)
     loader = DataLoader(
-        _Jobs(load, jobs),
+        cast(Any, jobs),
         batch_size=None,
+        collate_fn=cast(Any, load),
         num_workers=workers,
         multiprocessing_context="fork" if CAN_FORK else "spawn",
         generator=torch.Generator(),
@@ -42,15 +42,3 @@ def _check_sendable(load: object) -> None:
         raise InputError(
             f"The data cannot be sent to worker processes ({first_line(error)}). Give --workers 0."
         ) from error
-
-
-@dataclass
-class _Jobs(Dataset):
-    load: Callable[[Any], Any]
-    jobs: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.jobs)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.load(self.jobs[index])

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-Arguments = ParamSpec("Arguments")
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+"""Its tensors are given by position."""
 
 
 def precise(tensor: Tensor) -> Tensor:
@@ -21,40 +22,28 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if tensor.is_meta else torch.autocast(tensor.device.type, enabled=False)
 
 
-def in_full_precision(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+def in_full_precision(function: Function) -> Function:
     """Run a function of tensors in at least single precision, whatever autocast says."""
 
     @wraps(function)
-    def exact(*given: Arguments.args, **named: Arguments.kwargs) -> Tensor:
-        with without_autocast(_first_tensor(given, named)):
-            return _call_converted(function, precise, given, named)
+    def exact(*given: Any, **options: Any) -> Tensor:
+        with without_autocast(next(each for each in given if isinstance(each, Tensor))):
+            return function(*_converted(precise, given), **options)
 
-    return exact
+    return cast(Function, exact)
 
 
-def on_cpu_for_mps(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+def on_cpu_for_mps(function: Function) -> Function:
     """Run a function of MPS tensors on the CPU: torch 2.9 lacks QR and LU there, and doubles."""
 
     @wraps(function)
-    def portable(*given: Arguments.args, **named: Arguments.kwargs) -> Tensor:
-        if not (first := _first_tensor(given, named)).is_mps:
-            return function(*given, **named)
-        return _call_converted(function, Tensor.cpu, given, named).to(first.device)
+    def portable(*given: Any, **options: Any) -> Tensor:
+        if not given[0].is_mps:
+            return function(*given, **options)
+        return function(*_converted(Tensor.cpu, given), **options).to(given[0].device)
 
-    return portable
-
-
-def _first_tensor(given: tuple[Any, ...], named: dict[str, Any]) -> Tensor:
-    return next(value for value in (*given, *named.values()) if isinstance(value, Tensor))
+    return cast(Function, portable)
 
 
-def _call_converted(
-    function: Callable[..., Tensor],
-    convert: Callable[[Tensor], Tensor],
-    given: tuple[Any, ...],
-    named: dict[str, Any],
-) -> Tensor:
-    def converted(value: Any) -> Any:
-        return convert(value) if isinstance(value, Tensor) else value
-
-    return function(*map(converted, given), **{k: converted(v) for k, v in named.items()})
+def _converted(convert: Callable[[Tensor], Tensor], values: tuple[Any, ...]) -> list[Any]:
+    return [convert(each) if isinstance(each, Tensor) else each for each in values]

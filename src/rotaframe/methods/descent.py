@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,23 +15,24 @@ BATCH_SIZE = 256
 _COOLING_SHARE = 0.3
 
 
+class Rows(NamedTuple):
+    features: Tensor
+    labels: Tensor
+    chances: Tensor | None = None
+    """(N,) how likely each row is to be drawn. Without them, batches come in shuffled epochs."""
+
+
 def descend(
     loss: Callable[[Batch, float], Tensor],
     parameters: Iterable[nn.Parameter],
-    features: Tensor,
-    labels: Tensor,
+    data: Rows,
     *,
     steps: int,
     rate: float,
     decay: float = 0.0,
-    balanced: bool = False,
-    chances: Tensor | None = None,
 ) -> None:
-    """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam.
-
-    Batches come from torch's generator: in shuffled epochs, or with all classes equally likely, or
-    with each row as likely as its entry in the (N,) `chances`.
-    """
+    """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam, on torch's generator."""
+    features, labels, chances = data
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim > 1], "weight_decay": decay},
@@ -39,8 +40,6 @@ def descend(
     ]
     optimizer = torch.optim.Adam(groups, lr=rate, betas=(0.9, 0.99), fused=True)
     size = min(BATCH_SIZE, len(labels))
-    if balanced:
-        chances = 1 / torch.bincount(labels)[labels].double()
     if chances is not None:
         order = torch.searchsorted(chances.cumsum(0)[:-1], torch.rand(steps * size) * chances.sum())
     else:

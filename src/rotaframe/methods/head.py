@@ -95,7 +95,7 @@ class MethodHead(Head):
         key = (self.fitter, fold, tuple(setting[name] for name in self.space), seed)
         classifier = first = once(key, lambda: self.fitter.fit(data, setting))
         if stage := self.method.second_stage:
-            classifier = once((key, stage), lambda: stage(first, *data.samples, seed))
+            classifier = once((key, stage), lambda: stage(first, *data.samples[:2], seed))
         decided = self.decision.apply(classifier, data.counts, strength)
         return decided.adjusted(plus=bar_empty(data.counts))
 

@@ -14,7 +14,7 @@ from rotaframe.data.splits import at_most_per_class
 from rotaframe.heads.head import Setting
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.descent import BATCH_SIZE, descend
+from rotaframe.methods.descent import BATCH_SIZE, Rows, descend
 from rotaframe.methods.learner import Learner, Task
 from rotaframe.methods.whitening import SCALE, Whitener, WithinClassCovariance
 from rotaframe.nn.prior import log_prior
@@ -48,25 +48,20 @@ class TrainingSet:
         return self.whitener(self._covariance.means)
 
     @cached_property
-    def samples(self) -> tuple[Tensor, Tensor]:
-        """Whitened features and labels for gradient steps: a random 100,000 of a larger set."""
+    def samples(self) -> Rows:
+        """Whitened rows for gradient steps: a random 100,000 of a larger set."""
         return self.draw(_MOST_SAMPLES)
 
-    def draw(self, most: int) -> tuple[Tensor, Tensor]:
+    def draw(self, most: int) -> Rows:
         """The first of `samples`, which are not kept: for a fitter that takes few steps."""
-        rows = self._shuffled[:most]
-        return self.whitened(rows), self._labels[rows]
+        return self._take(self._shuffled[:most])
 
-    def chances(self, most: int = _MOST_SAMPLES) -> Tensor | None:
-        """How often to use each drawn row, if rows have weights. Classes keep their shares."""
-        return self._chances_of(self._shuffled[:most])
-
-    def balanced(self, most: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Features and labels of about `most` rows, evenly from the classes, and their chances."""
-        labels = self._labels[self._shuffled].numpy()
-        rows = self._shuffled[at_most_per_class(labels, 1 + most // len(self.counts), seed=0)]
-        own, sizes = self._chances_of(rows), self._labels[rows].bincount()[self._labels[rows]]
-        return self.whitened(rows), self._labels[rows], (1 if own is None else own) / sizes.double()
+    def balanced(self, most: int) -> Rows:
+        """About `most` rows, evenly from the classes, with all classes equally likely."""
+        every, each = self._labels[self._shuffled].numpy(), 1 + most // len(self.counts)
+        features, labels, own = self._take(self._shuffled[at_most_per_class(every, each, seed=0)])
+        sizes = labels.bincount()[labels].double()
+        return Rows(features, labels, (1 if own is None else own) / sizes)
 
     def whitened(self, rows: Tensor) -> Tensor:
         """Any rows of the features, whether or not the covariance saw them."""
@@ -76,11 +71,13 @@ class TrainingSet:
             result[part] = self.whitener(self._features[rows[part]])
         return result
 
-    def _chances_of(self, rows: Tensor) -> Tensor | None:
-        if self._covariance.weights is None:
-            return None
-        weights, labels = self._covariance.weights[rows], self._labels[rows]
-        return weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
+    def _take(self, rows: Tensor) -> Rows:
+        """Where rows have weights, those are their chances, but classes keep their shares."""
+        labels, chances = self._labels[rows], None
+        if self._covariance.weights is not None:
+            weights = self._covariance.weights[rows]
+            chances = weights * labels.bincount()[labels] / labels.bincount(weights)[labels]
+        return Rows(self.whitened(rows), labels, chances)
 
     @cached_property
     def _shuffled(self) -> Tensor:
@@ -125,14 +122,8 @@ class RotatedFrameFitter(FeatureFitter):
                 logits = rotation.project(batch.inputs) @ vectors.T
                 return F.cross_entropy(logits + prior, batch.labels)
 
-            descend(
-                loss,
-                rotation.parameters(),
-                *data.draw(steps * BATCH_SIZE),
-                steps=steps,
-                rate=0.02 / right.shape[1] ** 0.5,
-                chances=data.chances(steps * BATCH_SIZE),
-            )
+            rows, rate = data.draw(steps * BATCH_SIZE), 0.02 / right.shape[1] ** 0.5
+            descend(loss, rotation.parameters(), rows, steps=steps, rate=rate)
             right = rotation.matrix()
         return Classifier([(vectors @ right, torch.zeros(len(vectors)))])
 
@@ -144,22 +135,13 @@ class ProbeFitter(FeatureFitter):
     space: ClassVar = {}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
-        features, labels, chances = data.balanced(_PROBE_STEPS * BATCH_SIZE)
-        weight = nn.Parameter(torch.zeros(len(data.counts), features.shape[1]))
+        rows, width = data.balanced(_PROBE_STEPS * BATCH_SIZE), data.means.shape[1]
+        weight = nn.Parameter(torch.zeros(len(data.counts), width))
 
         def loss(batch: Batch, progress: float) -> Tensor:
             return F.cross_entropy(_PROBE_SCALE * batch.inputs @ weight.T, batch.labels)
 
-        descend(
-            loss,
-            [weight],
-            features,
-            labels,
-            steps=_PROBE_STEPS,
-            rate=0.1 / features.shape[1] ** 0.5,
-            decay=1e-3,
-            chances=chances,
-        )
+        descend(loss, [weight], rows, steps=_PROBE_STEPS, rate=0.1 / width**0.5, decay=1e-3)
         return Classifier([(_PROBE_SCALE * weight, torch.zeros(len(weight)))])
 
 
@@ -171,19 +153,9 @@ class DescentFitter(FeatureFitter):
     space: ClassVar = {"shrinkage": SHRINKAGES, "rate": (0.06, 0.2), "decay": (2e-3, 2e-4, 1e-2)}
 
     def fit(self, data: TrainingSet, setting: Setting) -> Classifier:
-        features, labels = data.samples
-        width = features.shape[1]
+        count, width = data.samples.features.shape
         learner = self.learner(Task(nn.Identity(), width, data.counts, pretrained=True))
-        steps = max(300, 3 * len(labels) // BATCH_SIZE)
+        steps = max(300, 3 * count // BATCH_SIZE)
         rate, decay = setting["rate"] / width**0.5, setting["decay"]
-        descend(
-            learner,
-            learner.parameters(),
-            features,
-            labels,
-            steps=steps,
-            rate=rate,
-            decay=decay,
-            chances=data.chances(),
-        )
+        descend(learner, learner.parameters(), data.samples, steps=steps, rate=rate, decay=decay)
         return learner.classifier()

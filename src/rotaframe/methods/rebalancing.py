@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from rotaframe.compute.seeding import seeded
 from rotaframe.methods.batch import Batch
 from rotaframe.methods.classifier import Classifier
-from rotaframe.methods.descent import BATCH_SIZE, descend
+from rotaframe.methods.descent import BATCH_SIZE, Rows, descend
 from rotaframe.nn.prior import log_prior
 
 _LEAST_STEPS = 200
@@ -32,16 +32,8 @@ def retrain(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
         return F.cross_entropy(F.linear((batch.inputs - centre) / unit, weight, bias), batch.labels)
 
     with seeded(seed):
-        rate = 1 / math.sqrt(features.shape[1])
-        descend(
-            loss,
-            [weight, bias],
-            features,
-            labels,
-            steps=_steps(10, labels),
-            rate=rate,
-            balanced=True,
-        )
+        rows, rate = _balanced(features, labels), 1 / math.sqrt(features.shape[1])
+        descend(loss, [weight, bias], rows, steps=_steps(10, labels), rate=rate)
     return Classifier([(weight / unit, bias - weight @ centre / unit)])
 
 
@@ -53,7 +45,7 @@ def rescale(first: Classifier, features: Tensor, labels: Tensor, seed: int) -> C
         return F.cross_entropy(times * first(batch.inputs), batch.labels)
 
     with seeded(seed):
-        descend(loss, [times], features, labels, steps=_steps(5, labels), rate=0.02, balanced=True)
+        descend(loss, [times], _balanced(features, labels), steps=_steps(5, labels), rate=0.02)
     return first.adjusted(times=times.detach())
 
 
@@ -69,7 +61,7 @@ def calibrate_margins(first: Classifier, features: Tensor, labels: Tensor, seed:
         return F.cross_entropy(times * first(batch.inputs) + shift * norms, batch.labels, weights)
 
     with seeded(seed):
-        descend(loss, [times, shift], features, labels, steps=_steps(10, labels), rate=0.02)
+        descend(loss, [times, shift], Rows(features, labels), steps=_steps(10, labels), rate=0.02)
     return first.adjusted(times=times.detach(), plus=shift.detach() * norms)
 
 
@@ -83,6 +75,10 @@ def normalise_weights(classifier: Classifier, counts: Tensor, strength: float) -
     weight = classifier.layers[-1][0]
     norms = weight.norm(dim=1, keepdim=True).clamp(min=1e-12)
     return classifier.with_last(weight / norms**strength, torch.zeros(len(weight)))
+
+
+def _balanced(features: Tensor, labels: Tensor) -> Rows:
+    return Rows(features, labels, 1 / labels.bincount()[labels].double())
 
 
 def _steps(epochs: int, labels: Tensor) -> int:

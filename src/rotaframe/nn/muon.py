@@ -1,14 +1,14 @@
 """Muon (Jordan et al., 2024): momentum whose matrix is orthogonalised before each step."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 from torch.optim.sgd import sgd
+
+from rotaframe.nn.optimizers import MomentumOptimizer
 
 # Jordan's quintic. It trades converging to one for lifting small singular values quickly.
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
@@ -16,7 +16,7 @@ _ITERATIONS = 4
 _MOMENTUM = 0.8
 
 
-class Muon(Optimizer):
+class Muon(MomentumOptimizer):
     """Nesterov SGD, in which groups with `muon=True` take Muon's step instead.
 
     Such a weight, as an (n, d) matrix, is rescaled to the norm √min(n, d) of an orthonormal one
@@ -31,28 +31,14 @@ class Muon(Optimizer):
         defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "muon": False}
         super().__init__(params, defaults)
 
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            for weight in weights:
-                if not self.state[weight]:
-                    self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-            (self._step_by_muon if group["muon"] else self._step_by_sgd)(weights, group)
-        return loss
-
-    def _step_by_sgd(self, weights: list[Any], group: dict[str, Any]) -> None:
-        gradients = [weight.grad for weight in weights]
-        velocities = [self.state[weight]["momentum_buffer"] for weight in weights]
-        rates = {name: group[name] for name in ("lr", "momentum", "weight_decay")}
-        sgd(weights, gradients, velocities, dampening=0, nesterov=True, maximize=False, **rates)
-
-    def _step_by_muon(self, weights: list[Any], group: dict[str, Any]) -> None:
+    def _move(self, weights: list[Any], velocities: list[Any], group: dict[str, Any]) -> None:
+        if not group["muon"]:
+            gradients = [weight.grad for weight in weights]
+            rates = {name: group[name] for name in ("lr", "momentum", "weight_decay")}
+            sgd(weights, gradients, velocities, dampening=0, nesterov=True, maximize=False, **rates)
+            return
         alike = defaultdict(list)
-        for weight in weights:
-            velocity = self.state[weight]["momentum_buffer"]
+        for weight, velocity in zip(weights, velocities, strict=True):
             velocity.mul_(group["momentum"]).add_(weight.grad)
             ahead = weight.grad.add(velocity, alpha=group["momentum"])
             alike[weight.shape].append((weight, ahead.flatten(1)))

@@ -1,5 +1,6 @@
 """Parameter groups for rotated models, and orthogonality-preserving gradient descent."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
 from rotaframe.geometry import maps
-from rotaframe.geometry.precision import in_full_precision, precise
+from rotaframe.geometry.precision import in_full_precision
 from rotaframe.nn.rotated_layer import RotatedWeight
 from rotaframe.nn.rotations import Rotation, ThinRotation
 
@@ -46,7 +47,27 @@ def parameter_groups(
     return [group for group in groups if group["params"]]
 
 
-class OGD(Optimizer):
+class MomentumOptimizer(Optimizer, ABC):
+    """Keeps a momentum buffer for each parameter, and leaves the step itself to a subclass."""
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+            self._move(weights, [self.state[w]["momentum_buffer"] for w in weights], group)
+        return loss
+
+    @abstractmethod
+    def _move(self, weights: list[Any], velocities: list[Any], group: dict[str, Any]) -> None:
+        """Update a group's weights that have a gradient, and their momentum buffers."""
+
+
+class OGD(MomentumOptimizer):
     """Cayley SGD with momentum: the poster's OGD, without its d×d matrix.
 
     A step is W ← W cayley(−lr A) with A = WᵀM − MᵀW, where M is the momentum of W's gradient. That
@@ -63,32 +84,18 @@ class OGD(Optimizer):
         defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "turn": True}
         super().__init__(params, defaults)
 
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._step(weight, group)
-        return loss
-
-    def _step(self, weight: Tensor, group: dict[str, Any]) -> None:
-        state = self.state[weight]
-        if not state:
-            state["momentum_buffer"] = torch.zeros_like(weight)
-        velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(weight.grad)
-        if not group["turn"] or weight.ndim < 2:
-            velocity.add_(weight, alpha=group["weight_decay"])
-            weight.sub_(velocity, alpha=group["lr"])
-            return
-        # A rotation's own tensors are batches of matrices; a convolution's is one matrix.
-        shape = weight.shape if group["turn"] == "rows" else (len(weight), -1)
-        turned = _cayley_step(
-            precise(weight).reshape(shape), precise(velocity).reshape(shape), group["lr"]
-        ).chunk(2, dim=-2)
-        weight.copy_(turned[0].reshape(weight.shape))
-        velocity.copy_(turned[1].reshape(weight.shape))
+    def _move(self, weights: list[Any], velocities: list[Any], group: dict[str, Any]) -> None:
+        for weight, velocity in zip(weights, velocities, strict=True):
+            velocity.mul_(group["momentum"]).add_(weight.grad)
+            if not group["turn"] or weight.ndim < 2:
+                velocity.add_(weight, alpha=group["weight_decay"])
+                weight.sub_(velocity, alpha=group["lr"])
+                continue
+            # A rotation's own tensors are batches of matrices; a convolution's is one matrix.
+            shape = weight.shape if group["turn"] == "rows" else (len(weight), -1)
+            turned = _cayley_step(weight.reshape(shape), velocity.reshape(shape), group["lr"])
+            for tensor, part in zip((weight, velocity), turned.chunk(2, dim=-2), strict=True):
+                tensor.copy_(part.reshape(weight.shape))
 
 
 @in_full_precision

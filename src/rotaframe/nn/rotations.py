@@ -176,7 +176,7 @@ class CayleyRotation(SkewRotation):
         return maps.turn_by_cayley(vectors, maps.skew(precise(self.free), self.size))
 
 
-class RelaxedRotation(Rotation):
+class RelaxedRotation(OrthogonalisedRotation):
     """U = P, held near orthogonal only by the penalty β ‖PᵀP − I‖²: the poster's OR.
 
     With β = 0 this is its unconstrained ablation, UPT. It is the one rotation that is not exact.
@@ -186,21 +186,12 @@ class RelaxedRotation(Rotation):
     """Of the norm. The poster has 2, and its authors' code has 1."""
 
     def __init__(self, shape: tuple[int, ...], beta: float) -> None:
-        super().__init__()
+        super().__init__(shape, orthogonalise=precise)
         self.beta = beta
-        self.free = nn.Parameter(torch.empty(*shape, shape[-1]))
-        self.reset()
-
-    def matrix(self) -> Tensor:
-        return precise(self.free)
 
     def penalty(self) -> Tensor:
         identity = torch.eye(self.free.shape[-1], device=self.free.device)
         return self.beta * (maps.gram(self.matrix()) - identity).square().sum() ** (self.power / 2)
-
-    @torch.no_grad()
-    def reset(self) -> None:
-        self.free.copy_(torch.eye(self.free.shape[-1]))
 
 
 class AnchoredRotation(Rotation):

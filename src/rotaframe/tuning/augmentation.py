@@ -16,7 +16,7 @@ _LARGEST_SIZE_TO_SHIFT = 64
 
 
 # torchvision has these three, but on a small image its dispatch outweighs the work.
-def _flip(image: Image.Image) -> Image.Image:
+def flip(image: Image.Image) -> Image.Image:
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if torch.rand(1) < 0.5 else image
 
 
@@ -45,16 +45,15 @@ def _shift(preprocessing: Preprocessing) -> list[Change]:
 
 def _crop(preprocessing: Preprocessing) -> list[Change]:
     if preprocessing.size <= _LARGEST_SIZE_TO_SHIFT:
-        return [*_shift(preprocessing), _flip]
-    return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), _flip]
+        return [*_shift(preprocessing), flip]
+    return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), flip]
 
 
 def _nudge(preprocessing: Preprocessing) -> list[Change]:
     """A smaller shift than the papers', with mirrored edges in place of black ones."""
-    size = preprocessing.size
-    if size > _LARGEST_SIZE_TO_SHIFT:
+    if (size := preprocessing.size) > _LARGEST_SIZE_TO_SHIFT:
         return _crop(preprocessing)
-    return [preprocessing.fit, partial(_move_over_reflection, reach=max(1, size // 10)), _flip]
+    return [preprocessing.fit, partial(_move_over_reflection, reach=max(1, size // 10)), flip]
 
 
 def _cut_out(image: Image.Image) -> Image.Image:
@@ -70,7 +69,7 @@ NEVER_MIRRORED = ("none", "shift")
 
 AUGMENTATIONS: dict[str, Callable[[Preprocessing], list[Change]]] = {
     "none": lambda preprocessing: [preprocessing.fit],
-    "flip": lambda preprocessing: [preprocessing.fit, _flip],
+    "flip": lambda preprocessing: [preprocessing.fit, flip],
     "shift": _shift,
     "nudge": _nudge,
     "crop": _crop,

@@ -16,7 +16,7 @@ from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.kinds.tokens import Tokenising
 from rotaframe.data.samples import Samples
 from rotaframe.methods.batch import Batch
-from rotaframe.tuning.augmentation import AUGMENTATIONS
+from rotaframe.tuning.augmentation import AUGMENTATIONS, flip
 from rotaframe.tuning.sampling import Draw
 
 _MOST_PIXELS_TO_KEEP = 2**26
@@ -29,6 +29,8 @@ class BatchMaker:
     samples: Samples
     preprocessing: Preprocessing | Tokenising
     augmentation: str
+    mirrors: bool = True
+    """If not, the augmentation goes without its flip."""
     second_view: bool = False
     balanced_batch: bool = False
     _decoded: dict[int, Image.Image] = field(default_factory=dict, init=False, repr=False)
@@ -53,6 +55,7 @@ class BatchMaker:
 
     def _views(self, preprocessing: Preprocessing, rows: np.ndarray, count: int) -> list[Tensor]:
         changes = AUGMENTATIONS[self.augmentation](preprocessing)
+        changes = [change for change in changes if self.mirrors or change is not flip]
         views: list[list[Any]] = [[] for _ in range(count)]
         for row in rows:
             image = self._open(preprocessing, row)

@@ -20,5 +20,8 @@ class TuningOptions:
     penalty: Penalty | None = None
     penalty_weight: float = 1.0
     stop_after: int | None = None
+    checks_mirroring: bool = False
+    """Whether the augmentation loses its flip on data whose classes that would merge."""
     may_mirror: bool = False
+    """Whether the model may average each image with its mirror image."""
     may_refit: bool = False

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from rotaframe.compute.clock import Clock, Deadlines
 from rotaframe.compute.machine import Machine
 from rotaframe.compute.seeding import seeded
+from rotaframe.console import say
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import at_most_per_class
@@ -37,6 +38,7 @@ from rotaframe.tuning.checkpoint import History, Position
 from rotaframe.tuning.finish import Candidate, best_candidate, lost_ground, mirroring_pays
 from rotaframe.tuning.loading import BatchMaker
 from rotaframe.tuning.loop import Loop, OnEpoch
+from rotaframe.tuning.mirroring import mirroring_merges_classes
 from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.options import TuningOptions
 from rotaframe.tuning.sampling import Draw, Sampler
@@ -64,8 +66,6 @@ class Tuner:
         self.options, self.machine, self.deadlines = options, machine, deadlines
         recipe, backbone = options.recipe, encoder.backbone
         encoder.to(machine.device)
-        if isinstance(encoder, ImageEncoder):
-            encoder.views = MIRRORED if options.may_mirror and recipe.mirror else PLAIN
         shares = (recipe.class_cap or None, machine.process, machine.processes)
         self.sampler = Sampler(train.labels, recipe.batch_size, options.seed, *shares)
         missing_classes = len(train.classes) - len(self.sampler.counts)
@@ -76,9 +76,8 @@ class Tuner:
         parameters.choose_trained_blocks(backbone, options)
         parameters.rotate_backbone(backbone.network, options, pretrained=backbone.pretrained)
         with seeded(0):  # A stand-in, so that a head that cannot be rotated is refused now.
-            parameters.rotate_classifier(
-                method.learner(Task(nn.Identity(), 2, self.counts)), options
-            )
+            stand_in = method.learner(Task(nn.Identity(), 2, self.counts))
+            parameters.rotate_classifier(stand_in, options)
 
     def fit(self, checkpoint: Path, clock: Clock, on_epoch: OnEpoch = lambda _: None) -> Fit:
         return self.finish(self.run(checkpoint, clock, on_epoch), clock)
@@ -92,6 +91,8 @@ class Tuner:
     ) -> Position:
         """Take the gradient steps. The position is unfinished only if they became hopeless."""
         options, machine, recipe = self.options, self.machine, self.options.recipe
+        if isinstance(self.encoder, ImageEncoder):
+            self._choose_mirroring(self.encoder)
         with seeded(options.seed):
             task = self._task(is_resuming=machine.agree(checkpoint.exists()))
             self.learner = self.method.learner(task).to(machine.device)
@@ -147,8 +148,8 @@ class Tuner:
             self._val_features = extract(encoder, val, self.machine)
         features = self._val_features.numpy()
         classifier, chosen, _ = best_candidate(candidates, features, val.labels)
-        may_mirror = self.options.may_mirror and encoder.backbone.pretrained
-        if may_mirror and isinstance(encoder, ImageEncoder):
+        may_mirror = self.options.may_mirror and self.make_batch.mirrors
+        if may_mirror and encoder.backbone.pretrained and isinstance(encoder, ImageEncoder):
             flipped = extract(encoder.with_views(["mirror"]), val, self.machine)
             averaged = (features + flipped.numpy()) / 2
             pays = self.machine.agree(mirroring_pays(classifier, features, averaged, val.labels))
@@ -159,6 +160,15 @@ class Tuner:
         held_out = HeldOut("validation", val, scale * logits, features)
         failures = lost_ground(position.start_accuracy, balanced_accuracy(logits, val.labels))
         return Fit([encoder], classifier, counts, held_out, position.history, chosen, failures)
+
+    def _choose_mirroring(self, encoder: ImageEncoder) -> None:
+        options, machine = self.options, self.machine
+        checks = options.checks_mirroring and machine.is_main
+        if machine.agree(checks and mirroring_merges_classes(self.train, encoder.preprocess)):
+            say("Left and right tell these classes apart, so no image will be mirrored")
+            self.make_batch = replace(self.make_batch, mirrors=False)
+        averages = options.may_mirror and options.recipe.mirror and self.make_batch.mirrors
+        encoder.views = MIRRORED if averages else PLAIN
 
     def _task(self, *, is_resuming: bool) -> Task:
         encoder, recipe, width = self.encoder, self.options.recipe, self.encoder.width

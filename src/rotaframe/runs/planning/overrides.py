@@ -41,6 +41,7 @@ def tuning_options(settings: Settings, recipe: Recipe) -> TuningOptions:
         settings.penalty,
         settings.penalty_weight,
         settings.stop_after,
+        checks_mirroring=settings.augment is None and recipe.augment not in NEVER_MIRRORED,
         may_mirror=settings.mirror == "auto" and recipe.augment not in NEVER_MIRRORED,
         may_refit=settings.refit == "auto",
     )

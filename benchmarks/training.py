@@ -78,7 +78,9 @@ def cifar(
         return show("Test", trained.evaluate(data / "cifar100-lt100/test"))
     whole = read_held_out(data / "cifar100/train", Reading())
     taken = {file.parts[-2:] for file in source.glob("*/*")}
-    free = whole.take(np.flatnonzero([Path(p.name).parts[-2:] not in taken for p in whole.pictures]))
+    free = whole.take(
+        np.flatnonzero([Path(p.name).parts[-2:] not in taken for p in whole.pictures])
+    )
     return show("Validation", trained.evaluate(free.take(at_most_per_class(free.labels, 50, 0))))
 
 

@@ -54,7 +54,8 @@ class Settings(Reading):
     weight_decay: float | None = Field(default=None, ge=0)
     """Default: the recipe's."""
     augment: str | None = None
-    """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's."""
+    """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's, without its
+    flip if mirroring would merge classes."""
     mirror: Literal["auto", "never"] = "auto"
     """Whether a tuned model may average each image with its mirror image, at twice the cost."""
     refit: Literal["auto", "never"] = "auto"

@@ -1,13 +1,14 @@
 """Whether statuses, probabilities, candidates, counts and goals keep their promises on test data.
 
-    python benchmarks/trust.py features FILE... [--draws N]
-    python benchmarks/trust.py tables DATA
+    python benchmarks/trust.py strangers DATA [SET...]
+    python benchmarks/trust.py broader DATA [SET...]
+    python benchmarks/trust.py goals DATA [SET...]
+    python benchmarks/trust.py drift DATA [SET...]
 
-A FILE is an .npz of `x_train`, `y_train`, `x_test` and `y_test`, such as `rotaframe embed` gives
-the parts of. Each draw trains without a fifth of the classes, whose test samples are the strangers,
-and again on only the 14 classes that it knew best. That part uses nothing that earlier releases
-lack, so it measures them too. `tables` takes the two-class tables, and
-compares costs with boosting.
+`strangers` trains without a fifth of the classes, and again on only the 14 that it knew best. It
+uses nothing that earlier releases lack, so it measures them too. `broader` adds a taxonomy.
+`goals` takes the two-class tables, and compares costs with boosting. `drift` looks for false alarms
+on every table. Classes of images are cut to 60 samples, with 25 to test on, and seen at 112 px.
 """
 
 import argparse
@@ -24,55 +25,90 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 
 import rotaframe
 
-EASY_CLASSES, TAILS, TAIL_RATIO = 14, 5, 100
-TABLES = ["thyroid0387", "mammography", "ai4i-2020", "bank-marketing", "amazon-access"]
-MOST_ROWS = 10_000
+EASY_CLASSES, TAILS, TAIL_RATIO = 14, 3, 100
+MOST_IMAGES, MOST_TEST_IMAGES, IMAGE_SIZE = 60, 25, 112
+MOST_ROWS, MOST_ROWS_OF_A_CLASS = 10_000, 1000
 COSTS_OF_A_MISS = 3, 10, 30
+TAXONOMIES = {
+    "plankton": "plankton",
+    "cifar100-lt100": "cifar100",
+    "text/clinc150-imbalanced": "clinc150",
+}
+TWO_CLASSES = ["thyroid0387", "mammography", "ai4i-2020", "bank-marketing", "amazon-access"]
 
 
-def predicted(run, inputs, **options):
-    """The predictions as a frame, and whether a shift was reported."""
+def capped(frame, most):
+    return frame.sample(frac=1, random_state=0).groupby("label").head(most)
+
+
+def splits_of(folder):
+    """The training and the test samples, as data frames."""
+    if (folder / "train.csv").exists():
+        return [pd.read_csv(folder / f"{split}.csv") for split in ("train", "test")]
+    frames = []
+    for split, most in {"train": MOST_IMAGES, "test": MOST_TEST_IMAGES}.items():
+        paths = sorted(folder.glob(f"{split}/*/*"))
+        labels = [path.parent.name for path in paths]
+        frames.append(capped(pd.DataFrame({"path": map(str, paths), "label": labels}), most))
+    return [frame.reset_index(drop=True) for frame in frames]
+
+
+def train(frame, scratch):
+    options = {"image_size": IMAGE_SIZE} if "path" in frame else {}
+    with warnings.catch_warnings(action="ignore"):
+        return rotaframe.train(frame, tempfile.mkdtemp(dir=scratch), quiet=True, **options)
+
+
+def predicted(run, inputs, *more, **options):
+    """The predictions as a frame with the inputs' index, and any warning of a shift."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         found = run.predict(inputs, quiet=True, **options)
-    names = "label", "status", "novelty", "candidates", "top"
-    frame = pd.DataFrame({name: [getattr(each, name) for each in found] for name in names})
-    return frame, any("shifted" in str(each.message) for each in caught)
+    names = "label", "status", "novelty", "candidates", "top", *more
+    columns = {name: [getattr(each, name) for each in found] for name in names}
+    alarms = [str(each.message) for each in caught if "shifted" in str(each.message)]
+    return pd.DataFrame(columns, inputs.index), "".join(alarms)
 
 
-def statuses(run, data, strangers):
+def class_weights(labels):
+    return 1 / labels.map(labels.value_counts())
+
+
+def statuses(run, test, strangers):
     """Percentages with classes weighted equally, and each known class's recall."""
-    is_known = np.isin(data["y_test"], run.classes)
-    known, has_alarm = predicted(run, data["x_test"][is_known], coverage=0.9)
-    others, _ = predicted(run, data["x_test"][np.isin(data["y_test"], strangers)])
-    labels = pd.Series(data["y_test"][is_known])
-    weights, right = 1 / labels.map(labels.value_counts()), known.label == labels
+    labels = test.label[test.label.isin(run.classes)]
+    known, alarm = predicted(run, test.loc[labels.index], coverage=0.9)
+    others, _ = predicted(run, test[test.label.isin(strangers)])
+    weights, right = class_weights(labels), known.label == labels
     is_sure, novelty = known.status == "sure", [*known.novelty, *others.novelty]
+    covered = list(map(tuple.__contains__, known.candidates, labels))
     shares = {
         "right": np.average(right, weights=weights),
         "sure": np.average(is_sure, weights=weights),
-        "sure answers that are right": np.average(right, weights=weights * is_sure),
+        "sure answers that are right": weights @ (right & is_sure) / (weights @ is_sure),
         "strangers that are sure": (others.status == "sure").mean(),
         "strangers called unknown": (others.status == "unknown").mean(),
         "known called unknown": np.average(known.status == "unknown", weights=weights),
         "AUROC of novelty": roc_auc_score(np.arange(len(novelty)) >= len(known), novelty),
-        "coverage at 0.9": np.average(
-            list(map(tuple.__contains__, known.candidates, labels)), weights=weights
-        ),
-        "false alarms of a shift": has_alarm,
+        "coverage at 0.9": np.average(covered, weights=weights),
+        "false alarms of a shift": bool(alarm),
     }
-    return {name: 100 * share for name, share in shares.items()}, right.groupby(labels).mean()
+    found = {name: 100 * share for name, share in shares.items()}
+    return found | {"candidates": known.candidates.map(len).mean()}, right.groupby(labels).mean()
 
 
-def counts(run, data, generator):
+def under_other_tails(run, test, generator):
     """On test samples cut to long tails in random orders of the classes."""
     found, classes = defaultdict(list), list(run.classes)
     for _ in range(TAILS):
         shares = TAIL_RATIO ** -generator.permutation(np.linspace(0, 1, len(classes)))
-        chance = pd.Series(shares, classes).reindex(data["y_test"], fill_value=0).to_numpy()
-        inputs = data["x_test"][kept := generator.random(len(chance)) < chance]
+        chance = pd.Series(shares, classes).reindex(test.label, fill_value=0).to_numpy()
+        inputs = test[generator.random(len(chance)) < chance]
+        labels = {p: predicted(run, inputs, prior=p)[0].label for p in ("uniform", "estimate")}
+        for prior, each in labels.items():
+            found[f"accuracy, --prior {prior}"].append(100 * (each == inputs.label).mean())
         truth, labelled = (
-            pd.Series(each).value_counts().reindex(classes, fill_value=0)
-            for each in (data["y_test"][kept], predicted(run, inputs)[0].label)
+            each.value_counts().reindex(classes, fill_value=0)
+            for each in (inputs.label, labels["uniform"])
         )
         counted = pd.DataFrame(run.count(inputs, quiet=True)["counts"]).T
         found["error of top labels"].append((labelled - truth).abs().mean())
@@ -81,26 +117,37 @@ def counts(run, data, generator):
     return {name: np.mean(values) for name, values in found.items()}
 
 
-def measure_features(file, draws, train):
-    data, found = dict(np.load(file)), defaultdict(list)
-
-    def trained_on(classes):
-        kept = np.isin(data["y_train"], classes)
-        return train((data["x_train"][kept], data["y_train"][kept]))
-
-    for draw in range(draws):
+def strangers(data, name, draws, scratch):
+    (old, test), found = splits_of(data / name), []
+    for draw in draws:
         generator = np.random.default_rng(draw)
-        classes = generator.permutation(np.unique(data["y_train"]))
-        strangers, known = np.split(classes, [len(classes) // 5])
-        measured, recalls = statuses(run := trained_on(known), data, strangers)
-        measured |= counts(run, data, generator)
-        easy, _ = statuses(trained_on(list(recalls.nlargest(EASY_CLASSES).index)), data, strangers)
-        measured |= {f"easy: {name}": easy[name] for name in easy if "sure" in name}
-        for name, value in measured.items():
-            found[name].append(value)
-    print(file.stem)
-    for name, values in found.items():
-        print(f"  {name:36}{np.mean(values):7.2f} ± {np.std(values, ddof=1):.2f}", flush=True)
+        classes = generator.permutation(sorted(set(old.label)))
+        left_out, known = np.split(classes, [len(classes) // 5])
+        run = train(old[old.label.isin(known)], scratch)
+        measured, recalls = statuses(run, test, left_out)
+        measured |= under_other_tails(run, test, generator)
+        run = train(old[old.label.isin(recalls.nlargest(EASY_CLASSES).index)], scratch)
+        easy, _ = statuses(run, test, left_out)
+        found.append(measured | {f"easy: {key}": easy[key] for key in easy if "sure" in key})
+    return {key: f"{x.mean():.1f} ± {x.std():.1f}" for key, x in pd.DataFrame(found).items()}
+
+
+def broader(data, name, draws, scratch):
+    (old, test), file = splits_of(data / name), data / "taxonomies" / f"{TAXONOMIES[name]}.csv"
+    found, _ = predicted(train(old, scratch), test, "broader", taxonomy=file)
+    paths = pd.read_csv(file, index_col="label").path
+    truths = [[label, *paths[label].split("/")] for label in test.label]
+    right = pd.Series(map(list.__contains__, truths, found.broader), test.index)
+    weights, measured = class_weights(test.label), {}
+    kinds = {"sure": found.status == "sure", "with a broader answer": found.broader.notna()}
+    kinds["a group"] = found.broader.notna() & (found.status != "sure")
+    for kind, rows in kinds.items():
+        share, precision = (
+            weights @ rows / weights.sum(),
+            weights @ (right & rows) / (weights @ rows),
+        )
+        measured[kind] = f"{share:.1%}, of which {precision:.1%} are right"
+    return measured
 
 
 def cost(is_rare, is_called, miss):
@@ -118,14 +165,18 @@ def boosting_costs(old, new):
         yield cost(new.label == "rare", tuned.predict(inputs[len(old) :]), miss)
 
 
-def measure_table(folder, train):
+def two_classes(data, name):
     """In thyroid0387, the rare event is the class A."""
-    old, new = (pd.read_csv(folder / f"{split}.csv") for split in ("train", "test"))
-    rare = "A" if folder.name == "thyroid0387" else old.label.value_counts().idxmin()
+    old, new = splits_of(data / "tables" / name)
+    rare = "A" if name == "thyroid0387" else old.label.value_counts().idxmin()
     old = old.sample(min(len(old), MOST_ROWS), random_state=0)
-    old, new = (f.assign(label=np.where(f.label == rare, "rare", "rest")) for f in (old, new))
-    run, is_rare = train(old), new.label == "rare"
-    found, has_alarm = predicted(run, new, top_k=2)
+    return [f.assign(label=np.where(f.label == rare, "rare", "rest")) for f in (old, new)]
+
+
+def goals(data, name, draws, scratch):
+    old, new = two_classes(data, name)
+    run, is_rare = train(old, scratch), new.label == "rare"
+    found, alarm = predicted(run, new, top_k=2)
     alarms = is_rare[(found.status == "sure") & (found.label == "rare")]
     ours = [run.evaluate(new, costs={"rare": m}, quiet=True)["cost"] for m in COSTS_OF_A_MISS]
     measured = {
@@ -134,34 +185,43 @@ def measure_table(folder, train):
         "count": run.count(new, quiet=True)["counts"]["rare"],
         "sure": f"{(found.status == 'sure').mean():.1%}",
         "sure alarms that are real": f"{alarms.sum()} of {len(alarms)}",
-        "false alarm of a shift": has_alarm,
+        "false alarm of a shift": alarm or None,
         "cost over boosting's": np.divide(ours, list(boosting_costs(old, new))).round(2),
     }
     for goal in ("recall=0.9", "precision=0.8"):
         measured[goal] = run.evaluate(new, goal=goal, quiet=True)["goal"]
-    if folder.name == "thyroid0387":
-        found, has_alarm = predicted(run, new.assign(TT4=new.TT4 / 12.87, FTI=new.FTI / 12.87))
-        measured["in µg/dL"] = f"{(found.status == 'sure').mean():.1%} sure, alarm {has_alarm}"
-    print(folder.name, *(f"  {name:28}{x}" for name, x in measured.items()), sep="\n", flush=True)
+    if name == "thyroid0387":
+        found, alarm = predicted(run, new.assign(TT4=new.TT4 / 12.87, FTI=new.FTI / 12.87))
+        measured["in µg/dL"] = f"{(found.status == 'sure').mean():.1%} sure. {alarm}"
+    return measured
+
+
+def drift(data, name, draws, scratch):
+    old, new = splits_of(data / "tables" / name)
+    found, alarm = predicted(train(capped(old, MOST_ROWS_OF_A_CLASS), scratch), new)
+    is_sure, right = found.status == "sure", found.label == new.label.astype(str)
+    sure = f"{is_sure.mean():.1%}, of which {right[is_sure].mean():.1%} are right"
+    return {"sure": sure, "alarm": alarm or None}
 
 
 def main():
+    parts = {part.__name__: part for part in (strangers, broader, goals, drift)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["features", "tables"])
-    parser.add_argument("paths", type=Path, nargs="+")
-    parser.add_argument("--draws", type=int, default=2)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("sets", nargs="*")
+    parser.add_argument("--draws", type=int, nargs="+", default=[0, 1, 2], help="their seeds")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def train(data):
-            return rotaframe.train(data, tempfile.mkdtemp(dir=scratch), quiet=True)
-
-        if arguments.part == "features":
-            for file in arguments.paths:
-                measure_features(file, arguments.draws, train)
-        else:
-            for name in TABLES:
-                measure_table(arguments.paths[0] / "tables" / name, train)
+    usual = {
+        "strangers": ["text/banking77-lt", "cifar100-lt100", "plankton"],
+        "broader": TAXONOMIES,
+        "goals": TWO_CLASSES,
+        "drift": sorted(each.parent.name for each in arguments.data.glob("tables/*/train.csv")),
+    }
+    for name in arguments.sets or usual[arguments.part]:
+        with tempfile.TemporaryDirectory() as scratch:
+            found = parts[arguments.part](arguments.data, name, arguments.draws, scratch)
+        print(name, *(f"  {key:36}{value}" for key, value in found.items()), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

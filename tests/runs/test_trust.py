@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from packaging.requirements import Requirement
 from packaging.version import Version
 from support import blobs, write_images
@@ -153,7 +152,7 @@ def test_embed_writes_what_the_head_sees(dino_run, photos, tmp_path, shell):
     assert [shell(*command, tmp_path / "f.npz")[0] for _ in range(2)] == [0, 0]
     with np.load(tmp_path / "f.npz") as saved:
         predictions = dino_run.predict(saved["paths"].tolist())
-        logits = next(dino_run._model.logit_batches(torch.from_numpy(saved["features"])))
+        logits = next(dino_run._model.logit_batches(saved["features"]))
     assert [dino_run.classes[c] for c in logits.argmax(1)] == [each.label for each in predictions]
     np.savez(tmp_path / "theirs.npz", features=[1], paths=["a"])
     assert "Name a new file" in shell(*command, tmp_path / "theirs.npz")[2]
@@ -185,10 +184,17 @@ def test_a_bundle_answers_as_predict_does_without_torch(kind, request, tmp_path,
         installed = Version(version(needed.name))
         assert installed in needed.specifier
         assert str(installed.major + 10) not in needed.specifier
-    absent = ["torch", "scipy", "sklearn"] + ["pyarrow", "tokenizers"] * (kind == "images")
+    absent = ["torch", "scipy", "sklearn", "pyarrow", "pandas", "matplotlib", "filelock"]
+    library = (
+        f"import rotaframe, rotaframe.serve.server; model = rotaframe.load({str(bundle)!r}); "
+        f"inputs = pathlib.Path({str(inputs)!r}); model.predict_proba(inputs); "
+        f"model.count(inputs); "
+        f"model.embed(inputs); {'model.evaluate(inputs);' * (kind != 'embeddings')}"
+    )
     start = (
-        f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); "
-        f"sys.path.insert(0, {str(bundle)!r}); runpy.run_path({str(bundle / 'predict.py')!r})"
+        f"import pathlib, runpy, sys; sys.modules.update(dict.fromkeys({absent})); "
+        f"sys.path.insert(0, {str(bundle)!r}); {library}"
+        f"runpy.run_path({str(bundle / 'predict.py')!r})"
     )
     flags = [inputs, "--top-k", "2", "--coverage", "0.7", "--prior", "estimate"]
     done = subprocess.run([sys.executable, "-c", start, *flags], capture_output=True, text=True)

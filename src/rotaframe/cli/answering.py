@@ -1,4 +1,4 @@
-"""What `rotaframe predict` and a bundle's `predict.py` share: their flags, and their CSV."""
+"""The flags of `rotaframe predict`, and its CSV."""
 
 import sys
 from collections import Counter
@@ -15,7 +15,7 @@ from rotaframe.data.reading import Reading
 from rotaframe.errors import InputError, some
 from rotaframe.files import open_csv, write_rows
 from rotaframe.options import Options
-from rotaframe.serve.outputs import check_predictions_target, writing_predictions
+from rotaframe.serve.outputs import writing_predictions
 from rotaframe.serve.prediction import Prediction
 from rotaframe.serve.request import Asked
 
@@ -33,25 +33,18 @@ class Answering(Asked):
     quiet: bool = False
     """Show no progress, only results and warnings."""
 
-    def check(self, paths: Sequence[Path]) -> None:
-        """What can be refused before a model is opened."""
-        if not paths:
-            raise InputError("Name the files or folders to predict.")
-        if self.link and self.sort_into is None:
-            raise InputError("--link needs --sort-into.")
-        if self.out is not None:
-            check_predictions_target(self.out, paths)
 
-
-def _reading_without(*names: str) -> Any:
-    kept = {n: (f.annotation, f) for n, f in Reading.model_fields.items() if n not in names}
-    return create_model("Reading", __base__=Options, **kept)  # type: ignore[call-overload]
+def _without(options: type[Options], *names: str) -> Any:
+    kept = {n: (f.annotation, f) for n, f in options.model_fields.items() if n not in names}
+    return create_model(options.__name__, __base__=Options, **kept)  # type: ignore[call-overload]
 
 
 # A model has settled which columns it takes and how, and new inputs have no labels.
 _SETTLED = ("imbalance", "keep_columns", "category_columns", "group_column")
-LabelledReading = _reading_without(*_SETTLED)
-InputReading = _reading_without(*_SETTLED, "label_file", "missing_labels", "split_column")
+LabelledReading = _without(Reading, *_SETTLED)
+InputReading = _without(
+    Reading, *_SETTLED, "nested_folders", "label_file", "missing_labels", "split_column"
+)
 
 AnsweringFlags = Annotated[Answering, Parameter(name="*")]
 ReadingFlags = Annotated[Reading, Parameter(name="*")]
@@ -66,7 +59,7 @@ def answer(predictor: "Predictor", paths: Sequence[Path], asked: Answering, how:
     with quietly(asked.quiet):
         predictions, summary = predictor.stream(paths, Reading.parse(dict(how)), asked), _Summary()
         if asked.sort_into is not None:
-            sorter = Sorter(asked.sort_into, predictor.classes.names, paths, link=asked.link)
+            sorter = Sorter(asked.sort_into, predictor.model.classes.names, paths, link=asked.link)
             predictions = sorter.sorting(predictions)
         header, rows = _table(summary.noting(predictions))
         if asked.out is not None:
@@ -85,9 +78,7 @@ def _table(predictions: Iterator[Prediction]) -> tuple[list[str], Iterator[list[
     while first[-1].label is None:
         first.append(next(predictions))
     header = list(first[-1])
-    return header, (
-        [_cell(each.get(name)) for name in header] for each in chain(first, predictions)
-    )
+    return header, ([_cell(each.get(n)) for n in header] for each in chain(first, predictions))
 
 
 def _cell(value: object) -> object:
@@ -98,7 +89,7 @@ def _cell(value: object) -> object:
 
 class _Summary:
     def __init__(self) -> None:
-        self.statuses, self.labels = Counter[str | None](), Counter[str]()
+        self.statuses, self.labels, self.broader = Counter[str | None](), Counter[str](), 0
 
     def noting(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for each in tally(predictions, "Inputs"):
@@ -107,6 +98,7 @@ class _Summary:
             elif each.status != "unknown":
                 self.labels[each.label] += 1
             self.statuses["unreadable" if each.label is None else each.status] += 1
+            self.broader += each.status == "check" and each.broader is not None
             yield each
         if not self.statuses.keys() - {"unreadable"}:
             raise InputError("None of the inputs could be read.")
@@ -125,5 +117,7 @@ class _Summary:
         ]
         if shares:
             say(", ".join(shares))
+        if self.broader:
+            say(f"{self.broader:,} of those to check have a broader answer that is sure")
         if self.labels:
             say(f"Labels: {some(f'{name} ({n:,})' for name, n in self.labels.most_common())}")

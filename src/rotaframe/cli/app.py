@@ -31,6 +31,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     predicting.predict,
     predicting.count,
     predicting.embed,
+    predicting.serve,
     reviewing.review,
     reviewing.update,
     using.export,

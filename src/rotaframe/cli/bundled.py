@@ -1,34 +1,24 @@
-"""A bundle's `predict.py`."""
+"""A bundle's `predict.py` and `serve.py`: the commands of those names, with the folder given."""
 
-from functools import partial
+from functools import partial, update_wrapper
+from inspect import signature
 from pathlib import Path
 
-from rotaframe.cli import shell
-from rotaframe.cli.answering import Answering, AnsweringFlags, InputFlags, InputReading, answer
+from rotaframe.cli import predicting, shell
 from rotaframe.errors import InputError
 
-_ASKED, _READING = Answering(), InputReading()
 
+def main(script: Path) -> None:
+    command = getattr(predicting, script.stem)
 
-def main(bundle: Path) -> None:
-    def predict(
-        *paths: Path, asked: AnsweringFlags = _ASKED, reading: InputFlags = _READING
-    ) -> None:
-        """Classify images, texts or rows, and print CSV.
-
-        Args:
-            paths: Files, folders of them, or tables.
-        """
-        from rotaframe.serve.bundle import open_bundle
-
-        asked.check(paths)
-        predictor = open_bundle(bundle)
+    def bound(*arguments: object, **options: object) -> None:
         try:
-            answer(predictor, paths, asked, reading)
+            command(script.parent, *arguments, **options)
         except ModuleNotFoundError as error:
-            more = bundle / "requirements-more.txt"
+            more = script.parent / "requirements-more.txt"
             raise InputError(f"This input needs {error.name}: pip install -r {more}") from error
 
-    app = shell.new_app(name="predict.py", version_flags=())
-    app.default(predict)
+    update_wrapper(bound, command).__signature__ = signature(partial(command, script))  # type: ignore[attr-defined]
+    app = shell.new_app(name=script.name, version_flags=())
+    app.default(bound)
     shell.exit_after(partial(shell.run, app))

@@ -51,6 +51,9 @@ def evaluate(
     if goal := scores.get("goal"):
         precision, recall = percent(goal["precision"]), percent(goal["recall"])
         print(printable(f"For {goal['class']}, precision is {precision} and recall {recall}."))
+    for rank, own in scores.get("ranks", {}).items():
+        balanced, plain = percent(own["balanced_accuracy"]), percent(own["accuracy"])
+        print(printable(f"By {rank}, balanced accuracy is {balanced} and plain accuracy {plain}."))
     if "cost" in scores:
         print(f"Mean cost: {scores['cost']:.4g}")
 
@@ -69,7 +72,7 @@ def export(
     Args:
         run: The run folder.
         out: The ONNX file to write. Default: RUN/model.onnx.
-        bundle: Write this folder instead, with a predict.py that works as `predict` does.
+        bundle: Write this folder instead, whose predict.py and serve.py work as those commands do.
         prior: uniform, train or a file of counts. Default: uniform, but train for ce and focal.
         quiet: Show no progress, only results and warnings.
     """

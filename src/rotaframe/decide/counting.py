@@ -63,6 +63,17 @@ class Estimate(NamedTuple):
     high: np.ndarray
     unknown: float
 
+    def pooled(self, group_of: np.ndarray) -> "Estimate":
+        """For (C,) groups of the classes. Errors are taken to be independent, which errs wide:
+        what one class gains, another of its group often loses.
+        """
+        counts, most = np.bincount(group_of, self.counts), self.counts.sum() + self.unknown
+        below, above = (
+            np.sqrt(np.bincount(group_of, (bound - self.counts) ** 2)) for bound in self[1:3]
+        )
+        high = np.ceil((counts + above).clip(max=round(most)))
+        return Estimate(counts, np.floor((counts - below).clip(min=0)), high, self.unknown)
+
 
 def estimate_prior(batches: Sequence[Likeliest], classes: int) -> np.ndarray:
     """(C,) the classes' shares. Pseudo-counts keep a small batch near equal ones, and none at 0."""

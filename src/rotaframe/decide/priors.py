@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ import numpy as np
 
 from rotaframe.data.reading import Reading
 from rotaframe.data.spelling import composed, respelt
+from rotaframe.data.taxonomy import Taxonomy
 from rotaframe.decide.logits import NEVER
 from rotaframe.errors import InputError, some
 
@@ -32,16 +33,30 @@ class Classes:
     """Samples per class in the training data."""
     kept_prior: np.ndarray | None
     """The class counts whose prior is still in the logits; None if they are balanced."""
+    labels_are_text: bool = True
+    """As in `Samples`."""
+    taxonomy: Taxonomy | None = None
 
     def describe(self) -> dict[str, Any]:
         """As JSON, which `of` reads."""
         kept_prior = None if self.kept_prior is None else self.kept_prior.tolist()
-        return {"classes": self.names, "counts": self.counts.tolist(), "kept_prior": kept_prior}
+        return {
+            "classes": self.names,
+            "counts": self.counts.tolist(),
+            "kept_prior": kept_prior,
+            "labels_are_text": self.labels_are_text,
+            "taxonomy": self.taxonomy and asdict(self.taxonomy),
+        }
 
     @classmethod
     def of(cls, description: dict[str, Any]) -> Self:
-        kept_prior = None if (kept := description["kept_prior"]) is None else np.array(kept)
-        return cls(tuple(description["classes"]), np.array(description["counts"]), kept_prior)
+        return cls(
+            tuple(description["classes"]),
+            np.array(description["counts"]),
+            None if (kept := description["kept_prior"]) is None else np.array(kept),
+            description.get("labels_are_text", True),
+            Taxonomy(**taxonomy) if (taxonomy := description.get("taxonomy")) else None,
+        )
 
     def shift(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:
         """What to add to the logits to predict under any prior but "estimate".

@@ -14,6 +14,7 @@ import numpy as np
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.samples import Samples
+from rotaframe.decide.references import WIDEST_TABLE_AS_VECTOR
 
 _FENCE = 3
 """In interquartile ranges: Tukey's "far out"."""
@@ -21,7 +22,6 @@ _TAILS = (0.02, 0.01, 0.005, 0.002, 0.001, 0)
 _MOST_OUTSIDE = 0.04
 _LEAST_CLASS_SIZE = 5
 _MOST_ROWS = 20_000
-_WIDEST_TABLE_AS_VECTOR = 100
 _STRING_KINDS = ("category", "text")
 _BUCKETS = 1024
 _MOST_CATEGORIES = 100
@@ -87,12 +87,11 @@ def column_names(schema: Schema) -> list[str]:
     return names + [name for name, form in schema.items() if form.kind in _STRING_KINDS]
 
 
-def _is_numeric(form: Form, widest: int = _WIDEST_TABLE_AS_VECTOR) -> bool:
-    """A narrow matrix is a table without names, and a wide one is an embedding."""
+def _is_numeric(form: Form, widest: int = WIDEST_TABLE_AS_VECTOR) -> bool:
     return form.kind in ("number", "date", "vector") and form.width <= widest
 
 
-def _numbers(samples: Samples, widest: int = _WIDEST_TABLE_AS_VECTOR) -> np.ndarray:
+def _numbers(samples: Samples, widest: int = WIDEST_TABLE_AS_VECTOR) -> np.ndarray:
     parts = [each.values for each in samples.columns.values() if _is_numeric(each.form, widest)]
     return np.column_stack([np.empty((len(samples), 0)), *parts])
 

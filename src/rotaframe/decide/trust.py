@@ -3,20 +3,24 @@
 Every logit here is calibrated and free of any prior.
 """
 
+import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from rotaframe.data.class_sizes import balanced_weights
+from rotaframe.data.samples import Samples
 from rotaframe.decide.counting import Bias
 from rotaframe.decide.logits import NEVER, Likeliest, log_odds, log_sum_exp
 from rotaframe.decide.ranges import Ranges
+from rotaframe.decide.references import References, find_references
 
 SURE = 0.95
 UNKNOWN_ABOVE = 0.95
@@ -33,6 +37,7 @@ _ROUNDING = 1e-3
 class Thresholds(NamedTuple):
     """From which log-odds an answer is sure, on data with one set of class shares."""
 
+    log_prior: np.ndarray
     shift: np.ndarray
     """(C,) of the logits."""
     least_odds: np.ndarray
@@ -56,14 +61,14 @@ class Trust:
     ranges: Ranges | None = None
     bias: Bias | None = None
     """Of a file of format 4, whose `scores` are too few to fit one."""
+    references: References = field(default_factory=dict)
 
     @classmethod
     def fit(
         cls,
         logits: np.ndarray,
         labels: np.ndarray,
-        counts: np.ndarray | None = None,
-        ranges: Ranges | None = None,
+        train: Samples | None = None,
     ) -> Self:
         """From (N, C) held-out logits. With none, every answer is one to check.
 
@@ -86,16 +91,20 @@ class Trust:
             truth[order],
             _novelty_scores(logits, logits.argmax(1), typical)[order],
             typical,
-            np.bincount(labels, minlength=classes) if counts is None else counts,
-            ranges,
+            np.bincount(labels, minlength=classes) if train is None else train.counts,
+            None if train is None else Ranges.fit(train),
+            references={} if train is None else find_references(train),
         )
 
     def save(self, file: Path) -> None:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        metadata = {"references": json.dumps(arrays.pop("references"))}
         arrays |= arrays.pop("scores")._asdict()
         for part in filter(None, (arrays.pop("ranges"), arrays.pop("bias"))):
             arrays |= vars(part)
-        save_file({name: np.ascontiguousarray(each) for name, each in arrays.items()}, file)
+        save_file(
+            {name: np.ascontiguousarray(each) for name, each in arrays.items()}, file, metadata
+        )
 
     @classmethod
     def open(cls, file: Path) -> Self:
@@ -107,6 +116,8 @@ class Trust:
         for name, part in {"ranges": Ranges, "bias": Bias}.items():
             if found := {f.name: arrays.pop(f.name) for f in fields(part) if f.name in arrays}:
                 arrays[name] = part(**found)
+        with safe_open(file, "numpy") as opened:
+            arrays["references"] = json.loads((opened.metadata() or {}).get("references", "{}"))
         return cls(scores=Likeliest(arrays.pop("classes"), arrays.pop("likelihoods")), **arrays)
 
     def statuses(
@@ -115,10 +126,18 @@ class Trust:
         """(B,) "sure", "check" or "unknown", for these answers or else the likeliest classes."""
         answers = logits.argmax(1) if answers is None else answers
         is_sure = self._rank(_novelty_scores(logits, answers, self.typical)) <= FAMILIAR_UP_TO
-        for shift, least_odds in sure_from:
+        for _, shift, least_odds in sure_from:
             is_sure &= log_odds(logits + shift, answers) >= least_odds[answers]
         known = np.where(is_sure, "sure", "check")
         return np.where(self.novelty(logits) > UNKNOWN_ABOVE, "unknown", known)
+
+    def held_out_sure(self, sure_from: Sequence[Thresholds]) -> np.ndarray:
+        """(N,) whether each held-out sample's likeliest class would have been sure."""
+        is_sure, best = self.is_familiar, np.zeros(len(self.labels), int)
+        for _, shift, least_odds in sure_from:
+            odds = log_odds(self.scores.logits(shift), best)
+            is_sure = is_sure & (odds >= least_odds[self.scores.classes[:, 0]])
+        return is_sure
 
     def novelty(self, logits: np.ndarray) -> np.ndarray:
         """(B,) the share of held-out samples that looked more familiar than each of these.
@@ -175,6 +194,11 @@ class Trust:
         return np.bincount(self.labels, minlength=len(self.typical)) > 0
 
     @cached_property
+    def is_familiar(self) -> np.ndarray:
+        """(N,) whether each held-out sample's novelty would let it be sure."""
+        return self._rank(self.novelty_scores) <= FAMILIAR_UP_TO
+
+    @cached_property
     def train_prior(self) -> np.ndarray:
         """(C,) the logarithms of the training shares. An empty class counts as one sample."""
         return np.log(self.counts.clip(min=1) / max(1, self.counts.sum()))
@@ -214,10 +238,8 @@ class Trust:
 
         @lru_cache(maxsize=8)
         def thresholds(level: float, log_prior: tuple[float, ...]) -> Thresholds:
-            shift = self.shift_for(np.array(log_prior))
-            return Thresholds(
-                shift, self._least_odds(level, shift, self.weights(np.array(log_prior)))
-            )
+            shift = self.shift_for(prior := np.array(log_prior))
+            return Thresholds(prior, shift, self._least_odds(level, shift, self.weights(prior)))
 
         return thresholds
 
@@ -240,9 +262,9 @@ class Trust:
             ends_a_tie = np.diff(odds[rows], append=-np.inf) < 0
             return odds[rows][is_met & ends_a_tie].min(initial=math.inf)
 
-        rows = np.flatnonzero((self._rank(self.novelty_scores) <= FAMILIAR_UP_TO) & (weights > 0))
+        rows = np.flatnonzero(self.is_familiar & (weights > 0))
         rows = rows[np.argsort(-odds[rows])]
-        chance = max(2 * level - 1, 0.5)
+        chance = least_chance(level)
         bar = max(math.log(chance / (1 - chance)), least(rows, level, weights @ weights))
         rows = rows[odds[rows] >= bar]
         lasting = weights * ~is_right / (np.bincount(self.labels)[self.labels] + 1)
@@ -265,6 +287,11 @@ class Trust:
         values, ranks = self._ranks
         # Strictly below, or copies of one common row would all be unknown together.
         return ranks[np.searchsorted(values, scores - _ROUNDING)]
+
+
+def least_chance(level: float) -> float:
+    """That a sure answer may have: its chance of being wrong is at most twice what is allowed."""
+    return max(2 * level - 1, 0.5)
 
 
 def candidates(logits: np.ndarray, candidates_from: np.ndarray) -> np.ndarray:

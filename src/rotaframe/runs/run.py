@@ -1,8 +1,8 @@
-"""A finished run, as users hold it."""
+"""A finished run or a bundle, as users hold it. A bundle has few libraries, so imports wait."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,27 +10,26 @@ import numpy as np
 
 from rotaframe.console import quietly, warn
 from rotaframe.data.cache import default_cache_folder
-from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
-from rotaframe.data.screening import keep_readable
 from rotaframe.decide.costs import Costs
-from rotaframe.decide.counting import estimate_prior
-from rotaframe.decide.logits import Likeliest
-from rotaframe.decide.priors import Prior, is_estimate
+from rotaframe.decide.priors import Prior
 from rotaframe.errors import InputError
 from rotaframe.files import read_json
-from rotaframe.runs.stored.folder import RunFolder
-from rotaframe.runs.stored.model import Model
+from rotaframe.runs.stored.neighbours import NEIGHBOURS, Neighbours
+from rotaframe.serve.bundle import DESCRIPTION, Bundle
 from rotaframe.serve.counts import Counts, count
+from rotaframe.serve.frames import as_frame
 from rotaframe.serve.outputs import check_export_target
 from rotaframe.serve.prediction import Prediction
 from rotaframe.serve.predictor import Predictor
-from rotaframe.serve.request import Asked, Request
+from rotaframe.serve.request import Asked
 from rotaframe.serve.sorting import Sorter
 
 if TYPE_CHECKING:
     from rotaframe.evaluation.metrics import Scores
+    from rotaframe.runs.stored.model import Model
 
+TaxonomyChoice = str | os.PathLike[str] | Mapping[str, Any] | None
 CacheChoice = str | os.PathLike[str] | bool | None
 
 
@@ -41,12 +40,13 @@ class Run:
     folder: Path
     scores: dict[str, "Scores"]
     """The scores under "cross_validation", "validation" and "test", as far as there were any."""
-    _model: Model
+    _model: "Model | Bundle"
     _device: str = "auto"
     _predictors: dict[tuple, Predictor] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r}, {self._model.method!r}, {len(self.classes)} classes)"
+        method = "bundle" if isinstance(self._model, Bundle) else self._model.method
+        return f"Run({str(self.folder)!r}, {method!r}, {len(self.classes)} classes)"
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -62,6 +62,9 @@ class Run:
         top_k: int = 1,
         sure: float | None = None,
         coverage: float | None = None,
+        taxonomy: TaxonomyChoice = None,
+        probabilities: bool = False,
+        explain: bool = False,
         sort_into: str | os.PathLike[str] | None = None,
         link: bool = False,
         cache: CacheChoice = True,
@@ -85,6 +88,11 @@ class Run:
             top_k: How many classes to give, in each prediction's `top`.
             sure: The share of each class's "sure" answers that should be right. By default 0.95.
             coverage: Give `candidates`, which hold the true class this often.
+            taxonomy: Give `broader` from these groups: a CSV file, or `{class: "birds/owls"}`.
+                By default, the taxonomy of training, if there was one.
+            probabilities: Give every class's probability, as `p_CLASS`.
+            explain: Give the words or columns behind each answer as `because`, and from a run
+                folder the `nearest` training samples.
             sort_into: Copy each file into a folder of this one, by its answer.
             link: Sort by links in place of copies.
             cache: Where the features of image files and texts are kept. False keeps none.
@@ -95,8 +103,9 @@ class Run:
         Returns:
             A prediction for each sample, in order. That of an unreadable file has only an `error`.
         """
-        asked: dict[str, Any] = {"prior": prior, "goal": goal, "costs": costs}
-        asked |= {"top_k": top_k, "sure": sure, "coverage": coverage}
+        asked: dict[str, Any] = {"prior": prior, "goal": goal, "costs": costs, "top_k": top_k}
+        asked |= {"sure": sure, "coverage": coverage, "taxonomy": taxonomy}
+        asked |= {"probabilities": probabilities, "explain": explain}
         with quietly(quiet):
             predictions = self.stream(inputs, cache=cache, precision=precision, **asked, **reading)
             if sort_into is not None:
@@ -109,27 +118,38 @@ class Run:
         self,
         inputs: Any,
         *,
-        prior: Prior = None,
-        goal: str | None = None,
-        costs: Costs = None,
-        top_k: int = 1,
-        sure: float | None = None,
-        coverage: float | None = None,
         cache: CacheChoice = True,
         precision: Literal["fp32"] | None = None,
-        **reading: Any,
+        **options: Any,
     ) -> Iterator[Prediction]:
-        """As `predict`, whose arguments these are, but yielding a batch at a time."""
-        asked: dict[str, Any] = {"prior": prior, "goal": goal, "costs": costs}
-        asked |= {"top_k": top_k, "sure": sure, "coverage": coverage}
-        predictor = self._predictor(cache, precision)
-        return predictor.stream(inputs, Reading.parse(reading), Asked.parse(asked))
+        """As `predict`, with its options but for sorting, and yielding a batch at a time."""
+        asked = Asked.parse({n: options.pop(n) for n in Asked.model_fields if n in options})
+        return self._predictor(cache, precision).stream(inputs, Reading.parse(options), asked)
+
+    def predict_frame(self, inputs: Any, **options: Any) -> Any:
+        """As `predict`, with its options, as a data frame with a row for each sample.
+
+        It is of pandas, unless `inputs` are of Polars or Arrow, and has their index. Its labels are
+        numbers or booleans if those of training were.
+        """
+        predictions = [] if _has_no_rows(inputs) else self.predict(inputs, **options)
+        return as_frame(predictions, inputs, self._model.classes)
+
+    def predict_proba(self, inputs: Any, **options: Any) -> np.ndarray:
+        """(N, C) probabilities, in the order of `classes`, with the options of `predict`.
+
+        The row of an unreadable file is NaN. The label is the likeliest class only under a `prior`.
+        """
+        found = [] if _has_no_rows(inputs) else self.predict(inputs, probabilities=True, **options)
+        rows = [[each.get(f"p_{name}") for name in self.classes] for each in found]
+        return np.array(rows, float).reshape(-1, len(self.classes))
 
     def count(
         self,
         inputs: Any,
         *,
         by: str | None = None,
+        taxonomy: TaxonomyChoice = None,
         cache: CacheChoice = True,
         quiet: bool = False,
         **reading: Any,
@@ -139,6 +159,7 @@ class Run:
         Args:
             inputs: As for `predict`. A file that is given twice counts once.
             by: Also count each site: "folder" for the one that a file lies in, or a table's column.
+            taxonomy: As for `predict`.
             cache: As for `predict`.
             quiet: Print nothing. A `RotaframeWarning` is still given.
             reading: How to read a table.
@@ -146,10 +167,10 @@ class Run:
         Returns:
             "counts", with each class's "estimate" and the "low" and "high" of its 95% interval;
             "unknown", which brings the estimates up to "samples"; and the number of "unreadable"
-            files. With `by`, "by" holds the first three for each site.
+            files. With a taxonomy, "ranks" has counts for each. With `by`, "by" has each site's.
         """
         with quietly(quiet):
-            return count(self._predictor(cache), inputs, Reading.parse(reading), by)
+            return count(self._predictor(cache), inputs, Reading.parse(reading), by, taxonomy)
 
     def embed(
         self, inputs: Any, *, cache: CacheChoice = True, quiet: bool = False, **reading: Any
@@ -179,11 +200,12 @@ class Run:
 
     def evaluate(
         self,
-        data: Source,
+        data: Any,
         *,
         prior: Prior = None,
         goal: str | None = None,
         costs: Costs = None,
+        taxonomy: TaxonomyChoice = None,
         cache: Path | None = None,
         quiet: bool = False,
         **reading: Any,
@@ -196,39 +218,21 @@ class Run:
             prior: As for `predict`.
             goal: As for `predict`.
             costs: As for `predict`.
+            taxonomy: As for `predict`.
             cache: The folder where features are kept.
             quiet: Print nothing. A `RotaframeWarning` is still given.
             reading: How to read the data, such as `label_column="species"`.
 
         Returns:
             Fractions such as "balanced_accuracy" and "accuracy", with their 95% "intervals". With
-            `costs`, also the mean "cost"; with a goal for one class, its scores under "goal".
+            `costs`, also the mean "cost"; with a goal for one class, its scores under "goal";
+            with a taxonomy, the accuracies of each rank under "ranks".
         """
-        from rotaframe.compute.defaults import default_torch_modes
-        from rotaframe.evaluation.metrics import Outcomes, score
+        from rotaframe.runs.evaluating import evaluate
 
-        model, classes, how = self._model, self._model.classes, Reading.parse(reading)
-        asked = Asked.parse({"prior": prior, "goal": goal, "costs": costs})
-        request, uniform = Request(classes, model.trust, (), asked, how), classes.shift("uniform")
-        if not is_estimate(prior):
-            _ = request.decision  # A bad prior or goal is refused before the data is read.
-        with quietly(quiet), default_torch_modes():
-            samples = read_held_out(data, how, schema=model.schema).with_classes(classes.names)
-            samples = keep_readable(samples, cache)
-            features = model.features(samples, model.machine_for(self._device), cache)
-
-            def logits() -> Iterator[np.ndarray]:
-                return (batch + uniform for batch in model.logit_batches(features))
-
-            if is_estimate(prior):
-                shares = estimate_prior(list(map(Likeliest.of, logits())), len(uniform))
-                request = replace(request, estimated_prior=shares)
-            outcomes = Outcomes.of(map(request.decision.scores, logits()), samples.labels)
-            scores = score(outcomes, classes.counts) | {"data": samples.origin}
-            if goal is not None or costs is not None:  # Neither changes a probability.
-                plain = Outcomes.of((each + request.base for each in logits()), samples.labels)
-                scores["calibration_error"] = score(plain, classes.counts)["calibration_error"]
-        return scores | request.decision.results(samples.labels, outcomes.predicted, classes.names)
+        asked = Asked.parse({"prior": prior, "goal": goal, "costs": costs, "taxonomy": taxonomy})
+        with quietly(quiet):
+            return evaluate(self._predictor(cache), data, asked, reading)
 
     def export(
         self,
@@ -242,7 +246,7 @@ class Run:
 
         Args:
             path: The ONNX file to write. By default, the run's `model.onnx`.
-            bundle: Write this folder instead, with a `predict.py` that works as `predict` does.
+            bundle: Write this folder instead, which `load` opens without torch.
             prior: The prior to build into an ONNX file. By default it is uniform, so that the
                 largest probability is that of the label.
             quiet: Print nothing. A `RotaframeWarning` is still given.
@@ -250,13 +254,15 @@ class Run:
         Returns:
             The file or folder that was written.
         """
+        if isinstance(self._model, Bundle):
+            raise InputError(f"{self.folder} is a bundle already. Export from its run folder.")
         from rotaframe.compute.defaults import default_torch_modes
         from rotaframe.runs.stored.bundling import write_bundle
         from rotaframe.runs.stored.export import export_onnx
 
         with quietly(quiet), default_torch_modes():
             if bundle is None:
-                target = RunFolder(self.folder).export if path is None else Path(path)
+                target = self.folder / "model.onnx" if path is None else Path(path)
                 check_export_target(target)
                 export_onnx(self._model, target, prior)
                 return target
@@ -272,22 +278,30 @@ class Run:
         folder = Path(cache) if isinstance(cache, str | os.PathLike) else default_cache_folder()
         model, key = self._model, (precision, None if cache is False else folder)
         if key not in self._predictors:
-            preprocessors = [encoder.preprocess for encoder in model.encoders]
-            runtime = model.runtime(self._device, *key)
-            self._predictors[key] = Predictor(
-                model.classes, model.trust, model.schema, preprocessors, runtime
-            )
+            neighbours = None
+            if not isinstance(model, Bundle) and (self.folder / NEIGHBOURS).is_file():
+                neighbours = Neighbours(self.folder / NEIGHBOURS, model.classifier.embed)
+            self._predictors[key] = Predictor(model, self._device, *key, neighbours)
         return self._predictors[key]
+
+
+def _has_no_rows(inputs: Any) -> bool:
+    return tuple(getattr(inputs, "shape", ()))[:1] == (0,)
 
 
 def load(run: str | os.PathLike[str], *, device: str = "auto") -> Run:
     """Open a trained model. No data or network is needed.
 
     Args:
-        run: A run folder, or the `model` folder inside one.
+        run: A run folder, the `model` folder inside one, or a bundle.
         device: Where a backbone runs: "auto", "cpu", "cuda" or "mps".
     """
-    folder = RunFolder(Path(run).expanduser())
+    if ((path := Path(run).expanduser()) / DESCRIPTION).is_file():
+        return Run(path, {}, Bundle.open(path), device)
+    from rotaframe.runs.stored.folder import RunFolder
+    from rotaframe.runs.stored.model import Model
+
+    folder = RunFolder(path)
     if (folder.path / "model.json").is_file():
         return Run(folder.path, {}, Model.open(folder.path), device)
     is_changing_over = folder.replacement.results.exists()

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 
 from rotaframe.compute.clock import Clock
 from rotaframe.console import warn
+from rotaframe.data.cache import default_cache_folder
 from rotaframe.data.identity import ROW_HASH, row_hashes
 from rotaframe.data.named import NamedSamples, concatenate, full_names
 from rotaframe.data.samples import Samples, Splits
@@ -32,6 +33,7 @@ from rotaframe.runs.settings import Settings
 from rotaframe.runs.stored.folder import RunFolder
 from rotaframe.runs.stored.manifest import Manifest
 from rotaframe.runs.stored.model import Model
+from rotaframe.runs.stored.neighbours import Neighbours
 from rotaframe.runs.updating.added import write_added
 
 
@@ -45,6 +47,7 @@ class Listing(NamedTuple):
     """Those that the manifest marks as stored, in its order."""
 
 
+_MOST_OTHER_NEIGHBOURS = 2000
 _OPTIMISTIC = (
     "The training samples were chosen, not drawn at random, so this score is optimistic. For a "
     "fair one, label the Random check in the review of their pile, or give --test."
@@ -65,7 +68,7 @@ def save_run(
     features_of = partial(model.features, machine=machine, cache=settings.cache)
     evidence = assess(model, held_out, splits, features_of)
     fit = with_leaks_named(fit, prepared, stage, clock)
-    result = Result(fit, model, held_out, splits, evidence, settings.picked_samples)
+    result = Result(fit, model, held_out, splits, evidence, settings)
     if machine.is_main:
         listing = _list_samples(splits, held_out, fit.chosen, time.time() - clock.elapsed)
         result.write(folder, listing, place.path.name, _shown_settings(settings, stage), seconds)
@@ -86,7 +89,7 @@ class Result:
     held_out: HeldOut | None
     splits: Splits
     evidence: dict[str, Evidence]
-    are_picked: bool = False
+    options: Settings
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -98,7 +101,8 @@ class Result:
     @cached_property
     def warnings(self) -> list[str]:
         found = [*self.fit.failures, *_failures(self.evidence, self.model.classes.names)]
-        return [_OPTIMISTIC, *found] if self.are_picked and "test" not in self.evidence else found
+        is_optimistic = self.options.picked_samples and "test" not in self.evidence
+        return [_OPTIMISTIC, *found] if is_optimistic else found
 
     def write(
         self,
@@ -117,11 +121,28 @@ class Result:
         if folder.samples in folder.own_files():
             _write_samples(folder, listing, held_out)
             _write_suspects(folder, next(iter(self.evidence.values())).samples, suspects)
+        if folder.neighbours in folder.own_files():
+            self._write_neighbours(folder, listing)
         train = self.splits["train"] if model.is_frozen else for_tuning(self.splits["train"])
         found = (self.evidence, suspects, fit.history, self.warnings, model.losses_in(train))
         write_report(folder.report, Contents(name, settings | fit.chosen, train, *found))
         results = {"scores": self.scores, "chosen": fit.chosen, "seconds": seconds}
         write_json(folder.results, results | {"warnings": self.warnings})
+
+    def _write_neighbours(self, folder: RunFolder, listing: Listing) -> None:
+        """The held-out samples, whose features are at hand, and a frozen fit's other samples."""
+        (manifest, rows, _), model = listing, self.model
+        features = [] if self.held_out is None else [self.held_out.features]
+        train = np.flatnonzero(manifest.splits == "train")
+        others = np.flatnonzero(manifest.is_used[train] & ~np.isin(train, rows) & model.is_frozen)
+        samples = self.splits["train"]
+        others = others[np.argsort(samples.counts[samples.labels[others]])[:_MOST_OTHER_NEIGHBOURS]]
+        cache = self.options.cache or default_cache_folder()
+        batches = model.runtime(self.options.device, None, cache).embed([samples.take(others)])
+        if features := features + [batch.content for batch in batches]:
+            rows = np.r_[rows, train[others]]
+            neighbours = Neighbours(folder.neighbours, model.classifier.embed)
+            neighbours.write(np.concatenate(features), manifest.names[rows], manifest.labels[rows])
 
 
 def _failures(evidence: dict[str, Evidence], classes: Sequence[str]) -> list[str]:

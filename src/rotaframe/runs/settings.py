@@ -31,6 +31,9 @@ class Settings(Reading):
     class_names: Path | None = None
     """A table or JSON file of labels and descriptions, for a backbone that reads text, such as
     SigLIP 2 or CLIP. It may add classes that have no images. Default: the labels themselves."""
+    taxonomy: Path | None = None
+    """A CSV file of the classes, beside a path such as birds/owls or a column for each rank. The
+    model keeps it, to give a broader answer where the class is unsure."""
     all_images: bool = False
     """On frozen features, go on adding images to the common classes when they no longer help."""
     picked_samples: bool = False

@@ -122,7 +122,7 @@ def make_record(prepared: Prepared, data: Source, val: Source, test: Source) -> 
     if backbone is not None and backbone.pretrained:
         names = split_backbones(settings.backbone)
         paths["backbone"] = "+".join(str(_place(n)) if Path(n).is_dir() else n for n in names)
-    paths["class_names"] = _place(settings.class_names)
+    paths |= {"class_names": _place(settings.class_names), "taxonomy": _place(settings.taxonomy)}
     return {
         "data": _place(data),
         "val": _place(val),

@@ -112,6 +112,8 @@ def update_run(
     """`given` are screened, and `labels` their class names. `notes` go into the new record."""
     clock, method, old = Clock(), _method(run), run.model
     samples, manifest = relabel(run, given, labels)
+    taxonomy = samples.taxonomy or old.classes.taxonomy
+    samples = replace(samples, labels_are_text=old.classes.labels_are_text, taxonomy=taxonomy)
     learnt = np.r_[run.trained_labels, np.full(len(samples) - len(run.samples), "")]
     is_changed = manifest.labels != learnt
     added, corrected = int((learnt == "").sum()), int((is_changed & (learnt != "")).sum())
@@ -136,7 +138,7 @@ def update_run(
         fit, splits["train"], method, is_frozen=old.is_frozen, precision=old.precision
     )
     evidence = assess(model, scored, splits, lambda each: features_of(run, each, fit))
-    result = Result(fit, model, scored, splits, evidence, run.settings.picked_samples)
+    result = Result(fit, model, scored, splits, evidence, run.settings)
 
     measured_on, last = list(evidence.items())[-1]
     earlier = _old_answers(run, last.samples, any(last.samples is s for s in splits.values()))

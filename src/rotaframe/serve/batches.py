@@ -1,13 +1,17 @@
 """What passes between a `Predictor` and whatever runs its model's network."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from rotaframe.data.kinds.column import Schema
 from rotaframe.data.kinds.decode import UnreadableImage
 from rotaframe.data.samples import Samples
+from rotaframe.decide.priors import Classes
+from rotaframe.decide.trust import Trust
 
 Preprocess = Callable[[Samples], np.ndarray]
 Content = TypeVar("Content")
@@ -28,6 +32,23 @@ class Runtime(Protocol):
 
     def score(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
         """Every sample's calibrated logits, in order."""
+
+    def embed(self, sources: Iterable[Samples]) -> Iterator[Batch[np.ndarray]]:
+        """Every sample's features, in order."""
+
+
+class Servable(Protocol):
+    """A run's model, or a bundle."""
+
+    @property
+    def classes(self) -> Classes: ...
+    @property
+    def trust(self) -> Trust | None: ...
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def preprocessors(self) -> Sequence[Preprocess]: ...
+    def runtime(self, device: str, precision: Any, cache: Path | None) -> Runtime: ...
 
 
 def batches_of(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import compress
 from pathlib import Path
@@ -26,21 +26,23 @@ from rotaframe.errors import InputError
 from rotaframe.serve.batches import Batch
 from rotaframe.serve.drift import DriftMonitor
 from rotaframe.serve.predictor import Predictor
-from rotaframe.serve.request import LACKS_TRUST, Request
+from rotaframe.serve.request import LACKS_TRUST, Asked, Request
 
 Counts = dict[str, Any]
 
 _FILE_AND_ROW = re.compile(r"(.*?)(\[\d+\])?$", re.DOTALL)
 
 
-def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -> Counts:
+def count(
+    predictor: Predictor, inputs: Any, reading: Reading, by: str | None, taxonomy: Any
+) -> Counts:
     """See `Run.count`."""
-    if (trust := predictor.trust) is None:
+    if (trust := predictor.model.trust) is None:
         raise InputError(LACKS_TRUST)
     if not len(trust.labels):
         warn("No sample could be held out in training, so the counts are uncalibrated.")
-    request, names = Request(predictor.classes, trust, ()), predictor.classes.names
-    monitor, files = DriftMonitor(trust, predictor.schema), _Files()
+    request = predictor.request(Asked(taxonomy=taxonomy), reading)
+    monitor, files = DriftMonitor(trust, predictor.model.schema), _Files()
     parts, unknown, unreadable = [], [], 0
     sites: list[str] = []
     for some, batch, places in _with_sites(predictor, inputs, reading, by):
@@ -61,9 +63,9 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
     monitor.report()
     samples = Likeliest.joined(parts)
     is_unknown = np.concatenate(unknown)
-    bias = trust.bias_under(estimate_prior([samples], len(names)))
+    bias = trust.bias_under(estimate_prior([samples], len(trust.counts)))
     whole = estimate_counts(samples, is_unknown, bias)
-    counts: Counts = _described(whole, names, len(is_unknown)) | {"unreadable": unreadable}
+    counts: Counts = _described(whole, request, len(is_unknown)) | {"unreadable": unreadable}
     if by is None:
         return counts
     rows_at: dict[str, list[int]] = {}
@@ -73,7 +75,7 @@ def count(predictor: Predictor, inputs: Any, reading: Reading, by: str | None) -
     for site, rows in sorted(rows_at.items()):
         own = samples.take(np.array(rows))
         estimate = estimate_counts(own, is_unknown[rows], bias, expected=whole.counts + 1)
-        counts["by"][site] = _described(estimate, names, len(rows))
+        counts["by"][site] = _described(estimate, request, len(rows))
     return counts
 
 
@@ -93,32 +95,39 @@ class _Files:
         return not is_repeat
 
 
-def _described(estimate: Estimate, names: tuple[str, ...], samples: int) -> Counts:
-    rows = zip(names, estimate.counts.tolist(), estimate.low, estimate.high, strict=True)
-    counts = {
-        name: {"estimate": round(count, 2), "low": int(low), "high": int(high)}
-        for name, count, low, high in rows
+def _described(estimate: Estimate, request: Request, samples: int) -> Counts:
+    def listed(names: Sequence[str], estimate: Estimate) -> Counts:
+        rows = zip(names, estimate.counts.tolist(), estimate.low, estimate.high, strict=True)
+        return {
+            name: {"estimate": round(count, 2), "low": int(low), "high": int(high)}
+            for name, count, low, high in rows
+        }
+
+    found = {
+        "counts": listed(request.classes.names, estimate),
+        "unknown": round(estimate.unknown, 2),
     }
-    return {"counts": counts, "unknown": round(estimate.unknown, 2), "samples": samples}
+    ranks = {n: listed(r.groups, estimate.pooled(r.group_of)) for n, r in request.ranks.items()}
+    return found | {"samples": samples} | ({"ranks": ranks} if ranks else {})
 
 
 def _with_sites(
     predictor: Predictor, inputs: Any, reading: Reading, by: str | None
 ) -> Iterator[tuple[Samples, Batch[np.ndarray], list[str]]]:
     if by is None:
-        yield from ((*each, []) for each in predictor.score(inputs, reading))
+        yield from ((*each, []) for each in predictor.score(predictor.read(inputs, reading)))
         return
     sources = [inputs] if is_path(inputs) or is_frame(inputs) else list(inputs)
     tables = [_table_with(by, source, reading) for source in sources]
     if not any(tables):
-        for some, batch in predictor.score(sources, reading):
+        for some, batch in predictor.score(predictor.read(sources, reading)):
             yield some, batch, [] if batch.error else list(map(_folder_of, batch.names))
         return
     for source, table in zip(sources, tables, strict=True):
         if table is None or (cells := table.find("--by", by)) is None:
             raise InputError(f"Only some of the inputs have a column {by!r} for --by.")
         sites, done = cells.map(str).tolist(), 0
-        for some, batch in predictor.score(source, reading):
+        for some, batch in predictor.score(predictor.read(source, reading)):
             yield some, batch, sites[done : (done := done + len(batch.names))]
         if done != len(sites):
             raise InputError(f"{table.origin} has {len(sites):,} rows but {done:,} samples.")

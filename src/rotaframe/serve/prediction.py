@@ -3,7 +3,10 @@
 from itertools import count, takewhile
 from typing import Any, Literal
 
-from rotaframe.serve.rules.labels import ranked_columns
+
+def ranked_columns(rank: int) -> tuple[str, str]:
+    """The headings of a label and its probability, from rank 1."""
+    return ("label", "probability") if rank == 1 else (f"label_{rank}", f"probability_{rank}")
 
 
 class Prediction(dict[str, Any]):
@@ -23,6 +26,13 @@ class Prediction(dict[str, Any]):
     """From 0 to 1: the share of known samples that look more familiar than this one."""
     candidates: tuple[str, ...] | None
     """With `coverage`, the classes that it may be, the label first."""
+    broader: str | None
+    """With a taxonomy, the label if it is sure, or else the smallest group around it that is."""
+    because: tuple[str, ...] | None
+    """With `explain`, the words or the `column = value`s that did most for the label."""
+    nearest: tuple[str, ...] | None
+    """With `explain`, the likest training samples, each as `name (label)`."""
+    row_hash: str | None
 
     @property
     def top(self) -> tuple[tuple[str, float], ...]:

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ConfigDict
 
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
+from rotaframe.data.taxonomy import Rank, Taxonomy
 from rotaframe.decide.costs import read_costs
 from rotaframe.decide.goals import Decision, Goal, cheapest
 from rotaframe.decide.logits import softmax
 from rotaframe.decide.priors import Classes
-from rotaframe.decide.trust import Trust
+from rotaframe.decide.trust import SURE, Thresholds, Trust
 from rotaframe.errors import InputError
 from rotaframe.options import Options
 from rotaframe.serve.batches import Preprocess
+
+if TYPE_CHECKING:
+    from rotaframe.serve.predictor import Predictor
 
 LACKS_TRUST = (
     "This model was saved without held-out scores, so it has no status, novelty, candidates or "
@@ -34,6 +38,9 @@ class Deciding(Options):
     two classes, or a named one, as in recall:NAME=0.9. Default: balanced; accuracy with --prior."""
     costs: Any = None
     """Give the cheapest answer, by a CSV file with the columns true, predicted and cost."""
+    taxonomy: Any = None
+    """A CSV file of the classes, beside a path such as birds/owls or a column for each rank.
+    Default: the one given in training, if any."""
 
 
 class Asked(Deciding):
@@ -47,6 +54,10 @@ class Asked(Deciding):
     """The share of each class's sure answers that should be right. Default: 0.95."""
     coverage: float | None = None
     """Add candidates: classes that hold the true one this often, such as 0.9."""
+    probabilities: bool = False
+    """Add every class's probability, as p_CLASS."""
+    explain: bool = False
+    """Add the words or columns behind each answer, and the nearest training samples."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,8 @@ class Request:
     reading: Reading = field(default_factory=Reading)
     estimated_prior: np.ndarray | None = None
     """(C,) the inputs' class shares, for the prior "estimate"."""
+    predictor: "Predictor | None" = None
+    """For rules that run the model again."""
 
     def __post_init__(self) -> None:
         asked = self.asked
@@ -98,6 +111,21 @@ class Request:
         if asked.goal is None:
             return Decision(base)
         return Goal.parse(asked.goal, classes).decision(self.trust, self.log_prior, base)
+
+    @cached_property
+    def sure_from(self) -> list[Thresholds]:
+        log_prior = None if self.asked.prior is None else self.log_prior
+        return self.trust.sure_from(self.asked.sure or SURE, log_prior) if self.trust else []
+
+    @cached_property
+    def taxonomy(self) -> Taxonomy | None:
+        if self.asked.taxonomy is None:
+            return self.classes.taxonomy
+        return Taxonomy.read(self.asked.taxonomy, self.classes.names, self.reading)
+
+    @cached_property
+    def ranks(self) -> dict[str, Rank]:
+        return self.taxonomy.ranks(self.classes.names) if self.taxonomy else {}
 
     def scored(self, samples: Samples, logits: np.ndarray) -> "Scored":
         """From the model's own (B, C) logits."""
@@ -140,3 +168,16 @@ class Scored:
         if (trust := self.request.trust) is None or trust.ranges is None:
             return np.zeros((len(self.logits), 0), bool)
         return trust.ranges.outside(self.samples, self.logits.argmax(1))
+
+    @cached_property
+    def is_unlike_training(self) -> np.ndarray:
+        """(B,) whether a value is far out or a text was cut. Held-out samples say nothing then."""
+        cutters = [each for each in self.request.preprocessors if hasattr(each, "is_cut")]
+        return np.any([self.outside.any(1), *(c.is_cut(self.samples) for c in cutters)], axis=0)
+
+    @cached_property
+    def statuses(self) -> np.ndarray:
+        """(B,)"""
+        assert self.request.trust is not None
+        statuses = self.request.trust.statuses(self.logits, self.request.sure_from, self.answers)
+        return np.where((statuses == "sure") & self.is_unlike_training, "check", statuses)

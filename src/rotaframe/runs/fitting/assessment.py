@@ -16,7 +16,6 @@ from rotaframe.data.samples import Samples, Splits
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.priors import Classes
-from rotaframe.decide.ranges import Ranges
 from rotaframe.decide.trust import Trust
 from rotaframe.errors import InputError, some
 from rotaframe.evaluation.evidence import Evidence
@@ -41,15 +40,16 @@ def calibrate(
 ) -> tuple[Model, HeldOut | None]:
     """The finished model, and the held-out scores as it would give them."""
     held_out, bar = fit.held_out, np.where(fit.trained_counts > 0, 0, NEVER).astype(np.float32)
+    kept_prior = fit.trained_counts if method.keeps_prior else None
     classes = Classes(
-        train.classes, train.counts, fit.trained_counts if method.keeps_prior else None
+        train.classes, train.counts, kept_prior, train.labels_are_text, train.taxonomy
     )
     logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
     if held_out is not None:
         logits, labels = held_out.logits + bar, held_out.samples.labels
         held_out = replace(held_out, logits=logits)
     classifier = fit.classifier.adjusted(plus=bar)
-    trust = Trust.fit(logits + classes.shift("uniform"), labels, train.counts, Ranges.fit(train))
+    trust = Trust.fit(logits + classes.shift("uniform"), labels, train)
     model = Model(
         train.schema, fit.encoders, classifier, classes, method.name, is_frozen, precision, trust
     )

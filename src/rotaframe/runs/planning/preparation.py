@@ -16,6 +16,7 @@ from rotaframe.data.readers.class_names import read_class_names
 from rotaframe.data.readers.sources import Source
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, sparing_cap
+from rotaframe.data.taxonomy import Taxonomy
 from rotaframe.encoders.columns import is_table
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, some
@@ -117,6 +118,9 @@ def prepare(
     settings = Settings.parse(options | {"method": method.name})
     choose_recipe(settings)
     splits = read_splits(data, val, test, settings, settings.class_names)
+    if settings.taxonomy is not None:
+        taxonomy = Taxonomy.read(settings.taxonomy, splits["train"].classes, settings)
+        splits["train"] = replace(splits["train"], taxonomy=taxonomy)
     machine = Machine.find(settings.device, settings.workers)
     candidates: list[Candidate] = []
     text_backbone = None

@@ -1,4 +1,4 @@
-"""Writing a folder that predicts without torch, from copies of the files that `predict` uses."""
+"""Writing a folder that predicts without torch, with a copy of this package's source."""
 
 import re
 import shutil
@@ -9,26 +9,24 @@ from rotaframe.errors import InputError
 from rotaframe.files import atomically
 from rotaframe.runs.stored.export import export_onnx
 from rotaframe.runs.stored.model import Model
-from rotaframe.serve.bundle import DESCRIPTION, NETWORK, describe_bundle
+from rotaframe.serve.bundle import DESCRIPTION, NETWORK, Bundle
 
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = (
-    *(f"{name}.py" for name in ("__init__", "console", "errors", "files", "options")),
-    *(f"{layer}/**/*.py" for layer in ("data", "decide", "serve")),
-    *(f"cli/{name}.py" for name in ("__init__", "answering", "bundled", "shell")),
-)
-_NEEDED = {"cyclopts", "numpy", "onnxruntime", "pillow", "pydantic", "rich", "safetensors"}
-# These would double the size of a bundle for images, which seldom meets a table.
-_FOR_TABLES = {"chardet", "pyarrow", "python-calamine"}
+_NEEDED = {
+    *("chardet", "cyclopts", "flask", "numpy", "onnxruntime", "pillow", "pydantic"),
+    *("python-calamine", "rich", "safetensors", "waitress"),
+}
+# Arrow, which only Parquet and Polars need, would be two fifths of a bundle's environment.
+_SELDOM_NEEDED = {"pi-heif", "pyarrow"}
 _LARGEST_BATCH_OF_TEXTS = 16
 
-_SCRIPT = '''"""Classify samples: python predict.py PATH... --out predictions.csv"""
+_SCRIPT = '''"""Run this with --help."""
 
 from pathlib import Path
 
 from rotaframe.cli.bundled import main
 
-main(Path(__file__).resolve().parent)
+main(Path(__file__).resolve())
 '''
 _README = """# A rotaframe classifier
 
@@ -36,9 +34,15 @@ It needs Python 3.11 or later, and once installed, no network.
 
     pip install -r requirements.txt
     python predict.py PATH... --out predictions.csv
+    python serve.py --port 8000
 
-A path is a file, a folder or a table. `python predict.py --help` lists the options.
-A classifier of images needs `requirements-more.txt` to read tables, or HEIC photos.
+A path is a file, a folder or a table. `--help` lists the options. If an input needs more than is
+installed, as Parquet and HEIC files do, install `requirements-more.txt`.
+
+From Python, in this folder or with it on `PYTHONPATH`:
+
+    import rotaframe
+    predictions = rotaframe.load("THIS_FOLDER").predict(inputs)
 
 Each answer has a `status`. Accept those that are `sure`, and look at those to `check`.
 One that is `unknown` resembles none of the classes, which are listed in `bundle.json`.
@@ -59,19 +63,18 @@ def write_bundle(model: Model, folder: Path) -> None:
     with atomically(folder) as partial:
         partial.mkdir()
         export_onnx(model, partial / NETWORK, prior=None, with_logits=True)
-        describe_bundle(
-            partial, model.classes, model.trust, model.schema, preprocessors, batch_size
-        )
-        for file in (file for pattern in _SOURCES for file in _PACKAGE.glob(pattern)):
+        parts = model.classes, model.trust, model.schema, preprocessors, batch_size
+        Bundle(partial, *parts).describe()
+        for file in _PACKAGE.rglob("*.py"):
             copy = partial / file.relative_to(_PACKAGE.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         needed = _NEEDED | ({"tokenizers"} if "text" in kinds else set())
         texts = {
-            "predict.py": _SCRIPT,
+            **dict.fromkeys(("predict.py", "serve.py"), _SCRIPT),
             "README.md": _README,
-            "requirements.txt": _ranges(needed if kinds == {"image"} else needed | _FOR_TABLES),
-            "requirements-more.txt": _ranges({*_FOR_TABLES, "pi-heif"}),
+            "requirements.txt": _ranges(needed),
+            "requirements-more.txt": _ranges(_SELDOM_NEEDED),
         }
         for name, text in texts.items():
             (partial / name).write_text(text, encoding="utf-8")

@@ -36,8 +36,8 @@ class _Graph(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         features = [network(each) for network, each in zip(self.networks, inputs, strict=True)]
-        logits = self.classifier(torch.cat(features, dim=1))
-        return (logits.softmax(1), logits)[: len(self.outputs)]
+        logits = self.classifier(joined := torch.cat(features, dim=1))
+        return (logits.softmax(1), logits, joined)[: len(self.outputs)]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         # ONNX indexes only by 64-bit integers.
@@ -67,7 +67,7 @@ def export_onnx(model: Model, path: Path, prior: Prior, *, with_logits: bool = F
         )
     parts = [encoder.portable() for encoder in model.encoders]
     classifier = model.classifier.adjusted(plus=model.classes.shift(prior))
-    outputs = ["probabilities", "logits"] if with_logits else ["probabilities"]
+    outputs = ["probabilities", "logits", "features"] if with_logits else ["probabilities"]
     graph = _Graph(parts, classifier, outputs).cpu().eval()
     names = [part.input_name for part in parts]
     if graph.size > _MOST_BYTES:

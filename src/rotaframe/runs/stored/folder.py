@@ -15,6 +15,7 @@ from rotaframe.errors import InputError
 from rotaframe.files import remove, write_csv, write_json
 from rotaframe.runs.planning.records import RUN_FORMAT, read_run
 from rotaframe.runs.stored.model import model_files
+from rotaframe.runs.stored.neighbours import NEIGHBOURS
 from rotaframe.serve.outputs import is_our_export
 
 
@@ -51,6 +52,10 @@ class RunFolder:
     @property
     def held_out(self) -> Path:
         return self.path / "held_out.safetensors"
+
+    @property
+    def neighbours(self) -> Path:
+        return self.path / NEIGHBOURS
 
     @property
     def suspects(self) -> Path:
@@ -122,7 +127,10 @@ class RunFolder:
         return [*files, *model_files(self.model), self.record]
 
     def _lists_of_samples(self, version: int) -> list[Path]:
-        since = {4: [self.samples, self.held_out, self.suspects, self.added], 5: [self.manifest]}
+        since = {
+            4: [self.samples, self.held_out, self.suspects, self.added],
+            5: [self.manifest, self.neighbours],
+        }
         return [file for first, files in since.items() if version >= first for file in files]
 
     def begin(self, record: dict[str, Any]) -> "RunFolder":

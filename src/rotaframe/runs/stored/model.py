@@ -25,7 +25,7 @@ from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically, read_json, write_json
 from rotaframe.heads.stack import Stack
 from rotaframe.runs.stored import old_models
-from rotaframe.serve.batches import Batch, batches_of
+from rotaframe.serve.batches import Batch, Preprocess, batches_of
 
 if TYPE_CHECKING:
     from rotaframe.compute.machine import Machine
@@ -52,6 +52,10 @@ class Model:
     """What it was trained in, and so predicts in on a device that has it."""
     trust: Trust | None = None
     """None in formats 1 to 3, which kept no held-out scores."""
+
+    @property
+    def preprocessors(self) -> list[Preprocess]:
+        return [encoder.preprocess for encoder in self.encoders]
 
     def machine_for(self, device: str) -> "Machine":
         from rotaframe.compute.machine import Machine
@@ -83,7 +87,7 @@ class Model:
 
     def losses_in(self, samples: Samples) -> list[str]:
         """What of the samples does not reach it, such as the ends of long texts."""
-        return losses_in(samples, [encoder.preprocess for encoder in self.encoders])
+        return losses_in(samples, self.preprocessors)
 
     def logit_batches(self, features: np.ndarray) -> Iterator[np.ndarray]:
         step = rows_at_once(len(self.classes.names))

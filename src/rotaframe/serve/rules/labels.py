@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 
 from rotaframe.decide.logits import NEVER, best_columns
+from rotaframe.serve.prediction import ranked_columns
 from rotaframe.serve.request import Request, Scored
-
-
-def ranked_columns(rank: int) -> tuple[str, str]:
-    """The headings of a label and its probability, from rank 1."""
-    return ("label", "probability") if rank == 1 else (f"label_{rank}", f"probability_{rank}")
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,11 @@ from rotaframe.serve.request import LACKS_TRUST, Request, Scored
 class Status:
     def __init__(self, request: Request) -> None:
         self.trust, asked = request.trust, request.asked
-        self.cutters = [each for each in request.preprocessors if hasattr(each, "is_cut")]
         if self.trust is None:
             say(LACKS_TRUST)
             return
         level = asked.sure or SURE
-        log_prior = None if asked.prior is None else request.log_prior
-        self.sure_from = self.trust.sure_from(level, log_prior)
-        if np.isinf(np.max([each.least_odds for each in self.sure_from], axis=0)).all():
+        if np.isinf(np.max([each.least_odds for each in request.sure_from], axis=0)).all():
             (warn if asked.sure else say)(
                 f"No answer is marked sure: the {len(self.trust.labels):,} held-out samples do not "
                 f"show that any are right {100 * level:g}% of the time. Lower --sure, or train on "
@@ -31,8 +28,4 @@ class Status:
     def __call__(self, scored: Scored) -> dict[str, list[Any]]:
         if self.trust is None:
             return {}
-        statuses = self.trust.statuses(scored.logits, self.sure_from, scored.answers)
-        # Held-out samples say nothing about inputs that are unlike them, or were not read whole.
-        doubts = [scored.outside.any(1), *(each.is_cut(scored.samples) for each in self.cutters)]
-        statuses[(statuses == "sure") & np.any(doubts, axis=0)] = "check"
-        return {"status": statuses.tolist(), "novelty": scored.novelty.tolist()}
+        return {"status": scored.statuses.tolist(), "novelty": scored.novelty.tolist()}

@@ -60,18 +60,18 @@ def test_rotations_alone_learn_and_keep_every_angle(variant, optimizer):
 
 
 @pytest.mark.parametrize("variant", [name for name in EXACT if name != "two-passes"])
-def test_a_thousand_steps_or_merges_keep_the_cosines(variant):
+def test_many_steps_or_merges_keep_the_cosines(variant):
     layer = nn.Linear(12, 8)
     before = cosines(layer.weight)
     options = EXACT[variant] | ({"round_steps": 1} if variant == "sampled" else {})
     rotate(layer, classifier="rotate", **options)
     kind = OGD if variant == "ogd" else torch.optim.SGD
     optimizer = kind(layer.parameters(), lr=0.5, momentum=0.9, weight_decay=5e-4)
-    for _ in range(1000):
+    for _ in range(200):
         optimizer.zero_grad()
         (layer(torch.randn(4, 12)) * torch.randn(4, 8)).mean().backward()
         optimizer.step()
-    assert (cosines(layer.weight) - before).abs().max() < 1e-4
+    assert (cosines(layer.weight) - before).abs().max() < 2e-5
 
 
 @pytest.mark.parametrize(

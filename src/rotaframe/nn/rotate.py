@@ -115,11 +115,10 @@ def rotate(
     _check_options(method, classifier, block_size, sample, train_neurons, round_steps, passes)
     if any(isinstance(module, RotatedLayer) for module in model.modules()):
         raise ValueError("This model is already rotated. Merge it before rotating it again.")
-    selection = select(model, include, exclude, classifier)
-    if not selection.chosen:
-        raise ValueError(f"No layer can be rotated. {RotationReport({}, selection.left)}")
-    if selection.refused:
-        reasons = "; ".join(f"{name}: {selection.left[name]}" for name in selection.refused)
+    chosen, left, refused = select(model, include, exclude, classifier)
+    if not chosen:
+        raise ValueError(f"No layer can be rotated. {RotationReport({}, left | refused)}")
+    if reasons := "; ".join(f"{name}: {reason}" for name, reason in refused.items()):
         warnings.warn(f"rotate left these layers to train as they are. {reasons}", stacklevel=2)
 
     extras = {"gram-schmidt": {"passes": passes}, "relaxed": {"beta": beta}}.get(method, {})
@@ -145,10 +144,10 @@ def rotate(
     # Everything is built before anything is installed, so a failure leaves the model as it was.
     weights = [
         RotatedWeight(slots[0], make_neurons(slots[0], is_first=position == 0), gain=gain)
-        for position, slots in enumerate(selection.chosen)
+        for position, slots in enumerate(chosen)
     ]
     turned = {}
-    for slots, weight in zip(selection.chosen, weights, strict=True):
+    for slots, weight in zip(chosen, weights, strict=True):
         if slots[0].weight.dtype == torch.float64:
             weight.double()
         for slot in slots:
@@ -156,7 +155,7 @@ def rotate(
             install(slot, weight)
             if classifier == "only" and getattr(slot.layer, "bias", None) is not None:
                 slot.layer.get_parameter("bias").requires_grad_(False)
-    return RotationReport(turned, selection.left)
+    return RotationReport(turned, left | refused)
 
 
 def merge(model: Model) -> Model:

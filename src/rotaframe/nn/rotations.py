@@ -133,8 +133,7 @@ class OrthogonalisedRotation(Rotation):
     def __init__(self, shape: tuple[int, ...], orthogonalise: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.orthogonalise = orthogonalise
-        self.free = nn.Parameter(torch.empty(*shape, shape[-1]))
-        self.reset()
+        self.free = nn.Parameter(torch.eye(shape[-1]).repeat(*shape[:-1], 1, 1))
 
     def matrix(self) -> Tensor:
         return self.orthogonalise(precise(self.free))

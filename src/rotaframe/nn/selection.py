@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import nn
 
@@ -15,17 +14,12 @@ Patterns = str | Iterable[str] | None
 ClassifierChoice = Literal["leave", "rotate", "only"]
 
 
-@dataclass
-class Selection:
-    chosen: list[list[Slot]] = field(default_factory=list)
+class Selection(NamedTuple):
+    chosen: list[list[Slot]]
     """One list for each weight: the layers that share it."""
-    left: dict[str, str] = field(default_factory=dict)
-    refused: list[str] = field(default_factory=list)
-    """Those of `left` that were wanted but cannot be rotated."""
-
-    def refuse(self, name: str, reason: str) -> None:
-        self.left[name] = reason
-        self.refused.append(name)
+    left: dict[str, str]
+    refused: dict[str, str]
+    """Layers that were wanted but cannot be rotated."""
 
 
 def select(
@@ -51,20 +45,20 @@ def select(
             return "the classifier" if classifier == "leave" and name not in included else None
         return "not the classifier" if classifier == "only" else None
 
-    selection = Selection()
+    chosen, left, refused = selection = Selection([], {}, {})
     wanted = defaultdict(list)
     for slot in slots:
         if reason := reason_to_leave(slot.name, slot.layer):
-            selection.left[slot.name] = reason
+            left[slot.name] = reason
         elif reason := obstacle(slot):
-            selection.refuse(slot.name, reason)
+            refused[slot.name] = reason
         else:
             wanted[id(slot.weight)].append(slot)
 
     # Freezing a whole model is how people prepare to adapt it; freezing a part is a choice.
     if not included and any(sharers[0].weight.requires_grad for sharers in wanted.values()):
         for key in [key for key, sharers in wanted.items() if not sharers[0].weight.requires_grad]:
-            selection.left |= {slot.name: "frozen" for slot in wanted.pop(key)}
+            left |= {slot.name: "frozen" for slot in wanted.pop(key)}
 
     owners: dict[int, dict[tuple[nn.Module, str], str]] = defaultdict(dict)
     for name, module in model.named_modules():
@@ -73,30 +67,25 @@ def select(
     for key, sharers in wanted.items():
         alike = {(s.layer, s.attribute) for s in sharers if s.transposed == sharers[0].transposed}
         if tied := [name for owner, name in owners[key].items() if owner not in alike]:
-            for slot in sharers:
-                selection.refuse(
-                    slot.name, f"its weight is tied to {tied[0]}, which is not rotated"
-                )
+            reason = f"its weight is tied to {tied[0]}, which is not rotated"
+            refused |= {slot.name: reason for slot in sharers}
         else:
-            selection.chosen.append(sharers)
+            chosen.append(sharers)
 
     for name, layer in others.items():
         if reason := reason_to_leave(name, layer):
-            selection.left[name] = reason
+            left[name] = reason
         elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-            selection.left[name] = "an embedding table"
+            left[name] = "an embedding table"
         else:
-            selection.refuse(name, f"{type(layer).__name__} layers are not supported")
+            refused[name] = f"{type(layer).__name__} layers are not supported"
     return selection
 
 
 def _other_layers_with_matrices(model: nn.Module, slots: list[Slot]) -> dict[str, nn.Module]:
     known = {slot.layer for slot in slots}
-    for module in model.modules():
-        if isinstance(
-            module, RotatedHead | nn.LayerNorm | nn.utils.parametrize.ParametrizationList
-        ):
-            known.update(module.modules())
+    exempt = RotatedHead | nn.LayerNorm | nn.utils.parametrize.ParametrizationList
+    known |= {part for m in model.modules() if isinstance(m, exempt) for part in m.modules()}
     return {
         name or type(module).__name__: module
         for name, module in model.named_modules()

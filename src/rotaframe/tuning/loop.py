@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from rotaframe.compute.clock import Clock
@@ -17,7 +17,7 @@ from rotaframe.console import say, track
 from rotaframe.errors import Diverged, InputError
 from rotaframe.methods.batch import Batch
 from rotaframe.tuning.checkpoint import Checkpoint, History, Position
-from rotaframe.tuning.recipes import Recipe
+from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.sampling import Draw, Sampler
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
@@ -33,11 +33,10 @@ OnEpoch = Callable[[History], None]
 class Loop:
     """Trains `objective(batch, progress)`. Run again after any interruption, it carries on."""
 
-    objective: nn.Module
+    objective: Objective
     optimizer: Optimizer
     sampler: Sampler
     make_batch: Callable[[Draw], Batch]
-    recipe: Recipe
     checkpoint_path: Path
     machine: Machine
     clock: Clock
@@ -45,7 +44,6 @@ class Loop:
     on_epoch: OnEpoch = lambda history: None
     is_hopeless: Callable[[History], bool] = lambda history: False
     """Asked between epochs. It ends the run unfinished."""
-    stop_after: int | None = None
     deadline: float | None = None
     """When the schedule must have ended."""
     make_last_batch: Callable[[Draw], Batch] | None = None
@@ -53,6 +51,8 @@ class Loop:
     validates_start: bool = False
 
     def run(self) -> Position:
+        self.recipe, stop_after = self.objective.options.recipe, self.objective.options.stop_after
+        self._last_epoch = min(self.recipe.epochs, stop_after or self.recipe.epochs)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         position = self._resume()
         self._started = self.clock.elapsed - position.seconds
@@ -73,9 +73,8 @@ class Loop:
             start = self.validate() if self.validates_start else {}
             accuracy = start.get("val_balanced_accuracy")
             return Position(processes=machine.processes, start_accuracy=accuracy)
-        if (
-            processes := saved.position.processes
-        ) != machine.processes and not saved.position.finished:
+        processes = saved.position.processes
+        if processes != machine.processes and not saved.position.finished:
             raise InputError(
                 f"This run began on {processes} processes, and must resume on as many: "
                 f"torchrun --nproc-per-node {processes} -m rotaframe resume RUN"
@@ -178,7 +177,3 @@ class Loop:
             f"The loss stopped being a finite number by step {position.step:,}. Train again with a "
             f"lower --lr (it was {self.recipe.lr:g}), or with --precision fp32.{kept}"
         )
-
-    @property
-    def _last_epoch(self) -> int:
-        return min(self.recipe.epochs, self.stop_after or self.recipe.epochs)

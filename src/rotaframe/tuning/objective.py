@@ -10,7 +10,7 @@ from rotaframe.methods.learner import Learner
 from rotaframe.nn import penalties
 from rotaframe.tuning.options import TuningOptions
 
-_PENALTIES: dict[str | None, Callable[[nn.Module, float], Tensor]] = {
+_PENALTIES: dict[str, Callable[[nn.Module, float], Tensor]] = {
     "energy": lambda model, progress: penalties.energy_penalty(model),
     "orthogonal": lambda model, progress: penalties.orthogonality_penalty(model),
     "srip": lambda model, progress: (1 - progress) * penalties.srip_penalty(model),
@@ -23,23 +23,22 @@ _SMALLEST_SIDE = 16
 class Objective(nn.Module):
     def __init__(self, learner: Learner, options: TuningOptions) -> None:
         super().__init__()
-        self.learner, self.first_side = learner, options.recipe.first_side
-        self.penalty, self.penalty_weight = _PENALTIES.get(options.penalty), options.penalty_weight
-        self.is_relaxed = options.rotation is not None and options.rotation.method == "relaxed"
+        self.learner, self.options = learner, options
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
-        if self.first_side < 1:
-            batch = _resized(batch, side_at(progress, batch.inputs.shape[-1], self.first_side))
+        options = self.options
+        if (first_side := options.recipe.first_side) < 1:
+            batch = _resized(batch, side_at(progress, batch.inputs.shape[-1], first_side))
         loss = self.learner(batch, progress)
-        if self.is_relaxed:
+        if options.rotation is not None and options.rotation.method == "relaxed":
             loss = loss + penalties.rotation_penalty(self.learner)
-        if self.penalty is None:
+        if options.penalty is None:
             return loss
         # The last linear layer is what the penalties take for the classifier.
         head = getattr(self.learner, "head", None)
         last = [head] if isinstance(head, nn.Linear) else []
         network = nn.ModuleList([self.learner.encoder, *last])
-        return loss + self.penalty_weight * self.penalty(network, progress)
+        return loss + options.penalty_weight * _PENALTIES[options.penalty](network, progress)
 
 
 def side_at(progress: float, whole: int, first_share: float) -> int:

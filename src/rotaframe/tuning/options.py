@@ -6,8 +6,6 @@ from typing import Literal
 from rotaframe.tuning.recipes import Recipe
 from rotaframe.tuning.rotation_settings import RotationSettings
 
-Penalty = Literal["energy", "orthogonal", "srip"]
-
 
 @dataclass(frozen=True)
 class TuningOptions:
@@ -17,7 +15,7 @@ class TuningOptions:
     rotation: RotationSettings | None = None
     """None trains the weights themselves."""
     last_blocks: int | None = None
-    penalty: Penalty | None = None
+    penalty: Literal["energy", "orthogonal", "srip"] | None = None
     penalty_weight: float = 1.0
     stop_after: int | None = None
     checks_mirroring: bool = False

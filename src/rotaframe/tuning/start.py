@@ -26,9 +26,8 @@ def closed_form_start(
     """A whitening of the features, and the class means after it, from a few samples a class."""
     each = max(_LEAST_SAMPLES_PER_CLASS, _SAMPLES_WANTED // len(train.classes))
     few = train.take(at_most_per_class(train.labels, each, seed))
-    covariance = WithinClassCovariance(
-        extract(encoder, few, machine), torch.tensor(few.labels), len(train.classes)
-    )
+    features, labels = extract(encoder, few, machine), torch.tensor(few.labels)
+    covariance = WithinClassCovariance(features, labels, len(train.classes))
     whitener = Whitener(covariance.whitening(_SHRINKAGE))
     return whitener, whitener(covariance.means)
 
@@ -37,11 +36,7 @@ def fix_batch_norms(encoder: BackboneEncoder) -> None:
     """Keep the pretrained statistics. Those of a few small batches undo much of the pretraining."""
     for module in encoder.modules():
         if isinstance(module, nn.BatchNorm2d):
-            module.register_forward_pre_hook(_use_running_statistics)
-
-
-def _use_running_statistics(norm: nn.Module, inputs: object) -> None:
-    norm.training = False
+            module.register_forward_pre_hook(lambda norm, _: setattr(norm, "training", False))
 
 
 @torch.no_grad()

@@ -108,14 +108,12 @@ class Tuner:
                 parameters.make_optimizer(self.learner, options),
                 self.sampler,
                 make_batch,
-                recipe,
                 checkpoint,
                 machine,
                 clock,
                 self.validate,
                 on_epoch,
                 is_hopeless,
-                options.stop_after,
                 self.deadlines.schedule,
                 make_last_batch=replace(make_batch, augmentation=last) if last else None,
                 validates_start=task.pretrained,
@@ -141,9 +139,8 @@ class Tuner:
         if self.method.closed_form and self.options.may_refit:
             candidates = self._with_closed_form(candidates, trained[0][0], position.step, clock)
         if val is None:
-            return Fit(
-                [encoder], candidates[0][0], counts, None, position.history, candidates[0][1]
-            )
+            classifier, chosen, _ = candidates[0]
+            return Fit([encoder], classifier, counts, None, position.history, chosen)
         if self._val_features is None:  # The last epoch came before an interruption.
             self._val_features = extract(encoder, val, self.machine)
         features = self._val_features.numpy()
@@ -195,13 +192,8 @@ class Tuner:
         classifier, decision = self.learner.classifier(), self.method.decision
         if stage := self.method.second_stage:
             classifier = stage(classifier, *self._one_epoch_of_features(), self.options.seed)
-        return [
-            (
-                self._for_raw_features(decision.apply(classifier, self.counts, strength)),
-                decision.named(strength),
-            )
-            for strength in decision.strengths
-        ]
+        heads = {tau: decision.apply(classifier, self.counts, tau) for tau in decision.strengths}
+        return [(self._for_raw_features(head), decision.named(tau)) for tau, head in heads.items()]
 
     def _with_closed_form(
         self, trained: list[Candidate], head: Classifier, steps: int, clock: Clock

@@ -71,7 +71,8 @@ def run(lab: Lab) -> Findings:
             network = partial(_network, len(train.classes), width, size)
             recipe = by_sgd(plan.epochs, 256, 0.2, augment=augment)
             problem = Problem(f"{name}, d = {width}", network, *feeds, recipe)
-            cells |= {(row, problem.name): Cell(problem, flags) for row, flags in _ROWS.items()}
+            for row, flags in _ROWS.items():
+                cells[row, problem.name] = Cell(problem, flags)
     fill(lab, table, cells, lab.seeds())
     return Findings(
         f"{'; '.join(sizes)}: {plan.epochs} epochs of SGD on ResNet-18, or Conv-4 up to 32 px; "

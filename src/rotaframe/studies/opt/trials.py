@@ -103,7 +103,6 @@ class Problem:
                 candidate.change_optimizer(parameters.make_optimizer(learner, options), features),
                 self.train.sampler(recipe.batch_size, seed),
                 self.train,
-                recipe,
                 checkpoint,
                 machine,
                 Clock(),

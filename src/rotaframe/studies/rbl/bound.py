@@ -41,8 +41,8 @@ def least_loss(classes: int, width: int, radius: float, *, printed: bool = False
 def run(lab: Lab) -> Findings:
     plan, seeds = lab.plan(steps=(400, 4000)), lab.seeds()
     runs = {f"Theorem 4.2, {k}": partial(_least_loss, plan, *v) for k, v in _PROBLEMS.items()}
-    runs |= {f"Frame of {k}": partial(_least_coherence, plan, *v) for k, v in _FRAMES.items()}
-    found = lab.each_seed(runs, plan, seeds)
+    frames = {f"Frame of {k}": partial(_least_coherence, plan, *v) for k, v in _FRAMES.items()}
+    found = lab.each_seed({**runs, **frames}, plan, seeds)
     lemma = Table("Lemma 4.1: squared length", style=".4f")
     theorem, panels = Table("Theorem 4.2: least loss", style=".4f"), {}
     for case, (classes, width, radius) in _PROBLEMS.items():

@@ -64,13 +64,10 @@ def width(lab: Lab) -> Findings:
     }
     table = Table("Test accuracy (%)")
     table.ours = {place: percentages(scores) for place, scores in lab.run_cells(jobs).items()}
-    missing = [np.nan] * len(lab.seeds())
-    panels = {
-        column: {
-            "RBL": np.transpose([table.ours.get((r, c), missing) for r, c in jobs if c == column])
-        }
-        for column in table.columns
-    }
+    panels = {}
+    for column in table.columns:
+        by_width = [table.ours.get(p, [np.nan] * len(lab.seeds())) for p in jobs if p[1] == column]
+        panels[column] = {"RBL": np.transpose(by_width)}
     steady = f"With 10 classes, d = 8 is within {_STEADY_WITHIN:g} points of d = 128."
     drop = "With 100 classes, accuracy drops from d = 16 to d = 8."
     return Findings(

@@ -28,7 +28,8 @@ def cifar(lab: Lab) -> Findings:
     for classes, ratio in product(sets, _RATIOS):
         runs = Runs(lab, *sets[classes], plan.flags, ratio)
         rows = plan.rows if ratio == _MOST_QUOTED else plan.rows_at_other_ratios
-        jobs |= {(row, f"{classes} classes, {ratio}"): runs.scores(row, rows) for row in rows}
+        for row in rows:
+            jobs[row, f"{classes} classes, {ratio}"] = runs.scores(row, rows)
         setups += [runs.describe()] if ratio == _MOST_QUOTED else []
     table.ours = {place: percentages(scores) for place, scores in lab.run_cells(jobs).items()}
     fixed, others = _claims(table, table.columns)

@@ -134,7 +134,7 @@ def test_a_trial_killed_within_an_epoch_ends_on_the_same_weights(row, tmp_path, 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--rows", "cp", "basline"], "Did you mean 'baseline'"), (["--columns=cnn6"], "'cnn-6'")],
+    [(["--rows", "gs", "cp,basline"], "Did you mean 'baseline'"), (["--columns=cnn6"], "'cnn-6'")],
 )
 def test_an_unknown_name_is_refused_before_any_training(flags, message, command, tmp_path):
     status, _, errors = command("out", *flags)

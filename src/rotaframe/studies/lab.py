@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -166,5 +167,7 @@ def _chosen(kind: str, asked: Sequence[str], names: list[str]) -> list[str]:
     """The names that were asked for, in any case, or all. "cp" stands for "OPT (CP)"."""
     short = {name.lower().removeprefix("opt (").removesuffix(")"): name for name in names}
     known = short | {name.lower(): name for name in names}
+    # A comma separates names, but one that is part of a name has a space after it.
+    asked = [name for each in asked for name in re.split(",(?! )", each)]
     chosen = [known.get(each.lower()) or look_up(kind, each, short) for each in asked]
     return list(dict.fromkeys(chosen or names))

@@ -31,7 +31,6 @@ _OTHER_FORMATS = {
 _LINES_TO_SNIFF = 50
 _ROWS_ON_TOP = 50
 _CELLS_AT_ONCE = 50_000
-_CHARACTERS_AT_ONCE = 2**20
 _LONGEST_CELL = 2**30
 
 
@@ -116,12 +115,8 @@ def _split(
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """A piece at a time, since `StringIO` holds four bytes for each character."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
-        yield from io.StringIO(text[start:end])
-        start = end
+    """`StringIO` would hold four bytes for each character."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
 def _sniff(path: Path, text: str) -> str:

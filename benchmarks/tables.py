@@ -37,8 +37,8 @@ def tuned(make, grid, powers, train, test, seed):
 
     They are divided by the classes' counts, to the best of these `powers`. Categories are 0/1.
     """
-    # Together, so that a column that is empty in one of them has one type in both.
-    both = pd.concat([train, test]).drop(columns="label")
+    # Together, so that each column has one type. Boosting fails on a column that a fold lacks.
+    both = pd.concat([train, test])[train.columns[train.count() > 5]].drop(columns="label")
     both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number"), str))
     inputs = both[: len(train)], both[len(train) :]
     encoder = make_column_transformer(

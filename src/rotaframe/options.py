@@ -1,10 +1,14 @@
 """The base of every group of options. Nothing here imports torch, so `--help` can use it."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from inspect import cleandoc
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rotaframe.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Options(BaseModel):
@@ -20,6 +24,15 @@ class Options(BaseModel):
             return cls.model_validate(options)
         except ValidationError as error:
             raise InputError(explain(error)) from None
+
+    @classmethod
+    def document(cls, function: Function) -> Function:
+        """A decorator that lists these options in the docstring, for `help()`."""
+        lines = [cleandoc(function.__doc__ or ""), "", "Keyword Args:"]
+        for name, field in cls.model_fields.items():
+            lines.append(f"    {name}: {field.description or ''}".replace("\n", "\n        "))
+        function.__doc__ = "\n".join(lines)
+        return function
 
 
 def explain(error: ValidationError) -> str:

@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from rotaframe.cli import (
     demo,
+    flags,
     inspecting,
     predicting,
     reproducing,
@@ -42,7 +43,7 @@ _CARRYING_ON = {
     **dict.fromkeys(("compare", "reproduce"), "The same command carries on."),
 }
 for position, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=position)
+    app.command(command, sort_key=position, group_parameters=flags.COMMON)
 
 
 def run(arguments: Sequence[str]) -> int:

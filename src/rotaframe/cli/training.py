@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from rotaframe.cli.flags import settings_without
 from rotaframe.cli.output import percent, print_scores, print_table
 from rotaframe.console import printable
-from rotaframe.runs.settings import Settings
 
 if TYPE_CHECKING:
     from rotaframe.runs.run import Run
 
-Flags = Annotated[Settings, Parameter(name="*")]
-_DEFAULTS = Settings()
+_OfARun, _OfAComparison = settings_without(), settings_without("method", "all_images")
+_RUN, _COMPARISON = _OfARun(), _OfAComparison()
 
 
 def train(
@@ -25,7 +25,7 @@ def train(
     test: Path | None = None,
     overwrite: bool = False,
     quiet: bool = False,
-    settings: Flags = _DEFAULTS,
+    settings: Annotated[_OfARun, Parameter(name="*")] = _RUN,  # type: ignore[valid-type]
 ) -> None:
     """Train a classifier.
 
@@ -66,7 +66,7 @@ def compare(
     val: Path | None = None,
     test: Path | None = None,
     quiet: bool = False,
-    settings: Flags = _DEFAULTS,
+    settings: Annotated[_OfAComparison, Parameter(name="*")] = _COMPARISON,  # type: ignore[valid-type]
 ) -> None:
     """Rank methods on one split, backbone and budget, and keep the winner.
 

@@ -59,11 +59,14 @@ def compare(
     """Train each method with each seed, rank them on validation data and save the winner as a run.
 
     Args:
-        data: As for `train`, like `val`, `test` and `quiet`.
+        data: As for `train`.
         out: The folder for the results. Finished trials there are not run again, so a later call
             resumes, or adds methods and seeds.
         methods: Names, or your own `Method`s. By default, every built-in one that applies.
         seeds: How many seeds each method gets, counting up from `seed`.
+        val: As for `train`.
+        test: As for `train`.
+        quiet: As for `train`.
         options: As for `train`. They hold for every method.
     """
     if "method" in options or seeds < 1:

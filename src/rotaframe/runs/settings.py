@@ -75,6 +75,7 @@ class Settings(Reading):
     penalty_weight: float = Field(default=1.0, ge=0)
     """A multiplier of that regulariser's usual weight."""
     rotation: RotationSettings = RotationSettings()
+    """How the backbone's neurons are rotated."""
     val_fraction: float = Field(default=0.1, ge=0, lt=1)
     """The share held out when tuning without validation data. By default, training from scratch
     holds out less of the common classes."""

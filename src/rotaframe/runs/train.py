@@ -26,6 +26,7 @@ from rotaframe.runs.settings import Settings
 from rotaframe.runs.stored.folder import RunFolder, locked, unused_path
 
 
+@Settings.document
 @default_torch_modes()
 def train(
     data: Source,

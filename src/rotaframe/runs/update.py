@@ -45,6 +45,7 @@ class Updated(Run):
     changes: Changes = field(kw_only=True)
 
 
+@Reading.document
 @default_torch_modes()
 def update(
     run: str | os.PathLike[str],

@@ -1,0 +1,83 @@
+"""A table's stack of heads, as it is handed over: saved, exported and bundled."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+from support import chosen
+
+from rotaframe import compare, load, train
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+ROWS = 600
+
+
+def people(seed):
+    """Whoever is either old or well paid is flagged, and so are the customers of a few shops."""
+    generator = np.random.default_rng(seed)
+    age, pay = generator.uniform(20, 90, ROWS), generator.integers(20_000, 120_000, ROWS)
+    shop = 7919 * generator.integers(100, 170, ROWS)
+    flagged = ((age > 80) ^ (pay > 110_000)) | (shop % 11 == 0)
+    town = generator.choice(["Avon", "Bath", "Corby"], ROWS).astype(object)
+    town[:3] = "Quarrington"
+    columns = {"age": age, "pay": pay, "shop": shop, "town": town}
+    return pd.DataFrame(columns | {"label": np.where(flagged, "yes", "no")})
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(people(0), tmp_path_factory.mktemp("run"), test=people(1))
+
+
+@pytest.fixture(scope="module")
+def bundle(run, tmp_path_factory):
+    return run.export(bundle=tmp_path_factory.mktemp("bundle"))
+
+
+def test_trees_and_codes_join_the_frame_where_they_help(run, tmp_path):
+    alone = train(people(0), tmp_path, test=people(1), refit="never")
+    assert list(chosen(alone)["stack"]) == ["rbl"]
+    assert {"rbl", "boosting", "categories"} <= set(chosen(run)["stack"])
+    stacked, plain = (each.scores["test"]["balanced_accuracy"] for each in (run, alone))
+    assert stacked > max(0.9, plain + 0.05)
+
+
+def test_a_saved_model_and_a_bundle_answer_as_the_run_does_without_torch(run, bundle, tmp_path):
+    people(2)[:50].drop(columns="label").to_csv(rows := tmp_path / "rows.csv", index=False)
+    expected = run.predict(rows)
+    assert load(run.folder).predict(rows) == expected
+    for script in (["-m", "rotaframe", "predict", run.folder], [bundle / "predict.py"]):
+        command = [sys.executable, "-X", "importtime", *script, rows, "--out", tmp_path / "out.csv"]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert not {"torch", "sklearn", "scipy"} & set(imports.split())
+        found = pd.read_csv(tmp_path / "out.csv")
+        (tmp_path / "out.csv").unlink()
+        assert found.label.tolist() == [each.label for each in expected]
+        assert found.probability.tolist() == pytest.approx(
+            [each.probability for each in expected], abs=1e-3
+        )
+
+
+def test_what_is_handed_over_holds_no_row(run, bundle):
+    files = [file for place in (run.folder / "model", bundle) for file in place.glob("*.*")]
+    assert not [file for file in files if b"Quarrington" in file.read_bytes()]
+    arrays = [
+        *(a for f in files if f.suffix == ".safetensors" for a in load_file(f).values()),
+        *map(onnx.numpy_helper.to_array, onnx.load(bundle / "model.onnx").graph.initializer),
+    ]
+    doubles = np.concatenate([array.ravel() for array in arrays if array.dtype == np.float64])
+    assert len(doubles) > 100
+    assert not np.isin(people(0).age, doubles).any()
+    singles = np.concatenate([array.ravel() for array in arrays if array.dtype == np.float32])
+    assert not np.isin(people(0).age.astype("f4"), singles).any()
+
+
+def test_compare_ranks_trees_beside_the_other_methods(tmp_path):
+    ranked = compare(people(0)[:250], tmp_path, methods=["ce", "boosting"], seeds=1)
+    assert [row["method"] for row in ranked.rows] == ["boosting", "ce"]
+    assert load(ranked.winner.folder).predict(people(1)[:1])[0].label in ("yes", "no")

@@ -99,7 +99,7 @@ def measure(model, train, test, seed):
     result = {"cpu_seconds": time.process_time() - started, "test_rows": len(test)}
     result["balanced_accuracy"] = 100 * balanced_accuracy_score(test.label, scores.idxmax(axis=1))
     if scores.shape[1] == 2:
-        rare = train.label.value_counts().idxmin()
+        rare = test.label.value_counts().idxmin()  # The cut may have evened the training rows.
         shares = scores[rare] / scores.sum(axis=1)
         result["average_precision"] = average_precision_score(test.label == rare, shares)
     return result

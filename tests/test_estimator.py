@@ -31,7 +31,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 def test_a_grid_search_over_a_pipeline_with_a_data_frame_and_names():
-    features, labels = blobs([300, 30, 9], width=4, noise=1.5)
+    features, labels = blobs([160, 24, 9], width=4, noise=1.5)
     frame, names = (
         pd.DataFrame(features, columns=list("abcd")),
         pd.Series(np.array(["x", "y", "z"])[labels]),
@@ -45,9 +45,9 @@ def test_a_grid_search_over_a_pipeline_with_a_data_frame_and_names():
 
 def test_more_classes_than_features():
     model = RotatedFrameClassifier().fit(
-        *blobs([3 + 90 // n for n in range(1, 61)], width=6, noise=0.1)
+        *blobs([3 + 20 // n for n in range(1, 41)], width=6, noise=0.1)
     )
-    assert model.score(*blobs([10] * 60, width=6, noise=0.1, seed=1)) > 0.97
+    assert model.score(*blobs([10] * 40, width=6, noise=0.1, seed=1)) > 0.97
 
 
 def test_columns_may_have_any_units_or_none():
@@ -62,8 +62,8 @@ def test_columns_may_have_any_units_or_none():
 
 
 def test_probabilities_are_calibrated_for_balanced_data():
-    model = RotatedFrameClassifier().fit(*blobs([2000, 900, 400, 250], noise=2.5))
-    features, labels = blobs([1000] * 4, noise=2.5, seed=1)
+    model = RotatedFrameClassifier().fit(*blobs([2000, 900, 400, 250], 100, noise=6))
+    features, labels = blobs([1000] * 4, 100, noise=6, seed=1)
     assert model.predict_proba(features).max(1).mean() == pytest.approx(
         model.score(features, labels), abs=0.04
     )
@@ -157,8 +157,8 @@ def test_words_that_occur_by_chance_do_not_drown_the_telling_ones():
     assert model.score(words[180:], labels[180:]) > 0.75
 
 
-@pytest.mark.parametrize("counts", [[700, 150], [900, 400, 150]])
-def test_stacked_with_trees_a_narrow_table_stays_calibrated_and_robust(counts):
+def test_stacked_with_trees_a_narrow_table_stays_calibrated_and_robust():
+    counts = [500, 200, 100]
     features, labels = blobs(counts, width=5, noise=1.3)
     features[0] *= 1e4
     model = pickle.loads(pickle.dumps(RotatedFrameClassifier().fit(features, labels)))

@@ -62,7 +62,7 @@ class Settings(Reading):
     mirror: Literal["auto", "never"] = "auto"
     """Whether a tuned model may average each image with its mirror image, at twice the cost."""
     refit: Literal["auto", "never"] = "auto"
-    """Whether rbl's head may be replaced by its closed form, or blended with that or a probe."""
+    """Whether rbl's head may be replaced by its closed form, or stacked with other heads."""
     class_cap: int | None = Field(default=None, ge=0)
     """At most this many samples of a class in an epoch; 0 for all. Default: the recipe's."""
     projection: int | None = Field(default=None, ge=0)

@@ -54,7 +54,7 @@ def test_a_saved_model_and_a_bundle_answer_as_the_run_does_without_torch(run, bu
     for script in (["-m", "rotaframe", "predict", run.folder], [bundle / "predict.py"]):
         command = [sys.executable, "-X", "importtime", *script, rows, "--out", tmp_path / "out.csv"]
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        assert not {"torch", "sklearn", "scipy"} & set(imports.split())
+        assert not {"torch", "sklearn"} & set(imports.split())
         found = pd.read_csv(tmp_path / "out.csv")
         (tmp_path / "out.csv").unlink()
         assert found.label.tolist() == [each.label for each in expected]

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 from support import chosen
 
-from rotaframe import compare, load, train
+from rotaframe import InputError, compare, load, train
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -81,3 +81,12 @@ def test_compare_ranks_trees_beside_the_other_methods(tmp_path):
     ranked = compare(people(0)[:250], tmp_path, methods=["ce", "boosting"], seeds=1)
     assert [row["method"] for row in ranked.rows] == ["boosting", "ce"]
     assert load(ranked.winner.folder).predict(people(1)[:1])[0].label in ("yes", "no")
+
+
+@pytest.mark.parametrize("values", [[1.5] * 20, ["the same few words every time"] * 20])
+def test_samples_that_are_all_alike_are_refused(values, tiny_bert, tmp_path):
+    frame = pd.DataFrame(
+        {"text" if isinstance(values[0], str) else "x": values, "label": [0, 1] * 10}
+    )
+    with pytest.raises(InputError, match="all alike"):
+        train(frame, tmp_path, **({"backbone": tiny_bert} if "text" in frame else {}))

@@ -59,15 +59,11 @@ def _short_name(name: str) -> str:
 
 
 def _cells(sample: Samples) -> dict[str, str]:
-    """A row's identifiers, numbers, dates and categories, less those that are empty."""
+    """A row's identifiers and values, less those that are empty or are shown apart."""
     cells = {name: str(value) for name, (value,) in sample.identifiers.items()}
     for name, column in sample.columns.items():
-        if column.kind == "category":
-            cells.setdefault(name, column.values[0])
-        elif column.kind in ("number", "date") and np.isfinite(value := column.values[0]):
-            is_date = column.kind == "date"
-            text = str(np.datetime64(int(value), "s")) if is_date else str(value)
-            cells.setdefault(name, text.removesuffix("T00:00:00" if is_date else ".0"))
+        if column.kind not in ("image", "text"):
+            cells.setdefault(name, column.preview(0))
     return dict([(name, text) for name, text in cells.items() if text][:_CELLS_SHOWN])
 
 

@@ -53,6 +53,8 @@ class FrozenFeatures:
         firsts = np.unique(self._rows, return_index=True)[1]
         weights = None if weights is None else weights / weights.mean()
         self._blocks, self._kernels = list(_blocks_of(encoders)), dict[Block, Nystroem]()
+        if ((content := samples.content) == content[0]).all():
+            raise _nothing_to_learn(samples)
         features = self._with_kernels(features, split_seed)
         if fold_of is None:
             fold_of = assign_folds(merged.labels, FOLDS, split_seed, merged.groups)[self._rows]
@@ -76,10 +78,7 @@ class FrozenFeatures:
         """For samples that need no backbone. A weight of 2 is the same as repeating a row."""
         distinct = merge_copies(samples, weights)
         if not (encoders := fit_array_encoders(distinct.samples, distinct.weights, split_seed)):
-            raise InputError(
-                f"Nothing can be learnt from {some(samples.columns)}: the samples are all alike, "
-                "or no value occurs twice."
-            )
+            raise _nothing_to_learn(samples)
         features = np.hstack([encoder(distinct.samples) for encoder in encoders])
         return cls(encoders, samples, features, split_seed, fold_of, distinct)
 
@@ -221,6 +220,13 @@ class FrozenFeatures:
         classes = self.samples.classes
         found = [names[1].any(1) for each in self.encoders if (names := each.names_of(classes))]
         return np.any([np.zeros(len(classes), bool), *found], axis=0)
+
+
+def _nothing_to_learn(samples: Samples) -> InputError:
+    return InputError(
+        f"Nothing can be learnt from {some(samples.columns)}: the samples are all alike, "
+        "or no value occurs twice."
+    )
 
 
 def _blocks_of(encoders: Sequence[Encoder]) -> Iterator[Block]:

@@ -11,7 +11,6 @@ from sklearn.metrics import mutual_info_score
 
 from rotaframe.console import hushed
 from rotaframe.data.identity import ROW_HASH, identities, row_hashes
-from rotaframe.data.kinds.column import Column
 from rotaframe.data.kinds.depth import OWN_RANGE
 from rotaframe.data.kinds.pictures import Picture
 from rotaframe.data.named import ROW_NAME
@@ -31,7 +30,6 @@ _CHARACTERS_ON_A_CARD = 600
 _CELLS_ON_A_CARD = 6
 _ROWS_TO_RANK_COLUMNS = 5000
 _BINS = 8
-_NUMBERS_OF_A_VECTOR = 6
 
 
 class Cards:
@@ -93,7 +91,7 @@ class Cards:
             if key in written:
                 return written[key].text(line)
             column = samples.columns.get(key)
-            return samples.identifiers[key][row] if column is None else _cell(column, row)
+            return samples.identifiers[key][row] if column is None else column.preview(row)
 
         every = [*written, *samples.identifiers, *inputs]
         return {key: cell(key) for key in (every if keys is None else keys)}
@@ -107,20 +105,6 @@ def rendered(picture: Picture, side: int) -> tuple[bytes, str]:
     kind = "png" if max(image.size) < SIDES["small"] // 2 else "jpeg"
     image.save(content := io.BytesIO(), kind, quality=88, compress_level=1)
     return content.getvalue(), f"image/{kind}"
-
-
-def _cell(column: Column, row: int) -> str:
-    value = column.values[row]
-    if column.kind in ("category", "text"):
-        return value
-    if column.kind == "vector":
-        shown = ", ".join(f"{each:.3g}" for each in value[:_NUMBERS_OF_A_VECTOR])
-        return shown + (", …" if len(value) > _NUMBERS_OF_A_VECTOR else "")
-    if np.isnan(value):
-        return ""
-    if column.kind == "date":
-        return str(np.datetime64(int(value), "s")).removesuffix("T00:00:00").replace("T", " ")
-    return np.format_float_positional(value, trim="-") if 1e-6 < abs(value) < 1e16 else f"{value:g}"
 
 
 def _information(values: np.ndarray, labels: np.ndarray) -> float:

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-
-Kind = Literal["image", "text", "vector", "number", "date", "category"]
 
 
 class Form(NamedTuple):
     """A column's type, and how training read it. Models store this as a list, in this order."""
 
-    kind: Kind
+    kind: str
     width: int = 1
     is_truth: bool = False
     """Whether these categories are True and False, which have many spellings."""
@@ -35,9 +33,24 @@ Schema = Mapping[str, Form]
 class Column:
     """One value for each of N samples."""
 
-    kind: ClassVar[Kind]
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Column"]]] = {}
+    """Every subclass that names a kind."""
     values: np.ndarray
     notation: str | None = field(default=None, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            cls.kinds[cls.kind] = cls
+
+    @classmethod
+    def of_cells(cls, cells: np.ndarray) -> Self:
+        """From a table's (N,) strings, for a kind that needs no more than those to read them."""
+        return cls(cells)
+
+    def preview(self, row: int) -> str:
+        """One value, as a report or the review page shows it. A missing one is empty."""
+        return str(self.values[row])
 
     def __len__(self) -> int:
         return len(self.values)

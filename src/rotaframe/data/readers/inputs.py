@@ -9,7 +9,7 @@ import numpy as np
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.numbers import Vectors
-from rotaframe.data.kinds.strings import Categories, Texts, Truths
+from rotaframe.data.kinds.strings import Texts, Truths
 from rotaframe.data.matching import find_columns
 from rotaframe.data.readers import guessing
 from rotaframe.data.readers.folders import TEXT_SUFFIXES, read_texts
@@ -185,9 +185,9 @@ def _read_columns(
                 return _texts(table, cells, form.notation, reading)
             case "vector":
                 return _vectors(table, cells, form.width)
-        if form.is_truth:
-            return Truths(cells.map(lambda text: as_truth(text) or _category(text)))
-        return Categories(cells.map(_category))
+            case "category" if form.is_truth:
+                return Truths(cells.map(lambda text: as_truth(text) or _category(text)))
+        return Column.kinds[form.kind].of_cells(cells.map(_category))
 
     return {cells.key: read(cells, form) for cells, form in forms.items()}
 

@@ -10,16 +10,14 @@ import pyarrow.parquet as pq
 
 from rotaframe.data.kinds.column import Column, Form, Schema
 from rotaframe.data.kinds.images import Images
-from rotaframe.data.kinds.numbers import Dates, Numbers, Vectors
+from rotaframe.data.kinds.numbers import Vectors
 from rotaframe.data.kinds.pictures import ImageBytes, ImageFile, ImageInMemory, Picture
-from rotaframe.data.kinds.strings import Categories, Texts, Truths
+from rotaframe.data.kinds.strings import Truths
 from rotaframe.data.named import NamedSamples
 from rotaframe.data.samples import Samples
 from rotaframe.errors import InputError, first_line
 from rotaframe.files import atomically
 from rotaframe.runs.stored.manifest import Manifest
-
-_KINDS = {each.kind: each for each in (Texts, Categories, Numbers, Dates)}
 
 
 def write_added(path: Path, samples: Samples) -> None:
@@ -81,4 +79,4 @@ def _column(cells: Any, form: Form, names: np.ndarray) -> Column:
         return Images.of(map(_picture, names, cells.to_pylist()))
     if form.kind == "vector":
         return Vectors(cells.combine_chunks().flatten().to_numpy().reshape(-1, form.width))
-    return (Truths if form.is_truth else _KINDS[form.kind])(cells.to_numpy())
+    return (Truths if form.is_truth else Column.kinds[form.kind])(cells.to_numpy())

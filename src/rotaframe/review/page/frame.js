@@ -46,7 +46,7 @@ function drawSidebar() {
   draw($("#queues"), [view.queue, queues], () => listedQueues().map(queue =>
     link({ queue }, queue === view.queue, name(QUEUES[queue][0]), size(queues[queue]))));
   // By the sizes that the model learnt from, so that labelling does not move them under the pointer.
-  draw($("#classes"), [view.name, classes], () => classes.toSorted((a, b) => (a[2] ?? -1) - (b[2] ?? -1)).map(([text, now, learnt]) => {
+  draw($("#classes"), [view.name, classes], () => classes.toSorted((a, b) => (a[2] ?? -1) - (b[2] ?? -1) || a[0].localeCompare(b[0])).map(([text, now, learnt]) => {
     const gain = now - (learnt ?? 0), mark = learnt == null ? "new" : gain > 0 ? `+${gain}` : `−${-gain}`;
     return link({ queue: "class", name: text }, text === view.name,
       name(text), gain !== 0 && element(gain > 0 ? "small.up" : "small.down", {}, mark), size(now));
@@ -63,7 +63,7 @@ function drawHeading() {
 }
 
 function drawMessages() {
-  const { server, saveFault, isLost, toast, view } = store;
+  const { server, saveFault, isLost, isLarge, view } = store;
   const faults = [
     saveFault && `${count(unsaved(), "label")} not saved yet. ${isLost ? "" : `${saveFault} Trying again…`}`,
     isLost && LOST,
@@ -76,7 +76,10 @@ function drawMessages() {
       text === OPTIMISTIC && button("plain.link", "go", "Check a random sample", null, { queue: "random" }),
       button("plain", "dismiss", "Dismiss", null, text))),
   ]);
+  // The large view covers the rest of the page, so it carries the messages.
+  const home = $(isLarge ? "#large" : "main"), toast = isLarge && faults.length ? { text: faults.join(""), isFault: true, isLasting: true } : store.toast;
+  if ($("#toast").parentNode !== home) home.append($("#toast"));
   Object.assign($("#toast"), { hidden: !toast, className: toast?.isFault ? "fault" : "" });
   draw($("#toast"), toast, () => toast && [element("span", {}, toast.text),
-    toast.isFault ? button("plain", "hideToast", "Dismiss", "Esc") : toast.offer && button("plain", ...toast.offer)]);
+    toast.isFault ? !toast.isLasting && button("plain", "hideToast", "Dismiss", "Esc") : toast.offer && button("plain", ...toast.offer)]);
 }

@@ -53,7 +53,7 @@ function drawCard(node, card, isCurrent, isChosen) {
   for (const [kind, isOn] of Object.entries(kinds)) node.classList.toggle(kind, Boolean(isOn));
   node.ariaSelected = String(isChosen);
   draw(node.lastChild, [shown, instead, share, remark, card.yours, card.isUnsaved], () => [
-    card.yours && "✓", shown != null && name(shown),
+    card.yours && element("span.mark", {}, "✓"), shown != null && name(shown),
     card.isUnsaved ? element("span.late", {}, "not saved yet") : remark ? element("span.quiet", {}, remark)
       : share > 0 && element("span.share.quiet", {}, percent(share)),
     instead != null && name(`or ${instead}?`, "instead"),

@@ -24,6 +24,7 @@ function drawPreview(cards) {
   const whole = isCut && store.whole?.key === card.id && store.whole.cards[0];
   const why = !entries().length ? "" : !current() ? "That was the last one on this page." : "Every sample of this group is left out.";
   preview.className = `preview ${cards.length > 1 ? "several" : ""} ${card ? "" : "none"}`;
+  preview.style.setProperty("--columns", Math.min(8, Math.ceil(Math.sqrt(1.5 * cards.length))));
   draw(preview, [cards.map(({ id }) => id), Boolean(whole), !card && why], () =>
     !card ? why : cards.length === 1 ? content(whole || card, "large")
       : cards.map(each => element("div", { "data-do": "enlarge", "data-value": each.id }, content(each)[0])));

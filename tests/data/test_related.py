@@ -146,7 +146,7 @@ def test_one_recording_a_class_is_cut_into_blocks_with_a_warning(random):
 def test_blocks_can_be_asked_for(random):
     _, groups = related_rows(random.normal(size=(400, 3)), np.arange(400) % 2, how="blocks")
     assert set(np.diff(groups)) == {0, 1}
-    assert 4 <= groups.max() + 1 <= 8
+    assert 6 <= groups.max() + 1 <= 12
 
 
 @pytest.mark.parametrize(("width", "decimals"), [(4, 12), (10, 3), (300, 12)])

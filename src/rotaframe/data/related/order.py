@@ -8,7 +8,7 @@ _STRANGERS = 12
 _ROWS_AT_ONCE = 8192
 _ALIKE_BELOW = 0.3
 _STANDARD_ERRORS = 4
-_BLOCKS_PER_CLASS = 4
+_BLOCKS_PER_CLASS = 6
 
 
 def breaks_in(
@@ -45,7 +45,7 @@ def breaks_in(
 
 
 def blocks(breaks: np.ndarray, labels: np.ndarray, least_break: float = 1) -> np.ndarray:
-    """(N,) numbers of runs of consecutive samples, none with over a quarter of a class if possible.
+    """(N,) numbers of runs of consecutive samples, none with over a sixth of a class if possible.
 
     Cuts go where the label changes, and at the clearest of the (N − 1,) `breaks`.
     """

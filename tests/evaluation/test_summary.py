@@ -74,4 +74,5 @@ def test_a_wrong_row_is_shown_with_its_cells_and_its_number_in_a_spreadsheet(tmp
     run = train(tmp_path / "rows.csv", tmp_path / "run")
     assert re.search(f"x1 {frame.x1[7]:g} [^R]*Row 9 of rows.csv", words_of(run, "suspects"))
     assert "Recall" in words_of(run, "rare-class").split("along this curve")[1]
+    assert all(name in words_of(run, "ranking") for name in ("x0", "x1", "x2"))
     assert "treated as independent" in words_of(run, "summary")

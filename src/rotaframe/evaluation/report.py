@@ -32,6 +32,8 @@ class Contents:
     warnings: Sequence[str]
     losses: Sequence[str]
     """What of the samples did not reach the model."""
+    ranking: dict[str, float]
+    """The balanced accuracy that is lost when each column is shuffled, the most first."""
 
 
 def write_report(path: Path, contents: Contents) -> None:

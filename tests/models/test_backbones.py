@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from rotaframe import InputError
 from rotaframe.models.backbone import block_widths
 from rotaframe.models.catalog import open_backbone
+from rotaframe.models.saved_dinov2 import SavedDinov2
 
 
 def assert_round_trip(backbone, size, folder):
@@ -30,6 +31,22 @@ def test_a_transformers_folder_brings_its_own_preprocessing(tiny_dino, tmp_path)
     assert (backbone.expects.mean, backbone.expects.crop_fraction) == ((0.4, 0.5, 0.6), 0.8)
     assert backbone.blocks() == ["encoder.layer.0", "encoder.layer.1"]
     assert_round_trip(backbone, 48, tmp_path / "saved")
+
+
+@pytest.mark.parametrize("size", [16, 32, 48])
+def test_a_saved_dinov2_is_the_same_without_transformers(size, tiny_dino, tmp_path):
+    backbone = open_backbone(tiny_dino)
+    for weight in backbone.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+    backbone.save(tmp_path / "first")
+    assert SavedDinov2.can_open(tmp_path / "first")
+    SavedDinov2(tmp_path / "first", size).save(tmp_path / "second")
+    others = [SavedDinov2(tmp_path / "second", size), open_backbone(tmp_path / "second")]
+    images = torch.randn(2, 3, size, size)
+    for each in (backbone, *others):
+        each.add_inner_features()
+        assert_close(each(images), backbone(images))
+        assert each.describe() == backbone.describe()
 
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit", "test_convnext"])

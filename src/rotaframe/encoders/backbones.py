@@ -91,9 +91,10 @@ class BackboneEncoder(Encoder, nn.Module):
 
     def _cache_name(self, settings: tuple, machine: Machine) -> str:
         settings += (machine.precision, self.backbone.describe())
-        digest = hashlib.sha256(repr(settings).encode())
-        for tensor in self.backbone.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        # Sorted, because a saved backbone may hold the same tensors under other names.
+        tensors = (each.cpu().contiguous().numpy() for each in self.backbone.state_dict().values())
+        weights = sorted(hashlib.sha256(tensor.data).digest() for tensor in tensors)
+        digest = hashlib.sha256(repr((settings, weights)).encode())
         return f"features-{digest.hexdigest()[:24]}"
 
     @cached_property

@@ -24,6 +24,7 @@ from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
 from rotaframe.models.catalog import open_backbone
 from rotaframe.models.class_names import NameVectors
 from rotaframe.models.copies import for_trial
+from rotaframe.models.saved_dinov2 import SavedDinov2
 
 # Raise this whenever decoding, resizing or pooling changes, so that cached features are not reused.
 _FEATURES_VERSION = 1
@@ -130,10 +131,14 @@ class ImageEncoder(BackboneEncoder):
         place = int(description.get("place", 0))
         if not (weights := folder / _numbered("backbone", place)).is_dir():
             raise FileNotFoundError(f"{weights} is missing")
-        backbone = open_backbone(weights, as_first_released=description["as_first_released"])
+        preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
+        backbone = (
+            SavedDinov2(weights, preprocess.size)
+            if SavedDinov2.can_open(weights)
+            else open_backbone(weights, as_first_released=description["as_first_released"])
+        )
         if description["inner_features"]:
             backbone.add_inner_features()
-        preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
         views = description.get("views") or (MIRRORED if description["mirror"] else PLAIN)
         if unknown := set(views) - set(VIEWS):
             raise ValueError(f"there is no view called {min(unknown)!r}")

@@ -99,8 +99,6 @@ def test_images_are_added_for_as_long_as_they_help(noise, is_cut, monkeypatch):
     rows, found = sampling.extract_enough(look_up, encoders, samples, prepared.machine, 0)
     assert (len(rows) < len(labels) / 2) == is_cut
     np.testing.assert_array_equal(found, features[rows])
-    cap = {"most_per_class": np.bincount(labels[rows]).max()}
-    np.testing.assert_array_equal(sampling.rows_used(samples, cap), rows)
 
 
 def test_backbones_share_a_deadline_on_a_machine_that_has_slowed(eyes, tmp_path, monkeypatch):

@@ -65,8 +65,7 @@ def extract_cached(
         with closing(_encode(encoder, order[~known[order]], len(samples), load, machine)) as rounds:
             for done, result in rounds:
                 features[done], known[done] = result.numpy(), True
-                if os.environ.get("LOCAL_RANK", "0") == "0":
-                    cache.put((keys[row], features[row].tobytes()) for row in done)
+                _put(cache, [keys[row] for row in done], features[done])
                 if ranks[done[-1]] > 0 and machine.agree(out_of_time()):
                     break
     return features, known
@@ -113,6 +112,19 @@ def extract_in_time(
     return rows, _side_by_side(parts)
 
 
+def store(
+    encoder: BackboneEncoder,
+    samples: Samples,
+    features: np.ndarray,
+    machine: Machine,
+    folder: Path | None,
+) -> None:
+    """Put in the cache the features that the encoder would give."""
+    with closing(Cache(folder, encoder.cache_name(machine))) as cache:
+        _put(cache, encoder.cache_keys(samples), features)
+    machine.wait_for_everyone()
+
+
 def look_up(cache: Cache, keys: Sequence[bytes], width: int) -> tuple[np.ndarray, np.ndarray]:
     """(N, width) features, and which of their rows the cache could fill."""
     features, known = np.zeros((len(keys), width), np.float32), np.zeros(len(keys), dtype=bool)
@@ -140,6 +152,11 @@ def _encode(
         for dealt in track(rounds, "Extracting features", len(rounds)):
             mine = next(encoded) if machine.process < len(dealt) else None
             yield np.concatenate(dealt), torch.cat(machine.gather(mine)[: len(dealt)])
+
+
+def _put(cache: Cache, keys: Sequence[bytes], features: np.ndarray) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        cache.put(zip(keys, map(np.ndarray.tobytes, features), strict=True))
 
 
 def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:

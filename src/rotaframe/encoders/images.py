@@ -32,12 +32,12 @@ _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
 
 VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
     "plain": lambda images: images,
+    "half turn": lambda images: images.flip(2, 3),
     "mirror": lambda images: images.flip(3),
     "flip": lambda images: images.flip(2),
-    "half turn": lambda images: images.flip(2, 3),
     "quarter turn": lambda images: images.flip(3).transpose(2, 3),
 }
-"""Ways to look at (B, 3, size, size) images. Saved models hold these names."""
+"""Of (B, 3, size, size) images, in the order to try them. Saved models hold these names."""
 PLAIN, MIRRORED = ("plain",), ("plain", "mirror")
 
 

@@ -12,8 +12,9 @@ from rotaframe.compute.clock import Clock
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds, rank_within_class
-from rotaframe.heads.folds import FOLDS, Folds
-from rotaframe.heads.head import Block
+from rotaframe.heads.folds import EVERYTHING, FOLDS, Folds
+from rotaframe.heads.head import Block, TrainingRows
+from rotaframe.heads.linear import Linear
 from rotaframe.heads.search import defaults
 from rotaframe.methods.head import MethodHead
 from rotaframe.methods.registry import METHODS
@@ -38,6 +39,16 @@ def enough_per_class(counts: np.ndarray, slope: float) -> int:
     return 1 + bisect_left(range(1, counts.max()), True, key=is_enough)
 
 
+def quick_head(samples: Samples, features: np.ndarray, rows: np.ndarray) -> Linear:
+    """The closed form with its usual settings, for these rows of the samples' (N, d) features."""
+    folds = Folds(
+        features[rows], samples.labels[rows], len(samples.classes), np.full(len(rows), -1)
+    )
+    head = MethodHead([Block("last", range(features.shape[1]))], METHODS["rbl"], Clock())
+    setting = defaults(head.space) | {"strength": 0}
+    return head.fit(TrainingRows(folds, EVERYTHING, head.columns(setting), seed=0), setting)
+
+
 def measure_slope(samples: Samples, features: np.ndarray, seed: int) -> float:
     """k, from what one fold loses when the cap falls to a quarter. Infinite if that is unknown.
 
@@ -54,10 +65,7 @@ def measure_slope(samples: Samples, features: np.ndarray, seed: int) -> float:
         return np.inf
 
     def correct(rows: np.ndarray) -> np.ndarray:
-        both = np.r_[rows, held_out]
-        folds = Folds(features[both], labels[both], classes, is_held_out[both] - 1)
-        head = MethodHead([Block("last", range(features.shape[1]))], METHODS["rbl"], Clock())
-        _, logits = head.cross_validate(folds, defaults(head.space) | {"strength": 0}, seed=0)
+        logits = quick_head(samples, features, rows).logits(features[held_out])
         return (logits.argmax(1) == labels[held_out]).astype(float)
 
     gains = balanced_weights(labels[held_out]) * (correct(many) - correct(few))

@@ -60,7 +60,7 @@ class Settings(Reading):
     """none, flip, shift, nudge, crop, jitter or autoaugment. Default: the recipe's, without its
     flip if mirroring would merge classes."""
     mirror: Literal["auto", "never"] = "auto"
-    """Whether a tuned model may average each image with its mirror image, at twice the cost."""
+    """Whether a model may average each image with mirrored or turned views, at a pass each."""
     refit: Literal["auto", "never"] = "auto"
     """Whether rbl's head may be replaced by its closed form, or stacked with other heads."""
     class_cap: int | None = Field(default=None, ge=0)

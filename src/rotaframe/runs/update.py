@@ -24,6 +24,7 @@ from rotaframe.methods.method import Method
 from rotaframe.methods.registry import find_method
 from rotaframe.runs.fitting.assessment import assess, calibrate
 from rotaframe.runs.fitting.frozen import refit
+from rotaframe.runs.fitting.views import views_of, with_safe_views
 from rotaframe.runs.planning.training_data import fingerprint
 from rotaframe.runs.run import Run
 from rotaframe.runs.saving import Listing, Result
@@ -35,7 +36,8 @@ from rotaframe.runs.updating.label_table import read_label_table
 from rotaframe.runs.updating.loading import LoadedRun, load_run
 from rotaframe.runs.updating.relabelling import relabel
 
-_OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second", "probe")
+_OF_THE_OLD_FIT = ("cascade", "unmeasured", "predictions_per_second", "probe", "views")
+_ENOUGH_TO_JUDGE_VIEWS = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -180,8 +182,11 @@ def _fit(
     folds[rows] = extend_folds(
         manifest.take(rows), samples.labels, lambda some: features_of(run, samples.take(some))
     )
+    known = dict(zip(run.model.classes.names, run.model.classes.counts, strict=True))
+    before = np.array([known.get(name, 0) for name in samples.classes])
+    is_new = before < samples.counts.clip(max=_ENOUGH_TO_JUDGE_VIEWS)
     fit = refit(
-        run.model.encoders,
+        with_safe_views(run.model.encoders, samples, is_new, run.machine, run.settings.cache),
         samples,
         method,
         run.chosen,
@@ -202,6 +207,8 @@ def _fit(
             folds[scored.samples.positions[kept]],
         )
     lasting = {name: value for name, value in run.chosen.items() if name not in _OF_THE_OLD_FIT}
+    if len(views := views_of(fit.encoders)) > 1:
+        lasting["views"] = list(views)
     if "samples_used" in lasting:
         lasting["samples_used"] = len(rows)
     fit = replace(fit, held_out=held_out, chosen=lasting | fit.chosen)

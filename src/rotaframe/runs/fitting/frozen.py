@@ -13,15 +13,20 @@ from rotaframe.compute.machine import Machine
 from rotaframe.console import say, warn
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
+from rotaframe.encoders.backbones import BackboneEncoder
 from rotaframe.encoders.encoder import ArrayEncoder, Encoder
 from rotaframe.encoders.extraction import extract_all, extract_in_time
 from rotaframe.encoders.registry import fit_array_encoders
+from rotaframe.encoders.speed import seconds_per_sample
 from rotaframe.evaluation.metrics import balanced_accuracy
 from rotaframe.heads.folds import FOLDS
 from rotaframe.methods.fit import Fit
 from rotaframe.methods.frozen import FrozenFeatures
 from rotaframe.methods.method import Method
-from rotaframe.runs.fitting.sampling import extract_enough
+from rotaframe.runs.fitting.sampling import LEAST_IMAGES, extract_enough, first_cap
+from rotaframe.runs.fitting.views import views_of, with_best_views
+
+_MOST_VIEWS = 4
 
 
 class FrozenTraining:
@@ -38,9 +43,10 @@ class FrozenTraining:
         *,
         may_stop_early: bool = False,
         may_stack: bool = True,
+        may_average: bool = False,
     ) -> None:
         self.train, self.machine, self.cache = train, machine, cache
-        self.split_seed, self.deadlines = split_seed, deadlines
+        self.split_seed, self.deadlines, self.may_average = split_seed, deadlines, may_average
         self.may_stop_early, self.may_stack, self._given = may_stop_early, may_stack, len(train)
         self._features = None if backbones else FrozenFeatures.of_table(train, split_seed)
         if self._features is None:
@@ -51,13 +57,15 @@ class FrozenTraining:
     def features(self, clock: Clock) -> FrozenFeatures:
         """Extracts them at first. `train` then holds only the samples that have them."""
         if self._features is None:
-            extract = partial(self._extract, clock)
+            extract, ranks = partial(self._extract, clock), rank_within_class(self.train.labels, 0)
+            if self.may_average:
+                self._choose_views(self.train.take(np.flatnonzero(ranks < first_cap(ranks))), clock)
             if self.may_stop_early:
                 rows, features = extract_enough(
                     extract, self.encoders, self.train, self.machine, self.split_seed
                 )
             else:
-                rows, features = extract(self.train, rank_within_class(self.train.labels, seed=0))
+                rows, features = extract(self.train, ranks)
             if len(rows) < self._given:
                 self.train = self.train.take(rows)
                 if self._is_cut_short:
@@ -71,6 +79,8 @@ class FrozenTraining:
         features, deadline = self.features(clock), self.deadlines.search
         say(f"Choosing the settings of {method.name} by {FOLDS}-fold cross-validation")
         fit = features.fit(method, seed, may_stack=self.may_stack, clock=clock, deadline=deadline)
+        if len(views := views_of(fit.encoders)) > 1:
+            fit = replace(fit, chosen=fit.chosen | {"views": list(views)})
         if len(self.train) == self._given:
             return fit
         used = {"samples_used": len(self.train), "most_per_class": int(self.train.counts.max())}
@@ -86,6 +96,20 @@ class FrozenTraining:
         fit = refit(fit.encoders, self.train.take(rows), method, fit.chosen, **where, **seeds)
         features = extract_all(fit.encoders, val, self.machine, self.cache)
         return balanced_accuracy(fit.classifier.logits(features), val.labels)
+
+    def _choose_views(self, first_round: Samples, clock: Clock) -> None:
+        """Two at most, unless the set is small. A time limit must leave room for another round."""
+        most = np.clip(2 * LEAST_IMAGES // self._given, 2, _MOST_VIEWS)
+        if (deadline := self.deadlines.features) is not None:
+            backbones = [each for each in self.encoders if isinstance(each, BackboneEncoder)]
+            a_view = (
+                2 * len(first_round) * sum(seconds_per_sample(backbones, first_round, self.machine))
+            )
+            most = self.machine.agree(min(most, (deadline - clock.elapsed) // a_view))
+        if most > 1:
+            self.encoders = with_best_views(
+                self.encoders, first_round, most, self.machine, self.cache, self.split_seed
+            )
 
     def _extract(
         self, clock: Clock, samples: Samples, ranks: np.ndarray

@@ -102,6 +102,8 @@ class Stage:
     """Whether common classes stop getting images when more no longer help."""
     most_held_out: int = MOST_HELD_OUT_PER_CLASS
     """Of one class, when tuning without validation data."""
+    may_average: bool = False
+    """Whether a frozen stage tries averaging several views of each image."""
 
 
 Plan = tuple[Stage, ...]
@@ -138,6 +140,7 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             tokens,
             may_stop_early=may_stop,
             most_held_out=facts.most_held_out,
+            may_average=frozen and settings.mirror == "auto" and any(x.pretrained for x in images),
         )
 
     if settings.tune == "frozen":
@@ -176,6 +179,8 @@ def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
         work = "a head chosen by cross-validation"
         if stage.may_stop_early:
             work += ", on as many images as help"
+        if stage.may_average:
+            work += ", with more views of each image if they help (each view costs one pass)"
         if stage.tune != "frozen":
             work = (
                 f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} of the {settings.recipe} recipe"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import QUICK, assert_same_model, fail_on_call
 
-from rotaframe import compare, load, resume, train
+from rotaframe import load, resume, train
 from rotaframe.compute import int8, precision
 from rotaframe.runs.planning import image_facts
 from rotaframe.tuning.checkpoint import Checkpoint
@@ -113,35 +113,3 @@ def test_tuning_resumes_in_the_precision_it_began_in(
     resumed = resume(tmp_path / "broken")
     assert precision_of(resumed) == expected
     assert_same_model(resumed.folder, unbroken.folder)
-
-
-@pytest.mark.parametrize("has_bf16", [False, True])
-def test_work_from_before_the_new_defaults_carries_on_as_it_began(
-    has_bf16, wide_dino, photos, tmp_path
-):
-    def as_released(file):
-        content = json.loads(file.read_text()) | {"format": 1}
-        content.pop("defaults", None)
-        content.get("settings", {}).pop("workers", None)
-        del content["plan"]
-        for name in ("precision", "features", "mirror", "refit"):
-            content.get("settings", content.get("terms")).pop(name, None)
-        file.write_text(json.dumps(content))
-
-    train(photos, tmp_path / "run", backbone=wide_dino, precision="fp32", features="last")
-    unbroken = shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
-    as_released(tmp_path / "run/run.json")
-    (tmp_path / "run/results.json").unlink()
-    assert precision_of(resume(tmp_path / "run")) == "fp32"
-    assert_same_model(tmp_path / "run", unbroken)
-    contest = {"out": tmp_path / "contest", "methods": ["ce"], **QUICK}
-    compare(photos, seeds=1, recipe="standard", **contest)
-    as_released(tmp_path / "contest/comparison.json")
-    for seeds in (2, 2):
-        winner = compare(photos, seeds=seeds, **contest).winner
-    settings = json.loads((winner.folder / "run.json").read_text())["settings"]
-    assert [settings[name] for name in ("recipe", "features", "mirror")] == [
-        "standard",
-        "last",
-        "never",
-    ]

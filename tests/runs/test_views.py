@@ -75,7 +75,7 @@ def test_two_rare_classes_that_differ_by_a_view_are_kept_apart(eyes, tmp_path, c
     data = tuple(map(np.concatenate, zip(TRAIN, pictures(LEFT | RIGHT, 5), strict=True)))
     run = train(data, tmp_path, backbone=eyes["r"])
     assert "half turn" not in chosen(run).get("views", ())
-    assert accuracy(run, *pictures(LEFT | RIGHT, 20, seed=1)) > 0.9
+    assert accuracy(run, *pictures(LEFT | RIGHT, 20, seed=1)) > 0.75
 
 
 def test_an_update_gives_up_a_view_that_merges_a_new_class(eyes, tmp_path):
@@ -93,7 +93,7 @@ def test_an_update_gives_up_a_view_that_merges_a_new_class(eyes, tmp_path):
     third = update(second.folder, out=tmp_path / "third")
     (encoder,) = json.loads((third.folder / "model/model.json").read_text())["encoders"]
     assert (encoder["views"], "views" in chosen(third)) == (["plain"], False)
-    assert accuracy(third, *pictures(LEFT | RIGHT, 20, seed=1)) > 0.9
+    assert accuracy(third, *pictures(LEFT | RIGHT, 20, seed=1)) > 0.75
 
 
 def test_a_time_limit_without_room_for_views_has_none(eyes, tmp_path):

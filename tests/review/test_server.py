@@ -1,11 +1,13 @@
 """A review, as its page sees it."""
 
 import io
+import json
 import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 from urllib.error import HTTPError
@@ -177,6 +179,11 @@ def test_rows_show_every_column_and_keep_their_labels_when_renamed_and_sorted(
         client = client_of(link)
         client.label(cards := client.cards("useful")[:10], "ill")
         whole = [dict(card["cells"]) for card in client("cards", ids=ids(cards), whole=True)]
+        surest = client.cards("predicted", name="ill")[0]
+        while (because := json.loads(client.get(f"reasons/{surest['id']}"))["because"]) is None:
+            time.sleep(0.05)
+    assert because
+    assert set(because) <= {f"{key} = {float(cell):g}" for key, cell in surest["cells"][1:]}
     given = {cells["patient id"] for cells in whole}
     assert all(cells["note"] == f"saw {cells['patient id']}" for cells in whole)
 

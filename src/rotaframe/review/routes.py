@@ -132,6 +132,10 @@ def make_app(session: Session, cards: Cards, token: str) -> Flask:
         with session.lock:
             return cards(session.queues.examples(request.args["class"]))
 
+    @app.get(f"{home}reasons/<int:row>")
+    def reasons(row: int) -> dict[str, Any]:
+        return {"because": session.reasons(*listed([row]))}
+
     @app.get(f"{home}images/<int:row>/<any(small, large):size>")
     def image(row: int, size: str) -> Response:
         try:

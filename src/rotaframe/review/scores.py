@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.decide.logits import softmax
+from rotaframe.errors import InputError
 from rotaframe.runs.stored.model import Model
-from rotaframe.serve.request import Request
+from rotaframe.serve.predictor import Predictor
+from rotaframe.serve.request import Asked, Request
 from rotaframe.serve.rules.status import Status
 
 CANDIDATES = 5
@@ -24,12 +27,14 @@ class ScoreTable:
         self.novelty = np.zeros(count, np.float32)
         self.suspects: np.ndarray | None = None
         """Rows whose labels look wrong, the worst first. None without held-out scores."""
+        self.reasons: dict[int, tuple[str, ...]] = {}
+        """By row: the words or cells behind the likeliest class, once they have been asked for."""
 
     def score(self, rows: np.ndarray, samples: Samples, features: np.ndarray) -> None:
         """With the statuses that `predict` would give."""
         model, start = self.model, 0
         assert model is not None
-        request = Request(model.classes, model.trust, [each.preprocess for each in model.encoders])
+        request = Request(model.classes, model.trust, model.preprocessors)
         status = Status(request)
         for logits in model.logit_batches(features):
             part, start = np.arange(start, start + len(logits)), start + len(logits)
@@ -46,3 +51,15 @@ class ScoreTable:
         self.candidates[rows, : best.shape[1]] = self._numbers[best]
         self.probabilities[rows, : best.shape[1]] = np.take_along_axis(softmax(logits), best, 1)
         self.is_scored[rows] = True
+
+    def explain(self, row: int, sample: Samples, device: str) -> None:
+        assert self.model is not None
+        predictor = Predictor(self.model, device)
+        query = predictor.query(Asked(explain=True, prior="uniform"), Reading())
+        try:
+            (answer,) = predictor.answer(query, predictor.score([sample]))
+        except InputError:  # Embeddings have no words or cells to name.
+            self.reasons[row] = ()
+        else:  # The page ranks a training sample by held-out scores, which may disagree.
+            number = self._numbers[self.model.classes.names.index(answer.label)]
+            self.reasons[row] = answer.because if number == self.candidates[row, 0] else ()

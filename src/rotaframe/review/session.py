@@ -48,6 +48,7 @@ class Session:
         self._asked_at, self._asked_with = 0, catalogue.counts().sum() if self._models else 0
         """The revision of the labels, and their number, when training was last asked for."""
         self._failure: str | None = None
+        self._to_explain: list[int] = []
         self._is_closed, self._is_called = False, Event()
         self._worker = Thread(target=self._work, daemon=True)
         self._worker.start()
@@ -99,6 +100,16 @@ class Session:
         if not self._similarity.is_known[row]:
             self._embedding.put_first(row)
             self._is_called.set()
+
+    def reasons(self, row: int) -> tuple[str, ...] | None:
+        """None means that they are being worked out. Only the latest sample asked about waits."""
+        scores = self.queues.scores
+        if self._failure or not scores.is_scored[row] or self.catalogue.samples.images is not None:
+            return ()
+        if row not in scores.reasons:
+            self._to_explain[:] = [row]
+            self._is_called.set()
+        return scores.reasons.get(row)
 
     def close(self) -> None:
         self._is_closed = True
@@ -169,14 +180,19 @@ class Session:
                     number, outcome = self._retraining["number"], self._retrain()
                     with self.lock:
                         self._retraining |= outcome if number == self._retraining["number"] else {}
-                elif self._is_reading:
+                elif self._to_explain or self._is_reading:
                     try:
-                        self._read_some()
+                        (self._explain if self._to_explain else self._read_some)()
                     except Exception as error:  # Labels can still be given, saved and downloaded.
                         self._failure = f"The model stopped reading samples: {first_line(error)}"
                 else:
                     self._is_called.wait()
                 self._is_called.clear()
+
+    def _explain(self) -> None:
+        if (row := self._to_explain.pop()) not in (scores := self.queues.scores).reasons:
+            sample = self.catalogue.samples.take(np.array([row]))
+            scores.explain(row, sample, self._start.machine.device.type)
 
     def _read_some(self) -> None:
         scores, similarity, encoders = self.queues.scores, self._similarity, self._start.encoders

@@ -4,7 +4,7 @@ import { $, button, content, count, draw, element, key, line, name, percent } fr
 import {
   candidates, current, disputed, entries, hasDigitClasses, isBlind, namesGroups, store, suggestion, targets,
 } from "./store.js";
-import { fetchDetail } from "./sync.js";
+import { fetchDetail, fetchReasons } from "./sync.js";
 
 const STATUSES = { sure: "Sure", check: "To check", unknown: "Unknown" };
 const box = $("#inspector");
@@ -14,6 +14,7 @@ export function drawInspector() {
   if (box.parentNode !== home) home.append(box);
   drawPreview(cards);
   drawControls(cards);
+  drawReasons(cards);
   drawExamples(cards);
 }
 
@@ -70,6 +71,15 @@ function controls({ likely, isGroup, isLarge, lastLabel, byDigit, file, selected
   ];
 }
 
+function drawReasons(cards) {
+  const [card] = cards, best = cards.length === 1 && !card.image ? candidates()[0]?.[0] : undefined;
+  const wanted = best == null ? null : `${store.server.model} ${card.id} ${best}`;
+  fetchReasons(wanted, wanted && card.id);
+  const because = store.reasons?.key === wanted ? store.reasons.because : [];
+  draw($("#because"), [best, because], () => because.length > 0 &&
+    [element("h2", {}, name(`Why the model says ${best}`)), because.map(text => element("span", { dir: "auto" }, text))]);
+}
+
 function drawExamples(cards) {
   const [card] = cards, only = cards.length === 1 && card;
   const usual = only && (only.label == null ? suggestion(only) : disputed(only) ?? only.label);
@@ -78,8 +88,6 @@ function drawExamples(cards) {
   if (text != null) fetchDetail("examples", wanted, `examples?${new URLSearchParams({ class: text })}`);
   // Examples from before the latest label will do until newer ones come.
   const known = (store.examples?.cards ?? []).filter(each => each.label === text), shown = known.slice(0, known[0]?.image ? 6 : 3);
-  const because = only && !isBlind() && only.because;
-  draw($("#because"), because);
   draw($("#examples"), [text, shown.map(({ id }) => id)], () => shown.length > 0 && [
     element("h2", {}, name(`Known as ${text}`)),
     shown.map(each => element("div", { title: each.text ?? each.file }, content(each)[0])),

@@ -30,6 +30,7 @@ export const store = {
   hovered: null,
   examples: null,
   whole: null,
+  reasons: null,
   zoom: 1,
   toast: null,
   dismissed: [],

@@ -192,6 +192,18 @@ export function download() {
 
 const asked = {};
 
+/** The server works them out in the background, so ask until it has, or another sample is shown. */
+export async function fetchReasons(key, id) {
+  if (asked.reasons === key) return;
+  asked.reasons = key;
+  for (let because; id != null && !because;) {
+    await new Promise(done => setTimeout(done, 250));
+    if (asked.reasons !== key) return;
+    ({ because } = await ask(`reasons/${id}`).catch(() => ({ because: [] })));
+    if (because) update({ reasons: { key, because } });
+  }
+}
+
 /** Fill `store[field]` with what the inspector lacks, unless something else is wanted by then. */
 export async function fetchDetail(field, key, path, body) {
   if (asked[field] === key) return;

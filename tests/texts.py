@@ -27,11 +27,14 @@ def tickets(counts=(40, 16, 8), seed=0):
     return list(map(ticket, labels)), labels
 
 
-def write_text_model(folder, pooling="mean_tokens"):
-    """A random BERT, laid out as sentence-transformers saves one, or bare if `pooling` is None."""
+def write_text_model(folder, pooling="mean_tokens", known=""):
+    """A random BERT, laid out as sentence-transformers saves one, or bare if `pooling` is None.
+
+    It takes the words of the tickets, or else only those that are `known`.
+    """
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-    words = ["[PAD]", "[UNK]", "[CLS]", *" ".join([FILLER, *TOPICS.values()]).split()]
+    words = ["[PAD]", "[UNK]", "[CLS]", *(known or " ".join([FILLER, *TOPICS.values()])).split()]
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

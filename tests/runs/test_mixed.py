@@ -118,7 +118,7 @@ def test_the_export_takes_the_matrix_that_its_metadata_describes(table_run, tmp_
 @pytest.mark.usefixtures("no_report")
 def test_a_table_is_resumed_and_compared_on(table, table_run, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        fail_on_call(patch, TableEncoder, "infer", 1)
+        fail_on_call(patch, TableEncoder, "save", 1)
         with pytest.raises(KeyboardInterrupt):
             train(table, tmp_path / "cut")
     assert_same_model(table_run.folder, resume(tmp_path / "cut").folder)

@@ -4,21 +4,35 @@ import csv
 import io
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 from support import assert_same_model, fail_on_call
-from texts import MOST_TOKENS, tickets
+from texts import MOST_TOKENS, TOPICS, tickets, write_text_model
 from tokenizers import Tokenizer
 
-from rotaframe import InputError, compare, load, resume, train
+from rotaframe import InputError, compare, load, resume, train, update
+from rotaframe.compute.machine import Machine
+from rotaframe.data.kinds.digests import digest
+from rotaframe.data.kinds.tokens import as_samples
 from rotaframe.encoders.texts import TextEncoder
-from rotaframe.models.catalog import DEFAULT_FOR_TEXT
+from rotaframe.encoders.words import CharacterEncoder
+from rotaframe.models.catalog import DEFAULT_FOR_TEXT, open_text_backbone
+from rotaframe.runs.planning.candidates import FOR_ANY_LANGUAGE, FOR_ENGLISH
+from rotaframe.runs.stored.model import Model
 from rotaframe.tuning import loop
 from rotaframe.tuning.objective import Objective
 
+NAMES = [
+    "invoice_refund_charge_payment",
+    "ParcelCourierLateAddress",
+    "password-locked.account/reset",
+]
 NEW_TEXTS, NEW_LABELS = tickets((5, 5, 5), seed=1)
 
 
@@ -27,14 +41,28 @@ def probabilities(predictions):
 
 
 def chosen_by(run):
-    return json.loads((run.folder / "results.json").read_text())["chosen"]
+    chosen = json.loads((run.folder / "results.json").read_text())["chosen"]
+    return chosen.get("backbones", [chosen])[0]
+
+
+def kinds_of(run):
+    return [encoder.kind for encoder in Model.open(run.folder / "model").encoders]
+
+
+def answers(model, texts):
+    return probabilities(model.predict(texts, top_k=9, prior="uniform"))
+
+
+def without_spaces(texts):
+    """In a script that the tiny models do not know."""
+    return [text.replace(" ", "").translate({n: 0x4E00 + n for n in range(128)}) for text in texts]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tickets")
     texts, labels = tickets()
-    texts[0] *= 5
+    texts[0] *= 999
     pd.DataFrame({"id": range(64), "message": texts, "label": labels}).to_csv(
         folder / "train.csv", index=False
     )
@@ -46,7 +74,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def text_run(folder, tiny_bert):
-    return train(folder, folder.parent / "text-run", backbone=tiny_bert)
+    return train(folder, folder.parent / "text-run", backbone=tiny_bert, refit="never")
 
 
 def test_the_report_quotes_mistakes_and_counts_texts_that_were_cut(text_run):
@@ -54,7 +82,7 @@ def test_the_report_quotes_mistakes_and_counts_texts_that_were_cut(text_run):
     page = (text_run.folder / "report.html").read_text()
     assert "&lt;b&gt;refund&lt;/b&gt; invoice" in page
     assert "1 of the 64 samples" in page
-    assert f"cut short, at {MOST_TOKENS} tokens" in page
+    assert "cut short, at 4,096 tokens" in page
     assert "an identifier" in page
 
 
@@ -80,10 +108,11 @@ def test_a_text_gets_one_answer_however_it_is_given(text_run, tmp_path):
 
 
 def test_empty_and_long_texts_are_counted_when_predicting(text_run, capsys):
-    assert len(text_run.predict(["", "late parcel " * 20, "refund"])) == 3
+    assert len(text_run.predict(["", "late parcel " * 2000, "ξ ψ ω"])) == 3
     said = capsys.readouterr().err
     assert "1 of the 3 samples of the input has an empty text" in said
     assert "1 of the 3 samples of the input has a text that was cut short" in said
+    assert "1 of the 3 samples of the input has a text with many words or characters that" in said
 
 
 @pytest.mark.usefixtures("no_report")
@@ -106,10 +135,119 @@ def test_words_are_added_where_the_backbone_knows_none_of_them(tiny_bert, text_r
 
     texts, labels = tickets()
     run = train((in_jargon(texts), labels), tmp_path, backbone=tiny_bert)
-    assert (chosen_by(run)["words"], chosen_by(text_run)["words"]) == (1, 0)
+    assert not chosen_by(text_run)["words"]
     assert [each.label for each in load(tmp_path).predict(in_jargon(NEW_TEXTS))] == NEW_LABELS
-    session = onnxruntime.InferenceSession(run.export())
-    assert [each.name for each in session.get_inputs()] == ["tokens", "word_counts"]
+    assert {"words", "characters"} & set(kinds_of(run))
+
+
+def test_the_backbone_suits_the_language_and_its_download_is_stated_first(
+    tmp_path, monkeypatch, capsys, no_report
+):
+    monkeypatch.chdir(tmp_path)
+    (other,) = FOR_ANY_LANGUAGE[None]
+    write_text_model(tmp_path / DEFAULT_FOR_TEXT)
+    monkeypatch.setitem(FOR_ANY_LANGUAGE, None, [other._replace(name="absent")])
+    texts, labels = tickets()
+    with pytest.raises(InputError, match="absent"):
+        train((without_spaces(texts), labels), "run")
+    assert f"will download {other.megabytes} MB" in capsys.readouterr().err
+
+    write_text_model(tmp_path / "absent")
+    run = train((without_spaces(texts), labels), "run")
+    assert chosen_by(run)["backbone"] == "absent"
+    assert [each.label for each in load("run").predict(without_spaces(NEW_TEXTS))] == NEW_LABELS
+
+
+def test_no_character_of_a_rare_word_is_kept():
+    texts = [f"{text} {'zqxj' * (n < 2)}" for n, text in enumerate(tickets()[0])]
+    kept = CharacterEncoder.fit(as_samples(texts), None, 0).preprocess
+    assert digest("parc") in kept.vocabulary
+    assert kept(as_samples(["zqxj"])).sum() == 2  # The spaces around it.
+
+
+def test_a_long_text_is_the_mean_of_its_windows(tiny_bert):
+    encoder = TextEncoder(open_text_backbone(str(tiny_bert))).copied(3 * MOST_TOKENS, frozen=True)
+    parts = ["late " * (MOST_TOKENS - 1), "refund " * (MOST_TOKENS - 1), "my password"]
+    samples = as_samples([*parts, "".join(parts), "".join(parts) + " reset" * MOST_TOKENS])
+    features = encoder.features_of(samples)
+    mean = np.array([MOST_TOKENS, MOST_TOKENS, 3]) @ features[:3]
+    assert features[3] == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
+    at_once = encoder(torch.from_numpy(encoder.preprocess(samples)))
+    assert at_once.detach().numpy() == pytest.approx(features, abs=1e-5)
+    assert encoder.preprocess.is_cut(samples).tolist() == [False] * 4 + [True]
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize(
+    ("names", "are_used"),
+    [
+        (NAMES, True),
+        (NAMES[1:] + NAMES[:1], False),
+        (["007", "008", "A3"], False),
+    ],
+    ids=["true", "misleading", "codes"],
+)
+def test_names_count_only_where_they_help(names, are_used, tiny_bert, tmp_path):
+    texts = [f"{word} " * 4 for topic in TOPICS.values() for word in topic.split()]
+    run = train((texts, np.repeat(names, 4).tolist()), tmp_path, backbone=tiny_bert)
+    assert chosen_by(run).get("names_are_samples", False) == are_used
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_described_class_needs_no_texts_and_outlasts_an_update(tiny_bert, tmp_path):
+    (names := tmp_path / "names.json").write_text(json.dumps(TOPICS))
+    with pytest.warns(match="predicted from their names alone: login"):
+        run = train(tickets((12, 4)), tmp_path / "run", backbone=tiny_bert, class_names=names)
+    more = pd.DataFrame({"text": NEW_TEXTS[:7], "label": NEW_LABELS[:7]})
+    more.to_csv(tmp_path / "more.csv", index=False)
+    with pytest.warns(match="predicted from their names alone: login"):
+        updated = update(
+            run.folder, tmp_path / "more.csv", data=tickets((12, 4)), out=tmp_path / "new"
+        )
+    for each in (run, updated):
+        assert load(each.folder).predict([TOPICS["login"]])[0].label == "login"
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_preset_joins_backbones_and_answers_alike_by_every_route(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for model, known in zip(FOR_ENGLISH["fast"], ["a b", "c d"], strict=True):
+        write_text_model(tmp_path / model.name, known=known)
+    monkeypatch.setitem(FOR_ANY_LANGUAGE, "fast", FOR_ENGLISH["fast"])
+    # Each backbone knows one letter of a text, and characters see only its start, with the emoji.
+    signs = ["\N{FIRE}", "\N{SNOWMAN}"]
+    first, second, sign = np.random.default_rng(0).integers(2, size=(3, 160))
+    texts = [
+        f"{signs[c]} {n} {'.' * 600} {'ab'[a]} {'cd'[b]}"
+        for n, (a, b, c) in enumerate(zip(first, second, sign, strict=True))
+    ]
+    run = train((texts, 4 * first + 2 * second + sign), "run", preset="fast", folds="random")
+    assert sorted(kinds_of(run)) == ["characters", "text", "text"]
+    new = [*texts[:8], " ".join(texts[:9])]
+    assert answers(load("run"), new) == pytest.approx(expected := answers(run, new), abs=1e-4)
+    run.export(bundle=tmp_path / "bundle")
+    assert answers(load("bundle"), new) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_saved_bert_gives_the_features_of_transformers_without_importing_it(text_run, tiny_bert):
+    (saved,) = Model.open(text_run.folder / "model").encoders
+    original = TextEncoder(open_text_backbone(str(tiny_bert))).copied(4096, frozen=True)
+    samples, machine = as_samples(NEW_TEXTS), Machine.find("cpu")
+    assert saved.features_of(samples) == pytest.approx(original.features_of(samples), abs=1e-6)
+    assert saved.cache_name(machine) == original.cache_name(machine)
+    script = "import sys, rotaframe; rotaframe.load(sys.argv[1]).predict(['late'])"
+    script += "; assert 'transformers' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, text_run.folder], check=True)
+
+
+def test_prompts_are_given_and_chat_templates_refused(tiny_bert, tmp_path):
+    folder = str(shutil.copytree(tiny_bert, tmp_path / "e5-small-v2"))
+    prompts = [open_text_backbone(folder, given).tokenising.prompt for given in (None, "", "a: ")]
+    assert prompts == ["query: ", "", "a: "]
+    config = {"modality_config": {"text": {}, "message": {}}}
+    (tmp_path / "e5-small-v2/sentence_bert_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="chat template"):
+        open_text_backbone(folder)
 
 
 def test_the_export_holds_all_that_is_needed_to_classify_a_text(text_run, tmp_path):

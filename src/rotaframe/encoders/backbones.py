@@ -1,5 +1,6 @@
 """What the encoders of images and of text share: a backbone, run in the machine's precision."""
 
+import copy
 import hashlib
 from abc import abstractmethod
 from functools import cached_property
@@ -26,6 +27,12 @@ class BackboneEncoder(Encoder, nn.Module):
     """Its features are dear, so they are cached, and computed on the run's device."""
 
     backbone: BaseBackbone
+    place = 0
+
+    def in_place(self, place: int) -> Self:
+        moved = copy.copy(self)
+        moved.place = place
+        return moved
 
     def __getstate__(self) -> dict[str, Any]:
         # Packed weights cannot be copied, and are quick to make again.
@@ -61,6 +68,10 @@ class BackboneEncoder(Encoder, nn.Module):
                 "The backbone gave features that are not finite. If it was being tuned, lower --lr."
             )
         return features
+
+    def features_of(self, samples: Samples) -> np.ndarray:
+        machine = Machine(next(self.parameters()).device)
+        return self.eval().infer(torch.from_numpy(self.preprocess(samples)), machine).numpy()
 
     def int8_cosine(self, samples: Samples, machine: Machine) -> float:
         """How well a few samples keep their features in int8."""
@@ -104,3 +115,8 @@ class BackboneEncoder(Encoder, nn.Module):
     def _exact_under_int8(self) -> list[nn.Module]:
         # On flat backgrounds, the first block alone makes four fifths of DINOv2's rounding error.
         return list(map(self.backbone.network.get_submodule, self.backbone.blocks()[:1]))
+
+
+def numbered(name: str, place: int) -> str:
+    """The name of a file or an input, for the backbone in this place."""
+    return f"{name}_{place + 1}" if place else name

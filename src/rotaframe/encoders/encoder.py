@@ -41,6 +41,14 @@ class Encoder(ABC):
         """Arithmetic operations for one sample. Beside a backbone's, the rest count for nothing."""
         return 0.0
 
+    def names(self, classes: Sequence[str]) -> dict[int, str]:
+        """Each class's name or description, by its index, if it can read that as a sample."""
+        return {}
+
+    def features_of(self, samples: Samples) -> np.ndarray:
+        """The (N, width) features of a few samples, in single precision and without the cache."""
+        raise NotImplementedError
+
     def names_of(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
         """The projection and the vectors of a `ClassNames` head, if it can read any such name."""
         return None
@@ -88,6 +96,8 @@ class ArrayEncoder(Encoder):
             with np.errstate(over="ignore"):  # Whatever overflows is then clipped.
                 features[rows] = self.transform(self.preprocess(samples.take(rows)))
         return features
+
+    features_of = __call__
 
 
 class Portable(NamedTuple):

@@ -18,7 +18,7 @@ from rotaframe.compute.machine import Machine
 from rotaframe.compute.seeding import seeded
 from rotaframe.data.kinds.preprocessing import ChannelsLast, Preprocessing
 from rotaframe.data.samples import Samples
-from rotaframe.encoders.backbones import BackboneEncoder
+from rotaframe.encoders.backbones import BackboneEncoder, numbered
 from rotaframe.encoders.encoder import Portable
 from rotaframe.models.backbone import Backbone, BaseBackbone, block_widths
 from rotaframe.models.catalog import open_backbone
@@ -54,7 +54,6 @@ class ImageEncoder(BackboneEncoder):
     mean: Tensor
     std: Tensor
     title = "backbone"
-    place = 0
     class_names: NameVectors | None = None
 
     def __init__(
@@ -75,11 +74,6 @@ class ImageEncoder(BackboneEncoder):
         backbone = for_trial(backbone) if frozen else copy.deepcopy(backbone)
         backbone.resize(preprocess.size)
         return cls(backbone, preprocess)
-
-    def in_place(self, place: int) -> Self:
-        moved = copy.copy(self)
-        moved.place = place
-        return moved
 
     def with_views(self, views: Sequence[str]) -> Self:
         """An encoder that shares this one's weights, rounded ones included."""
@@ -110,9 +104,9 @@ class ImageEncoder(BackboneEncoder):
         return self._cache_name((_FEATURES_VERSION, asdict(self.preprocess), self.views), machine)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        self.backbone.save(folder / _numbered("backbone", self.place))
+        self.backbone.save(folder / numbered("backbone", self.place))
         if names := self.class_names:
-            file = folder / f"{_numbered('class_names', self.place)}.safetensors"
+            file = folder / f"{numbered('class_names', self.place)}.safetensors"
             write_arrays(file, projection=names.projection.numpy(), vectors=names.vectors.numpy())
         return {
             "title": self.title,
@@ -129,7 +123,7 @@ class ImageEncoder(BackboneEncoder):
     @seeded(0)  # Building a network draws weights, which should not move the caller's generator.
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
         place = int(description.get("place", 0))
-        if not (weights := folder / _numbered("backbone", place)).is_dir():
+        if not (weights := folder / numbered("backbone", place)).is_dir():
             raise FileNotFoundError(f"{weights} is missing")
         preprocess = TypeAdapter(Preprocessing).validate_python(description["preprocessing"])
         backbone = (
@@ -145,7 +139,7 @@ class ImageEncoder(BackboneEncoder):
         encoder = cls(backbone, preprocess, views)
         encoder.title, encoder.place = description.get("title", cls.title), place
         if labels := description.get("named_classes"):
-            arrays = read_arrays(folder / f"{_numbered('class_names', place)}.safetensors")
+            arrays = read_arrays(folder / f"{numbered('class_names', place)}.safetensors")
             tensors = {name: torch.tensor(array) for name, array in arrays.items()}
             encoder.class_names = NameVectors(labels=tuple(labels), **tensors)
         return encoder.checked()
@@ -153,10 +147,10 @@ class ImageEncoder(BackboneEncoder):
     def portable(self) -> Portable:
         size = self.preprocess.size
         return Portable(
-            _numbered("images", self.place),
+            numbered("images", self.place),
             nn.Sequential(_ChannelsFirst(), self),
             lambda generator, count: generator.integers(0, 256, (count, size, size, 3), np.uint8),
-            {_numbered("preprocessing", self.place): asdict(self.preprocess)},
+            {numbered("preprocessing", self.place): asdict(self.preprocess)},
             preprocess=ChannelsLast(self.preprocess),
         )
 
@@ -170,10 +164,6 @@ class ImageEncoder(BackboneEncoder):
         noise = 255 * torch.rand(shape, generator=torch.Generator().manual_seed(0))
         spoiled = int8.spoiled_layers(for_trial(self.backbone), (noise - self.mean) / self.std)
         return [*super()._exact_under_int8(), *map(self.backbone.get_submodule, spoiled)]
-
-
-def _numbered(name: str, place: int) -> str:
-    return f"{name}_{place + 1}" if place else name
 
 
 class _ChannelsFirst(nn.Module):

@@ -8,9 +8,14 @@ from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import ArrayEncoder, Encoder
 from rotaframe.encoders.tables import TableEncoder
 from rotaframe.encoders.vectors import VectorEncoder
-from rotaframe.encoders.words import WordEncoder
+from rotaframe.encoders.words import CharacterEncoder, WordEncoder
 
-ARRAY_ENCODERS: tuple[type[ArrayEncoder], ...] = (WordEncoder, TableEncoder, VectorEncoder)
+ARRAY_ENCODERS: tuple[type[ArrayEncoder], ...] = (
+    WordEncoder,
+    CharacterEncoder,
+    TableEncoder,
+    VectorEncoder,
+)
 # By name, because importing these takes seconds.
 _WITH_BACKBONES = {
     "image": "rotaframe.encoders.images:ImageEncoder",

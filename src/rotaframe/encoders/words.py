@@ -1,4 +1,4 @@
-"""Texts, by the words that they use. These tell apart jargon that a backbone has hardly met."""
+"""Texts, by their words and characters. These tell apart jargon that a backbone hardly knows."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from rotaframe.compute.arrays import (
 )
 from rotaframe.data.kinds.digests import digest
 from rotaframe.data.kinds.tokens import texts_of
-from rotaframe.data.kinds.words import WordCounting, words_in
+from rotaframe.data.kinds.words import CharacterCounting, WordCounting
 from rotaframe.data.samples import Samples
 from rotaframe.encoders.encoder import ArrayEncoder, Portable
 
@@ -44,15 +44,18 @@ class WordEncoder(ArrayEncoder):
     """It knows words only by their digests, so a saved model spells out no name or number."""
 
     kind = "words"
-    optional_blocks = ("words",)
+    optional_blocks = ("words", "characters")
+    counting, input_name, vocabulary_name = WordCounting, "word_counts", "vocabulary"
+    least_texts = 2
+    """That a term must occur in."""
     preprocess: WordCounting
     transform: TfIdfAxes
 
     def __init__(self, vocabulary: tuple[str, ...], transform: TfIdfAxes) -> None:
         if not len(vocabulary) == len(transform.rarity) == len(transform.axes):
             raise ValueError("its words do not match its weights")
-        self.preprocess, self.transform = WordCounting(vocabulary), transform
-        self.blocks = {"words": transform.axes.shape[1]}
+        self.preprocess, self.transform = self.counting(vocabulary), transform
+        self.blocks = {self.kind: transform.axes.shape[1]}
         # Its axes are far larger than its rows, so small batches would only read them more often.
         self.numbers_per_sample = 1 + len(vocabulary) // 4
 
@@ -66,15 +69,15 @@ class WordEncoder(ArrayEncoder):
         from sklearn.feature_extraction.text import TfidfVectorizer
 
         tfidf = TfidfVectorizer(
-            analyzer=lambda text: list(map(digest, words_in(text))),
-            min_df=2,
+            analyzer=lambda text: list(map(digest, cls.counting.terms(text))),
+            min_df=cls.least_texts,
             max_features=_MOST_WORDS,
             sublinear_tf=True,
             dtype=np.float32,
         )
         try:
             weighted = tfidf.fit_transform(texts)
-        except ValueError:  # No word occurs twice.
+        except ValueError:  # No term occurs in enough texts.
             return None
         if not (width := min(_MOST_AXES, len(rows) // _TEXTS_PER_AXIS, weighted.shape[1] // 2)):
             return None
@@ -83,19 +86,30 @@ class WordEncoder(ArrayEncoder):
         return cls(tuple(tfidf.get_feature_names_out()), TfIdfAxes(*arrays))
 
     def save(self, folder: Path) -> dict[str, Any]:
-        write_arrays(folder / "words.safetensors", **vars(self.transform))
+        write_arrays(folder / f"{self.kind}.safetensors", **vars(self.transform))
         return {"vocabulary": self.preprocess.vocabulary}
 
     @classmethod
     def open(cls, folder: Path, description: dict[str, Any]) -> Self:
-        transform = TfIdfAxes(**read_arrays(folder / "words.safetensors"))
+        transform = TfIdfAxes(**read_arrays(folder / f"{cls.kind}.safetensors"))
         return cls(tuple(description["vocabulary"]), transform)
 
     def portable(self) -> Portable:
         words = self.preprocess.vocabulary
         return Portable(
-            "word_counts",
+            self.input_name,
             self.transform,
             lambda generator, count: generator.integers(3, size=(count, len(words))).astype("f4"),
-            {"vocabulary": words},
+            {self.vocabulary_name: words},
         )
+
+
+class CharacterEncoder(WordEncoder):
+    """For scripts without spaces, inflections, typing errors and emoji.
+
+    A word could be pieced together from its n-grams, so those of a rare word are not kept.
+    """
+
+    kind = "characters"
+    counting, input_name, vocabulary_name = CharacterCounting, "character_counts", "characters"
+    least_texts = 3

@@ -73,11 +73,11 @@ class Stack(Scorer):
     def class_vectors(self) -> np.ndarray | None:
         return self.members[0].scorer.class_vectors
 
-    def ignores_the_rest(self, first: np.ndarray) -> np.ndarray:
-        """(B,) whether its logits follow from these features of the first encoder alone."""
+    def ignores_the_rest(self, features: np.ndarray) -> np.ndarray:
+        """(B,) whether its logits follow from the first encoder's part of the features alone."""
         if self.shortcut is None:
-            return np.zeros(len(first), bool)
-        return margins(self.shortcut(first)) > self.margin + _SLACK
+            return np.zeros(len(features), bool)
+        return margins(self.shortcut(self._with_kernels(features))) > self.margin + _SLACK
 
     def adjusted(self, *, times: float = 1.0, plus: np.ndarray | float = 0.0) -> Self:
         """A stack whose logits are `times` · z + `plus`."""

@@ -23,8 +23,9 @@ from rotaframe.heads.kernel import Nystroem
 from rotaframe.heads.stack import Stack
 from rotaframe.methods.copies import Distinct, merge_copies
 from rotaframe.methods.fit import Fit
-from rotaframe.methods.head import MethodHead, Probe
+from rotaframe.methods.head import MethodHead, OwnBlock, Probe
 from rotaframe.methods.method import Method
+from rotaframe.methods.names import with_names
 
 # Past this, kernel features take over 300 MB.
 _MOST_ROWS_FOR_A_KERNEL = 250_000
@@ -55,10 +56,12 @@ class FrozenFeatures:
         self._blocks, self._kernels = list(_blocks_of(encoders)), dict[Block, Nystroem]()
         if ((content := samples.content) == content[0]).all():
             raise _nothing_to_learn(samples)
-        features = self._with_kernels(features, split_seed)
         if fold_of is None:
             fold_of = assign_folds(merged.labels, FOLDS, split_seed, merged.groups)[self._rows]
-        self.folds = Folds(features, merged.labels, len(samples.classes), fold_of[firsts], weights)
+        folds = Folds(features, merged.labels, len(samples.classes), fold_of[firsts], weights)
+        self.folds = with_names(folds, encoders, samples)
+        self.folds.features = self._with_kernels(self.folds.features, split_seed)
+        self._has_rows_of_names = self.folds is not folds
         self.backbones: list[list[int]] = []
         """The encoders that share a frame: a joined backbone, and any others that follow it."""
         for index, encoder in enumerate(encoders):
@@ -135,7 +138,13 @@ class FrozenFeatures:
                 raise InputError(f"The method {method.name} needs the columns of a table.")
             return alone
         continuous = [block for block in blocks if block.name != "codes"]
+        # Character n-grams add more through a frame of their own than beside the other features.
+        apart = [b for b in continuous[1:] if b.name == "characters" and may_stack]
+        continuous = [block for block in continuous if block not in apart]
+        if all(block.is_optional for block in continuous):
+            continuous[0] = continuous[0]._replace(is_optional=False)
         heads: list[Head] = [MethodHead(continuous, method, clock)]
+        heads += [OwnBlock(block, method, clock) for block in apart]
         if may_stack and method.closed_form:
             heads.append(Probe(continuous, method, clock))
             counts = self.folds.counts
@@ -204,6 +213,7 @@ class FrozenFeatures:
                 entry = first.described() | {"weight": round(sum(stack.values()), 3)}
                 if first.names_of(self.samples.classes) is not None:
                     entry["names_weight"] = names
+                    entry["names_are_samples"] = self._has_rows_of_names
             entries.append(entry | fitted.settings[backbone] | {"stack": stack})
         if "weight" not in entries[0]:
             return entries[0]

@@ -100,6 +100,16 @@ class MethodHead(Head):
         return decided.adjusted(plus=bar_empty(data.counts))
 
 
+class OwnBlock(MethodHead):
+    """The method on one block alone, under the settings that were chosen for the others."""
+
+    needed_evidence = 1
+
+    def __init__(self, block: Block, method: Method, clock: Clock) -> None:
+        super().__init__([block._replace(is_optional=False)], method, clock)
+        self.name = block.name
+
+
 class Probe(MethodHead):
     """Logistic regression on features that are standardised, but not decorrelated.
 

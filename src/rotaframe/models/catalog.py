@@ -1,21 +1,26 @@
 """From a name or a folder to a backbone. timm and transformers load only when they are needed."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from rotaframe.errors import InputError, first_line
 from rotaframe.models.backbone import Backbone
 from rotaframe.models.scratch import SCRATCH_NETWORKS, ScratchBackbone
-
-if TYPE_CHECKING:
-    from rotaframe.models.text import TextBackbone
+from rotaframe.models.text import OWN_FILE, TextBackbone
 
 DEFAULT_FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
+
+_TEXT_FILES = ("*config*.json", "modules.json", "*token*", "*vocab*", "*merges.txt", "*.model")
+_TEXT_FILES += ("*model*.safetensors*",)
+# These were trained with a prompt, which their files do not declare.
+_E5 = re.compile(r"\be5-(small|base|large)(?!.*instruct)")
 
 _OFFLINE_CHOICES = (
     "Without a network, give --backbone a local model folder, or a network to train from scratch: "
@@ -35,7 +40,7 @@ def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backb
     """
     if isinstance(name, str) and name in SCRATCH_NETWORKS:
         return ScratchBackbone(name)
-    with _loading(name):
+    with loading(name):
         if (folder := Path(name).expanduser()).is_dir():
             backbone = _from_folder(folder, as_first_released)
         else:
@@ -44,36 +49,56 @@ def open_backbone(name: str | Path, *, as_first_released: bool = False) -> Backb
     return backbone.eval()
 
 
-def open_text_backbone(name: str | Path) -> "TextBackbone":
-    """Open a sentence-transformers or Hugging Face encoder, from a folder or from the hub."""
-    from rotaframe.models.text import TextBackbone
+def open_text_backbone(name: str, prompt: str | None = None) -> TextBackbone:
+    """Open a sentence-transformers or Hugging Face encoder, from a folder or from the hub.
 
-    with _loading(name):
-        if (folder := Path(name).expanduser()).is_dir():
-            if not (folder / "modules.json").is_file():
-                _folder_config(folder)
-            return TextBackbone.open(str(folder)).eval()
-        repository, _, revision = str(name).partition("@")
-        if "/" not in repository:
-            raise InputError(
-                f"Unknown backbone for text {str(name)!r}. Give a model folder, or a Hugging Face "
-                f"repository with its owner, as in {DEFAULT_FOR_TEXT}."
-            )
-        _hub_config(repository, revision, "Without a network, give --backbone a model folder.")
-        return TextBackbone.open(repository, revision or None).eval()
+    `prompt` goes before every text, in place of the model's own.
+    """
+    from rotaframe.models.sentence_files import open_encoder
+
+    with loading(name):
+        if not ((folder := text_folder(name)) / "modules.json").is_file():
+            _folder_config(folder)
+        is_saved = (folder / OWN_FILE).is_file()
+        backbone = TextBackbone.open(folder, frozen=False) if is_saved else open_encoder(folder)
+    if prompt is None:
+        prompt = backbone.tokenising.prompt or "query: " * bool(_E5.search(Path(name).name))
+    backbone.tokenising = replace(backbone.tokenising, prompt=prompt)
+    return backbone.eval()
+
+
+def text_folder(name: str, files: Sequence[str] = _TEXT_FILES) -> Path:
+    """A model's own folder, or one with these files of a repository, which is asked only once."""
+    from huggingface_hub import snapshot_download
+
+    from rotaframe.models.towers import without_reports
+
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    repository, _, revision = name.partition("@")
+    if "/" not in repository:
+        raise InputError(
+            f"Unknown backbone for text {name!r}. Give a model folder, or a Hugging Face "
+            f"repository with its owner, as in {DEFAULT_FOR_TEXT}."
+        )
+    offline_choices = "Without a network, give --backbone a model folder."
+    with _asking_the_hub(repository, revision, offline_choices), without_reports():
+        wanted = {"allow_patterns": list(files), "ignore_patterns": ["onnx/*", "openvino/*"]}
+        return Path(snapshot_download(repository, revision=revision or None, **wanted))
 
 
 def is_downloaded(name: str) -> bool:
     """Whether a model folder or a repository's weights can be opened without a network."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(name).is_absolute():
+    if Path(name).is_absolute() or Path(name).is_dir():
         return Path(name).is_dir()
     return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
 
 
 @contextmanager
-def _loading(name: str | Path) -> Iterator[None]:
+def loading(name: str | Path) -> Iterator[None]:
+    """Leave torch's generator as it is, and name the backbone in any error."""
     try:
         with torch.random.fork_rng(devices=[]):
             # Parts that a checkpoint lacks, such as an unused pooler, must come out the same every
@@ -105,20 +130,24 @@ def _from_folder(folder: Path, as_first_released: bool) -> Backbone:
 
 
 def _from_hub(name: str, as_first_released: bool) -> Backbone:
+    from huggingface_hub import hf_hub_download
+
     model, _, revision = name.removeprefix("hf-hub:").partition("@")
     repository = model if "/" in model else _timm_repository(model)
-    config = _hub_config(repository, revision, _OFFLINE_CHOICES)
+    with _asking_the_hub(repository, revision, _OFFLINE_CHOICES):
+        path = hf_hub_download(repository, "config.json", revision=revision or None)
+    config = json.loads(Path(path).read_bytes())
     timm_source = f"hf-hub:{repository}@{revision}" if revision else f"hf-hub:{repository}"
     return _from_config(config, repository, revision or None, timm_source, as_first_released)
 
 
-def _hub_config(repository: str, revision: str, offline_choices: str) -> dict[str, Any]:
-    from huggingface_hub import errors, hf_hub_download
+@contextmanager
+def _asking_the_hub(repository: str, revision: str, offline_choices: str) -> Iterator[None]:
+    from huggingface_hub import errors
 
     name = f"{repository}@{revision}" if revision else repository
     try:
-        path = hf_hub_download(repository, "config.json", revision=revision or None)
-        return json.loads(Path(path).read_bytes())
+        yield
     except errors.GatedRepoError:
         raise InputError(
             f"The backbone {repository} is gated. Ask for access at "

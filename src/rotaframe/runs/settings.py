@@ -23,14 +23,16 @@ class Settings(Reading):
     backbone: Annotated[str, BeforeValidator(str)] = "facebook/dinov2-small"
     """A timm or Hugging Face model, by name or folder; or, from scratch, resnet20, resnet32,
     resnet18, resnext50, cnn6, cnn9, wide-cnn9 or mlp. A+B joins frozen ones. For texts, a
-    sentence-transformers or Hugging Face encoder; their default is
-    sentence-transformers/all-MiniLM-L6-v2."""
+    sentence-transformers or Hugging Face encoder; their default is a MiniLM, English or
+    multilingual as they need."""
+    text_prompt: str | None = None
+    """What to put before every text, such as "query: ". Default: the backbone's own."""
     preset: Literal["fast", "best"] | None = None
-    """The best model within 10 minutes, or within an hour. For images it joins several backbones,
+    """The best model within 10 minutes, or within an hour. It joins several backbones, up to
     about 2 GB of downloads, unless --backbone is given. From scratch: 30 epochs, or 150."""
     class_names: Path | None = None
-    """A table or JSON file of labels and descriptions, for a backbone that reads text, such as
-    SigLIP 2 or CLIP. It may add classes that have no images. Default: the labels themselves."""
+    """A table or JSON file of labels and descriptions, for texts, or for images through SigLIP 2
+    or CLIP. It may add classes that have no samples. Default: the labels themselves."""
     taxonomy: Path | None = None
     """A CSV file of the classes, beside a path such as birds/owls or a column for each rank. The
     model keeps it, to give a broader answer where the class is unsure."""

@@ -116,7 +116,7 @@ def resume(
 
 def make_record(prepared: Prepared, data: Source, val: Source, test: Source) -> dict[str, Any]:
     """What `resume` needs, with paths that hold from any working folder."""
-    settings, backbone = prepared.settings, prepared.backbone or prepared.text_backbone
+    settings, backbone = prepared.settings, prepared.backbone
     paths = {"root": _place(settings.root), "cache": _place(settings.cache)}
     if settings.label_file and Path(settings.label_file).expanduser().is_file():
         paths["label_file"] = _place(settings.label_file)

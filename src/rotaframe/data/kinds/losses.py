@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from typing import Protocol, runtime_checkable
 
 from rotaframe.data.samples import Samples
@@ -19,7 +21,7 @@ class Lossy(Protocol):
 
 def count_losses(preprocessors: Iterable[object], samples: Samples) -> Counter[str]:
     lossy = (each for each in preprocessors if isinstance(each, Lossy))
-    return sum((Counter(each.losses(samples)) for each in lossy), Counter())
+    return reduce(or_, (Counter(each.losses(samples)) for each in lossy), Counter())
 
 
 def describe_losses(losses: Counter[str], samples: int, origin: str) -> list[str]:

@@ -65,8 +65,8 @@ def with_leaks_named(fit: Fit, prepared: Prepared, stage: Stage, clock: Clock) -
     if stage.tune != "frozen" or fit.held_out is None or not (leaks := leaking_columns(train)):
         return fit
     rest = replace(train, columns={k: c for k, c in train.columns.items() if k not in leaks})
-    backbone = prepared.text_backbone if "text" in kinds_in(rest) else None
-    training = replace(prepared, splits={"train": rest}, text_backbone=backbone)
+    texts = prepared.text_encoders if "text" in kinds_in(rest) else ()
+    training = replace(prepared, splits={"train": rest}, text_encoders=texts)
     stated = balanced_accuracy(fit.held_out.logits, fit.held_out.samples.labels)
     without = 1 / len(train.classes)
     with hushed(), suppress(InputError):  # The other columns may hold nothing to learn from.

@@ -26,7 +26,10 @@ def describe_choices(chosen: Mapping[str, Any]) -> Iterator[str]:
     for each in chosen.get("backbones", ()):
         line = f"{each['backbone']} has {each['weight']:.0%} of the weight"
         if (names := each.get("names_weight")) is not None:
-            line += f", and the classes' names {names:.0%}" if names else "; names do not help"
+            use = (
+                "each name counts as a sample" if each["names_are_samples"] else "names do not help"
+            )
+            line += f", and the classes' names {names:.0%}" if names else f"; {use}"
         yield line
     if len(stack := chosen.get("stack", {})) > 1:
         yield "The stack: " + ", ".join(f"{name} {share:.0%}" for name, share in stack.items())
@@ -34,7 +37,7 @@ def describe_choices(chosen: Mapping[str, Any]) -> Iterator[str]:
         yield f"Dropped, for adding nothing: {some(dropped)}"
     if cascade := chosen.get("cascade"):
         yield (
-            f"{chosen['backbones'][0]['backbone']} answers {cascade['alone']:.0%} of the images "
+            f"{chosen['backbones'][0]['backbone']} answers {cascade['alone']:.0%} of the samples "
             f"alone, which makes predicting {cascade['speed_up']:.1f} times as fast"
         )
     if speed := chosen.get("predictions_per_second"):

@@ -21,8 +21,7 @@ def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
         candidate.encoder(preprocessing)
         for candidate, preprocessing in zip(prepared.candidates, stage.preprocessings, strict=True)
     ]
-    if prepared.text_backbone is not None and stage.tokens is not None:
-        backbones.append(TextEncoder.of_copy(prepared.text_backbone, stage.tokens, frozen=True))
+    backbones += [each.copied(stage.tokens, frozen=True) for each in prepared.text_encoders]
     machine = prepared.machine.working_in(stage.precision)
     return FrozenTraining(
         backbones,
@@ -44,13 +43,11 @@ def tuner(prepared: Prepared, stage: Stage, kind: type[Tuner] = Tuner) -> Tuner:
     )
     recipe = choose_recipe(settings).for_classes(len(train.classes))
     encoder: ImageEncoder | TextEncoder
-    if (backbone := prepared.backbone) is None:
-        assert prepared.text_backbone is not None
-        assert stage.tokens is not None
-        encoder = TextEncoder.of_copy(prepared.text_backbone, stage.tokens)
+    if not prepared.candidates:
+        encoder = prepared.text_encoders[0].copied(stage.tokens, frozen=False)
         recipe = replace(recipe, augment="none", last_augment=None, first_side=1.0)
     else:
-        if not backbone.pretrained:
+        if not (backbone := prepared.candidates[0].backbone).pretrained:
             with seeded(settings.seed):
                 backbone = open_backbone(settings.backbone)
         if backbone.expects.size_step != 1:

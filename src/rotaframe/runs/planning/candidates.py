@@ -1,21 +1,29 @@
-"""The backbones that a run opens for its images: those that were named, or a preset's own."""
+"""The backbones that a run opens: those that were named, or those that suit its data and preset."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
 from rotaframe.console import say, warn
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.encoders.images import ImageEncoder
+from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, first_line, some
 from rotaframe.models.backbone import Backbone
-from rotaframe.models.catalog import is_downloaded, open_backbone
+from rotaframe.models.catalog import (
+    DEFAULT_FOR_TEXT,
+    is_downloaded,
+    open_backbone,
+    open_text_backbone,
+)
 from rotaframe.models.class_names import NameVectors, has_a_word, read_names
 
 MOST_JOINED = 4
+
+Opened = TypeVar("Opened")
 
 
 class Download(NamedTuple):
@@ -33,6 +41,15 @@ PRESET_MODELS = {"fast": _FAST, "best": (*_FAST, Download("facebook/dinov2-base"
 """Cheapest first. Models that learnt in different ways add most to one another: from images alone,
 from labels, and from captions."""
 
+_MINI, _E5 = Download(DEFAULT_FOR_TEXT, 91), Download("intfloat/e5-small-v2", 134, "MIT")
+_MPNET = Download("sentence-transformers/all-mpnet-base-v2", 439)
+_MULTILINGUAL = (
+    Download("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 480),
+    Download("sentence-transformers/paraphrase-multilingual-mpnet-base-v2", 1127),
+)
+FOR_ENGLISH = {None: (_MINI,), "fast": (_MINI, _MPNET), "best": (_MINI, _MPNET, _E5)}
+FOR_ANY_LANGUAGE = {None: _MULTILINGUAL[:1], "fast": _MULTILINGUAL, "best": _MULTILINGUAL}
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -43,10 +60,24 @@ class Candidate:
     def encoder(self, preprocessing: Preprocessing) -> ImageEncoder:
         """A frozen one."""
         encoder = ImageEncoder.of_copy(self.backbone, preprocessing, frozen=True)
-        # A saved model is passed around, and the path of a folder is the user's own affair.
-        encoder.title = Path(self.name).name if Path(self.name).is_absolute() else self.name
+        encoder.title = _title(self.name)
         encoder.class_names = self.class_names
         return encoder
+
+
+def open_for_images(name: str) -> Candidate:
+    return Candidate(name, open_backbone(name))
+
+
+def open_for_texts(name: str, prompt: str | None) -> TextEncoder:
+    encoder = TextEncoder(open_text_backbone(name, prompt))
+    encoder.source, encoder.title = name, _title(name)
+    return encoder
+
+
+def _title(name: str) -> str:
+    """A saved model is passed around, and the path of a folder is the user's own affair."""
+    return Path(name).name if Path(name).is_absolute() else name
 
 
 def split_backbones(given: str) -> list[str]:
@@ -67,29 +98,23 @@ def split_backbones(given: str) -> list[str]:
     return names
 
 
-def open_named(given: str) -> list[Candidate]:
-    names = split_backbones(given)
-    opened = [Candidate(n, open_backbone(n)) for n in names]
-    if len(names) > 1 and (untrained := [c.name for c in opened if not c.backbone.pretrained]):
-        raise InputError(f"Only pretrained backbones can be joined, and {untrained[0]} is not.")
-    return opened
-
-
-def open_for_preset(preset: str, clock: Clock) -> list[Candidate]:
-    """As many of its models as can be had, after saying what must be downloaded.
+def open_downloads(
+    models: Sequence[Download], open_one: Callable[[str], Opened], clock: Clock
+) -> list[Opened]:
+    """As many of the models as can be had, after saying what must be downloaded.
 
     Downloading is taken off the clock.
     """
-    models, opened = PRESET_MODELS[preset], []
+    opened: list[Opened] = []
     if missing := [model for model in models if not is_downloaded(model.name)]:
         total = sum(model.megabytes for model in missing)
-        say(f"--preset {preset} will download {total:,} MB, once. --backbone would name your own.")
+        say(f"This run will download {total:,} MB, once. --backbone would name your own.")
         for model in missing:
             say(f"  {model.name}: {model.megabytes:,} MB, {model.licence}")
     for model in models:
         started = clock.elapsed
         try:
-            opened.append(Candidate(model.name, open_backbone(model.name)))
+            opened.append(open_one(model.name))
         except InputError as error:
             if model is models[-1] and not opened:
                 raise

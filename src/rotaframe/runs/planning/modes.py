@@ -36,8 +36,8 @@ def settle_mode(settings: Settings, method: Method, backbone: BaseBackbone | Non
         tune = "frozen"
     if tune in ("rotate", "full"):
         _check_for_tuning(settings, tune)
-    if settings.class_names and not isinstance(backbone, Backbone):
-        raise InputError("--class-names is for images, and this data has none.")
+    if settings.class_names and backbone is None:
+        raise InputError("--class-names is for images and texts, and this data has neither.")
     if tune not in ("rotate", "auto") and settings.rotation != RotationSettings():
         raise InputError("The --rotation options need --tune rotate.")
     if tune == "frozen":

@@ -33,6 +33,8 @@ _PASSES_IN_AN_EPOCH = 3
 _LEAST_FROZEN_SIZE = 112
 _LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
+# Tuning reads only a text's first window, for the memory that its gradients take.
+_TOKENS_IN_WINDOWS = 4096
 # A ViT-B loses 6 points below this size, which is more than joining it would gain.
 _LEAST_JOINED_SIZE = 160
 # Images of each class: a preset joins no backbone that leaves fewer, and shrinks inputs for these.
@@ -64,6 +66,7 @@ class TextFacts:
 
     backbone: str
     most_tokens: int
+    """In one window."""
     gains_from_rounding: bool
     survives_int8: bool = True
 
@@ -129,7 +132,7 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             pixels = each.pixels_per_second * seconds / (passes * facts.samples)
             size = settings.image_size or _size(each, facts.device, pixels, frozen=frozen)
             preprocessings.append(preprocessing_for(each, size))
-        tokens = facts.texts.most_tokens if facts.texts else None
+        tokens = max(facts.texts.most_tokens, _TOKENS_IN_WINDOWS * frozen) if facts.texts else None
         may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
         return Stage(
             tune,
@@ -198,7 +201,7 @@ def _sources(stage: Stage, settings: Settings, facts: Facts) -> str:
         sources[-1] += ", deep images from {:g} (black) to {:g} (white)".format(*grey_range)
     if facts.texts is not None:
         sources.append(f"{facts.texts.backbone}, up to {stage.tokens} tokens, in {stage.precision}")
-        sources.append("word and kernel features of the texts, if they help")
+        sources.append("word, character and kernel features of the texts, if they help")
     if facts.has_table:
         sources.append("the table's columns, with kernel features and trees if they help")
     used = sources if stage.tune == "frozen" else sources[:1]

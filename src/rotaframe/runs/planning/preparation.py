@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, get_args
+from functools import partial
+from typing import Any, Self, get_args
 
 from pydantic import TypeAdapter
-from torch import nn
 
 from rotaframe.compute.clock import Clock
 from rotaframe.compute.machine import Machine
@@ -22,35 +22,26 @@ from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
 from rotaframe.methods.registry import find_method
-from rotaframe.models.backbone import Backbone
-from rotaframe.models.catalog import DEFAULT_FOR_TEXT, open_text_backbone
+from rotaframe.models.backbone import BaseBackbone
 from rotaframe.runs.planning.candidates import (
+    FOR_ANY_LANGUAGE,
+    FOR_ENGLISH,
+    PRESET_MODELS,
     Candidate,
-    open_for_preset,
-    open_named,
+    open_downloads,
+    open_for_images,
+    open_for_texts,
     split_backbones,
     with_class_names,
 )
-from rotaframe.runs.planning.columns import (
-    describe_columns,
-    for_tuning,
-    kinds_in,
-)
-from rotaframe.runs.planning.image_facts import (
-    LEAST_COSINE_IN_INT8,
-    after_timing,
-    after_trying,
-    has_wide_layers,
-    image_facts,
-)
+from rotaframe.runs.planning.columns import describe_columns, for_tuning, kinds_in
+from rotaframe.runs.planning.image_facts import after_timing, after_trying, image_facts
 from rotaframe.runs.planning.modes import settle_mode
 from rotaframe.runs.planning.overrides import choose_recipe
-from rotaframe.runs.planning.plan import Facts, Plan, Stage, TextFacts, describe, make_plan
+from rotaframe.runs.planning.plan import Facts, Plan, Stage, describe, make_plan
+from rotaframe.runs.planning.text_facts import are_english, with_texts
 from rotaframe.runs.planning.training_data import read_splits, screen_splits, with_related_grouped
 from rotaframe.runs.settings import Settings
-
-if TYPE_CHECKING:
-    from rotaframe.models.text import TextBackbone
 
 
 @dataclass(frozen=True)
@@ -64,16 +55,17 @@ class Prepared:
     machine: Machine
     candidates: Sequence[Candidate]
     """The backbones for the images, in the order of `settings.backbone`."""
-    text_backbone: "TextBackbone | None"
+    text_encoders: Sequence[TextEncoder]
+    """Likewise for the texts. Beside images there is one."""
     facts: Facts
     plan: Plan
     descriptions: dict[str, str]
     """From --class-names."""
 
     @property
-    def backbone(self) -> Backbone | None:
-        """The one for the images that may be tuned."""
-        return self.candidates[0].backbone if self.candidates else None
+    def backbone(self) -> BaseBackbone | None:
+        """The one that may be tuned."""
+        return _first_backbone(self.candidates, self.text_encoders)
 
     def for_trial(self, method: Method, seed: int) -> "Prepared":
         """The same work, by another method or from another seed."""
@@ -122,25 +114,19 @@ def prepare(
         taxonomy = Taxonomy.read(settings.taxonomy, splits["train"].classes, settings)
         splits["train"] = replace(splits["train"], taxonomy=taxonomy)
     machine = Machine.find(settings.device, settings.workers)
-    candidates: list[Candidate] = []
-    text_backbone = None
-    if splits["train"].images is not None:
-        candidates = _open_candidates(settings, method, clock)
-        if settings.preset and len(candidates) > 1:  # One tuned backbone does not beat several.
-            settings = settings.model_copy(update={"tune": settings.tune or "frozen"})
-    elif "text" in kinds_in(splits["train"]):
-        if "backbone" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"backbone": DEFAULT_FOR_TEXT})
-        if len(split_backbones(settings.backbone)) > 1:
-            raise InputError("Backbones can be joined for images, and these are texts.")
-        text_backbone = open_text_backbone(settings.backbone)
-    settings = settle_mode(
-        settings, method, candidates[0].backbone if candidates else text_backbone
-    )
+    kinds = kinds_in(splits["train"])
+    candidates = _open_candidates(settings, method, clock) if "image" in kinds else []
+    texts: Sequence[TextEncoder] = []
+    if "text" in kinds and not candidates:
+        texts = _open_texts(settings, method, splits["train"], clock)
+    if settings.preset and len(candidates or texts) > 1:  # One tuned does not beat several.
+        settings = settings.model_copy(update={"tune": settings.tune or "frozen"})
+    settings = settle_mode(settings, method, _first_backbone(candidates, texts))
     if settings.tune in ("rotate", "full"):
         splits = _for_tuning(splits)
-    if candidates and "text" in kinds_in(splits["train"]):
-        text_backbone = open_text_backbone(DEFAULT_FOR_TEXT)
+    elif "text" in kinds and candidates:
+        texts = _open_texts(Settings(), method, splits["train"], clock)
+        texts[0].title = None  # It shares the frame of the images.
     keep = settings.keep_columns + settings.category_columns
     splits = with_related_grouped(screen_splits(splits, settings.cache), settings.folds, keep)
     train = splits["train"]
@@ -156,8 +142,8 @@ def prepare(
         needs_every_sample=not method.closed_form,
         most_held_out=begun.most_held_out or _most_held_out(settings, train, candidates),
     )
-    if text_backbone is not None:
-        facts = _with_texts(settings, facts, train, text_backbone, machine)
+    if texts:
+        texts, facts = with_texts(settings, facts, train, texts, machine, clock)
     if candidates and not begun.plan:
         facts = after_trying(settings, facts, train, candidates, machine)
     plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in begun.plan)
@@ -165,7 +151,11 @@ def prepare(
     descriptions = {}
     if settings.class_names is not None:
         descriptions = read_class_names(settings.class_names, train.classes, settings)
-    if first.tune == "frozen":
+    if texts and not candidates:
+        for encoder in texts:
+            encoder.descriptions = descriptions
+        settings = settings.model_copy(update={"backbone": "+".join(e.source for e in texts)})
+    elif first.tune == "frozen":
         names = {label: label for label in train.classes} | descriptions
         rounding = machine.working_in(first.precision)
         candidates = with_class_names(candidates, names, rounding, needed=bool(descriptions))
@@ -179,21 +169,44 @@ def prepare(
         == 1
     ):
         settings = settings.model_copy(update={"image_size": sizes.pop()})
-    cut_short = losses_in(train, [text_backbone.tokenising]) if text_backbone else []
+    cut_short = losses_in(train, [each.reading(plan[0].tokens) for each in texts])
     for line in (*describe(plan, settings, facts), *describe_columns(train), *cut_short):
         say(line)
-    return Prepared(
-        settings, method, splits, machine, candidates, text_backbone, facts, plan, descriptions
-    )
+    return Prepared(settings, method, splits, machine, candidates, texts, facts, plan, descriptions)
+
+
+def _first_backbone(
+    images: Sequence[Candidate], texts: Sequence[TextEncoder]
+) -> BaseBackbone | None:
+    return images[0].backbone if images else texts[0].backbone if texts else None
+
+
+def _preset_for_backbones(settings: Settings, method: Method, clock: Clock | None) -> str | None:
+    """The preset, if it is for that to choose the backbones."""
+    is_free = clock is not None and "backbone" not in settings.model_fields_set
+    may_be_frozen = settings.tune in (None, "auto", "frozen") and not method.needs_tuning
+    return settings.preset if is_free and may_be_frozen else None
+
+
+def _open_texts(
+    settings: Settings, method: Method, train: Samples, clock: Clock | None
+) -> list[TextEncoder]:
+    open_one = partial(open_for_texts, prompt=settings.text_prompt)
+    if "backbone" in settings.model_fields_set:
+        return list(map(open_one, split_backbones(settings.backbone)))
+    if (table := FOR_ENGLISH if are_english(train) else FOR_ANY_LANGUAGE) is FOR_ANY_LANGUAGE:
+        say("Many of the texts are not in English, so the backbone will be multilingual")
+    models = table[_preset_for_backbones(settings, method, clock)]
+    return open_downloads(models, open_one, clock or Clock())
 
 
 def _open_candidates(settings: Settings, method: Method, clock: Clock | None) -> list[Candidate]:
-    is_free = "backbone" not in settings.model_fields_set
-    may_be_frozen = settings.tune in (None, "auto", "frozen") and not method.needs_tuning
-    if clock is not None and settings.preset and is_free and may_be_frozen:
-        candidates = open_for_preset(settings.preset, clock)
+    if preset := _preset_for_backbones(settings, method, clock):
+        candidates = open_downloads(PRESET_MODELS[preset], open_for_images, clock or Clock())
     else:
-        candidates = open_named(settings.backbone)
+        candidates = list(map(open_for_images, split_backbones(settings.backbone)))
+    if len(candidates) > 1 and (raw := [c.name for c in candidates if not c.backbone.pretrained]):
+        raise InputError(f"Only pretrained backbones can be joined, and {raw[0]} is not.")
     if settings.features == "both":
         for candidate in candidates:
             candidate.backbone.add_inner_features()
@@ -213,20 +226,6 @@ def _for_tuning(splits: Splits) -> Splits:
     if unused := [name for name in splits["train"].columns if name not in kept["train"].columns]:
         warn(f"Tuning leaves out the columns {some(unused)}. --tune frozen would use them.")
     return kept
-
-
-def _with_texts(
-    settings: Settings, facts: Facts, train: Samples, backbone: "TextBackbone", machine: Machine
-) -> Facts:
-    name = settings.backbone if not facts.images else DEFAULT_FOR_TEXT
-    # The table of token embeddings may hold most of the weights, but takes no time.
-    blocks = nn.ModuleList(map(backbone.network.get_submodule, backbone.blocks()))
-    texts = TextFacts(name, backbone.tokenising.most_tokens, has_wide_layers(blocks or backbone))
-    draft = make_plan(settings, replace(facts, texts=texts))
-    if draft[0].precision == "int8" and settings.precision == "auto":
-        cosine = TextEncoder(backbone).int8_cosine(train, machine)
-        texts = replace(texts, survives_int8=machine.agree(cosine > LEAST_COSINE_IN_INT8))
-    return replace(facts, texts=texts)
 
 
 def _as_far_as_possible(stage: Stage, settings: Settings, native: frozenset[Precision]) -> Stage:

@@ -119,7 +119,9 @@ class TorchRuntime:
                 inputs = torch.from_numpy(share.inputs)
                 share.features[share.missing] = encoder.infer(inputs, self.machine).numpy()
             if index == 0 and not in_full:
-                is_needed = ~self.classifier.ignores_the_rest(share.features)
+                is_needed = ~self.classifier.ignores_the_rest(
+                    np.hstack([each.features for each in shares])
+                )
                 shares[1:] = [later.only(is_needed) for later in shares[1:]]
         return batch
 

@@ -39,6 +39,12 @@ def test_the_commonest_mistake_leads_though_its_share_is_small():
     assert found["sure"] == pytest.approx({"share": 0.71, "right": 70 / 71})
 
 
+def test_the_baseline_is_the_commonest_class_of_the_scored_samples():
+    evidence = evidence_of([[1, 0, 0], [0, 8, 0], [0, 0, 1]])
+    found = summarise(evidence, np.array([90, 8, 2]), as_in_training=False)
+    assert (found["commonest"], found["baseline"]) == ("b", pytest.approx(0.8))
+
+
 def test_a_cap_on_the_held_out_samples_does_not_flatter_precision():
     counts = np.array([900, 10, 10])
     capped, whole = (evidence_of([[9 * n, n, 0], [0, 10, 0], [0, 0, 10]]) for n in (1, 90))

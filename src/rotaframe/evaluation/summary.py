@@ -23,7 +23,8 @@ def summarise(evidence: Evidence, counts: np.ndarray, *, as_in_training: bool) -
     labels, predicted, correct = outcomes.labels, outcomes.predicted, outcomes.correct
     weights = balanced_weights(labels) * counts[labels] if as_in_training else np.ones(len(labels))
     weights = weights / (weights.sum() or 1)
-    commonest, is_rare = int(counts.argmax()), counts < counts.mean()
+    shares, is_rare = np.bincount(labels, weights, len(counts)), counts < counts.mean()
+    commonest = np.lexsort((counts, shares.round(9)))[-1]
     called, hits = (np.bincount(predicted, w, len(counts)) for w in (weights, weights * correct))
     named = np.flatnonzero(is_rare & (called > 0))
     named = named[np.argsort(hits[named] - called[named], kind="stable")]
@@ -32,8 +33,8 @@ def summarise(evidence: Evidence, counts: np.ndarray, *, as_in_training: bool) -
         "accuracy": weights @ correct,
         "with_prior": weights @ evidence.with_prior.correct,
         "commonest": names[commonest],
-        "baseline": weights @ (labels == commonest),
-        "commonest_missed": (~correct[labels == commonest]).mean() if commonest in labels else 0,
+        "baseline": shares[commonest],
+        "commonest_missed": (~correct[labels == commonest]).mean(),
         "mistakes": _commonest_mistakes(evidence, weights),
         "rare_classes": is_rare.sum(),
         "rare_precision": hits[named].sum() / called[named].sum() if len(named) else None,

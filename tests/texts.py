@@ -27,12 +27,13 @@ def tickets(counts=(40, 16, 8), seed=0):
     return list(map(ticket, labels)), labels
 
 
-def write_text_model(folder, pooling="mean_tokens", known=""):
-    """A random BERT, laid out as sentence-transformers saves one, or bare if `pooling` is None.
+def write_text_model(folder, pooling="mean_tokens", known="", family="Bert"):
+    """A random encoder, laid out as sentence-transformers saves one, or bare if `pooling` is None.
 
     It takes the words of the tickets, or else only those that are `known`.
     """
-    from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+    import transformers
+    from transformers import PreTrainedTokenizerFast
 
     words = ["[PAD]", "[UNK]", "[CLS]", *(known or " ".join([FILLER, *TOPICS.values()])).split()]
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
@@ -44,9 +45,10 @@ def write_text_model(folder, pooling="mean_tokens", known=""):
     special = {"pad_token": "[PAD]", "unk_token": "[UNK]"}
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "max_position_embeddings": 32}
-    config = BertConfig(vocab_size=len(words), num_hidden_layers=2, num_attention_heads=2, **sizes)
+    sizes |= {"vocab_size": len(words), "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = getattr(transformers, f"{family}Config")(**sizes)
     torch.manual_seed(0)
-    BertModel(config).save_pretrained(folder)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
     if pooling is not None:
         steps = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
         files = {

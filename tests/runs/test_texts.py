@@ -211,8 +211,9 @@ def test_a_described_class_needs_no_texts_and_outlasts_an_update(tiny_bert, tmp_
 @pytest.mark.usefixtures("no_report")
 def test_a_preset_joins_backbones_and_answers_alike_by_every_route(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for model, known in zip(FOR_ENGLISH["fast"], ["a b", "c d"], strict=True):
-        write_text_model(tmp_path / model.name, known=known)
+    small, large = (tmp_path / model.name for model in FOR_ENGLISH["fast"])
+    write_text_model(small, known="a b")
+    write_text_model(large, known="c d", family="MPNet")
     monkeypatch.setitem(FOR_ANY_LANGUAGE, "fast", FOR_ENGLISH["fast"])
     # Each backbone knows one letter of a text, and characters see only its start, with the emoji.
     signs = ["\N{FIRE}", "\N{SNOWMAN}"]

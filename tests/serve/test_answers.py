@@ -85,7 +85,7 @@ def test_a_text_that_was_cut_is_not_sure(tiny_bert, tmp_path):
     sure = [
         t for t, e in zip(texts, run.predict(texts, sure=0.7), strict=True) if e.status == "sure"
     ]
-    long = run.predict([f"{text} " * 300 for text in sure], sure=0.7)
+    long = run.predict([f"{text} " * 900 for text in sure[:8]], sure=0.7)
     assert {each.status for each in long} - {"unknown"} == {"check"}
 
 

@@ -150,7 +150,7 @@ class TextEncoder(BackboneEncoder):
 
     def _example(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Its length varies with `count`, and each row has more padding than the one before."""
-        length = 7 + (count - 1) * self.preprocess.most_tokens // 2
+        length = 7 + (count - 1) * min(self.preprocess.most_tokens, _TOKENS_AT_ONCE["cpu"]) // 2
         tokens = generator.integers(self.backbone.network.config.vocab_size, size=(count, length))
         ends = np.linspace(length, 1, count)
         return np.where(np.arange(length) < ends[:, None], tokens, PADDING)

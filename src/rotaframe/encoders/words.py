@@ -44,7 +44,7 @@ class WordEncoder(ArrayEncoder):
     """It knows words only by their digests, so a saved model spells out no name or number."""
 
     kind = "words"
-    optional_blocks = ("words", "characters")
+    optional_blocks = ("words",)
     counting, input_name, vocabulary_name = WordCounting, "word_counts", "vocabulary"
     least_texts = 2
     """That a term must occur in."""
@@ -111,5 +111,6 @@ class CharacterEncoder(WordEncoder):
     """
 
     kind = "characters"
+    optional_blocks = ("characters",)
     counting, input_name, vocabulary_name = CharacterCounting, "character_counts", "characters"
     least_texts = 3

@@ -65,7 +65,7 @@ class Tokenising:
         stand_in = getattr(self._parsed.model, "unk_token", None)
         for windows in self._encode(samples):
             cut += len(windows) > self.windows
-            unknown += windows[0].tokens.count(stand_in) > len(windows[0]) / 3
+            unknown += windows[0].tokens.count(stand_in) >= max(1, len(windows[0]) / 3)
         return {
             f"a text that was cut short, at {most:,} tokens": cut,
             "a text with many words or characters that the backbone does not know": unknown,

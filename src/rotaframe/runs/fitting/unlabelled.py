@@ -30,6 +30,8 @@ def default_encoders(
     training = frozen_training(prepared, stage)
     if stage.preprocessings:
         options["image_size"] = stage.preprocessings[0].size
+    elif prepared.text_encoders and not settings.preset:  # A few texts may hide their language.
+        options["backbone"] = settings.backbone
     # Without labels, nothing can tell whether an optional block helps.
     needed = [each for each in training.encoders if set(each.blocks) != set(each.optional_blocks)]
     options["precision"] = stage.precision

@@ -82,3 +82,11 @@ def test_a_wrong_row_is_shown_with_its_cells_and_its_number_in_a_spreadsheet(tmp
     assert "Recall" in words_of(run, "rare-class").split("along this curve")[1]
     assert all(name in words_of(run, "ranking") for name in ("x0", "x1", "x2"))
     assert "treated as independent" in words_of(run, "summary")
+
+
+def test_a_tuned_run_draws_a_point_for_each_epoch(photos, tiny_dino, tmp_path):
+    run = train(photos, tmp_path, backbone=tiny_dino, tune="full", epochs=2)
+    page = (run.folder / "report.html").read_text(encoding="utf-8")
+    curves = re.findall('points="(.*?)"', page.split('id="training"')[1].split("</section>")[0])
+    assert [len(points.split()) for points in curves] == [2, 2, 2]
+    assert "validation samples were kept from training" in words_of(run, "summary")

@@ -36,7 +36,7 @@ def breaks_in(
         if not _are_low(ranks, labels[:-1][is_telling]):
             continue
         # A class that is one burst has no usual distance of its own.
-        scale = np.quantile(usual, 0.75, axis=1)[:-1]
+        scale: np.ndarray = np.quantile(usual, 0.75, axis=1)[:-1]
         scale = np.maximum(scale, 0.75 * np.median(scale)) + 1e-9
         # One odd frame is no break, if those on either side of it are alike.
         across = np.minimum(step, np.minimum(stride, np.r_[np.inf, stride[:-1]])) / scale

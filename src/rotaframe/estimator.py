@@ -62,7 +62,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         0 rules a class out.
     folds : {"auto", "random", "blocks"}, default="auto"
         "auto" keeps related rows in one fold: repeating ids, near copies and runs in time.
-        "random" does so only for equal rows and `groups`. "blocks" always follows the rows' order.
+        "random" does so only for copies and `groups`. "blocks" always follows the rows' order.
     random_state : int, RandomState or None, default=0
         Decides the folds, the batches and the trees.
 
@@ -117,10 +117,10 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
         y : array-like of shape (n_samples,)
             The labels.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 is the same as repeating a sample, and 0 as leaving it out. So weights
+            A weight of 2 counts as repeating a sample, and 0 as leaving it out. So weights
             favour one class over another only under `prior="train"`.
         groups : array-like of shape (n_samples,), default=None
-            Samples that share a value stay in one fold. Equal rows always do.
+            Samples that share a value stay in one fold. So do copies of a row.
 
         Returns
         -------
@@ -193,6 +193,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             _check_size(array)
             check_classification_targets(names)
             return Samples.unlabelled("X", Vectors(_dense(array))), names
+        self._headings = list(map(str, getattr(X, "column_names", None) or X.columns))
         names = validate_data(self, y=y)
         check_classification_targets(names)
         check_consistent_length(validate_data(self, X, skip_check_array=True), names)
@@ -222,8 +223,7 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             return
         if not is_frame(X):
             array = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
-            names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-            X = pa.table([pa.array(each, from_pandas=True) for each in array.T], [*map(str, names)])
+            X = pa.table([pa.array(each, from_pandas=True) for each in array.T], self._headings)
         else:
             validate_data(self, X, reset=False, skip_check_array=True)
         samples = read_frame_as(X, self._schema)

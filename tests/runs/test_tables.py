@@ -8,9 +8,9 @@ import onnx
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
-from support import chosen
+from support import blobs, chosen
 
-from rotaframe import InputError, compare, load, train
+from rotaframe import InputError, RotatedFrameClassifier, compare, load, train
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -90,3 +90,28 @@ def test_samples_that_are_all_alike_are_refused(values, tiny_bert, tmp_path):
     )
     with pytest.raises(InputError, match="all alike"):
         train(frame, tmp_path, **({"backbone": tiny_bert} if "text" in frame else {}))
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_rows_that_are_equal_by_chance_are_different_samples(is_sorted):
+    generator = np.random.default_rng(0)
+    flags = generator.integers(2, size=(300, 3))
+    flags = flags[np.lexsort(flags.T[::-1])] if is_sorted else flags
+    truth = flags[:, 0] ^ flags[:, 1]
+    model = RotatedFrameClassifier().fit(flags, truth ^ (generator.random(300) < 0.05))
+    assert model.score(flags, truth) == 1
+    assert model.predict_proba(flags).max(1).mean() == pytest.approx(0.95, abs=0.05)
+
+
+def test_an_input_whose_name_another_column_shares_is_refused(run, tmp_path):
+    doubled = people(0).assign(AGE=range(ROWS))
+    for use in (run.predict, lambda frame: train(frame, tmp_path)):
+        with pytest.raises(InputError, match=r"two columns of the same name.*age"):
+            use(doubled)
+
+
+def test_a_model_of_embeddings_does_not_hold_its_most_extreme_row(tmp_path):
+    features, labels = blobs([40, 20], width=110)
+    features[0] += 9
+    scaling = load_file(train((features, labels), tmp_path).folder / "model/scaling.safetensors")
+    assert not np.isclose(scaling["centre"] + scaling["unit"], features[0], atol=1e-5).any()

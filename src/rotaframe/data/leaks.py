@@ -17,7 +17,7 @@ def leaking_columns(samples: Samples) -> dict[str, str]:
     """
     found = {}
     for name, column in samples.columns.items():
-        if column.kind in ("image", "vector"):
+        if column.kind not in ("number", "date", "category", "text"):
             continue
         is_numeric = column.kind in ("number", "date")
         is_empty = np.isnan(column.values) if is_numeric else column.values == ""

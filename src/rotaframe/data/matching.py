@@ -1,7 +1,7 @@
 """Finding, among the columns of new data, those that a model was trained on."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -18,8 +18,14 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
-def find_columns(origin: str, present: Sequence[str], wanted: Iterable[str]) -> list[int]:
-    index = {name: position for position, name in reversed(list(enumerate(present)))}
+def find_columns(origin: str, present: Sequence[str], wanted: Collection[str]) -> list[int]:
+    """The place of each of the `wanted` keys, which must be `present` exactly once."""
+    index = {name: position for position, name in enumerate(present)}
+    if len(index) < len(present) and (twice := [n for n in wanted if present.count(n) > 1]):
+        raise InputError(
+            f"{origin} has two columns of the same name, but for case and spacing: {some(twice)}. "
+            "Rename one."
+        )
     if missing := [name for name in wanted if name not in index]:
         raise InputError(f"{origin} lacks columns that training used: {some(missing)}.")
     return [index[name] for name in wanted]

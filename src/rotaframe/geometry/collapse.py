@@ -8,8 +8,6 @@ from torch.nn import functional as F
 
 from rotaframe.geometry.statistics import class_means
 
-_MOST_CLASSES_TO_PAIR = 1000
-
 
 @dataclass(frozen=True)
 class Collapse:
@@ -17,8 +15,6 @@ class Collapse:
     """The classes that have samples."""
     alignment: Tensor
     """For each of them, the cosine between its centred mean and its centred class vector."""
-    pair_cosines: Tensor
-    """Between the centred means. On a simplex they all equal −1/(C − 1)."""
     within_share: float
     """The share of the variance along the class vectors that lies within classes."""
 
@@ -30,13 +26,10 @@ def measure_collapse(features: Tensor, labels: Tensor, class_vectors: Tensor) ->
     centred = means - means.mean(0)
     vectors = F.normalize(class_vectors - class_vectors.mean(0))
     unit = F.normalize(centred[classes])
-    paired = unit[:_MOST_CLASSES_TO_PAIR]
-    first, second = torch.triu_indices(len(paired), len(paired), offset=1)
     within = ((features - means[labels]) * vectors[labels]).sum(1).square().mean()
     between = (centred * vectors).sum(1)[labels].square().mean()
     return Collapse(
         classes=classes,
         alignment=(unit * vectors[classes]).sum(1),
-        pair_cosines=(paired @ paired.T)[first, second],
         within_share=float(within / (within + between).clamp(min=1e-20)),
     )

@@ -12,7 +12,7 @@ HEADS: dict[type[Head], str] = {
     Boosting: "columns",
     CategoryRegression: "codes",
 }
-"""Each with the name of the block of features that it reads."""
+"""Each with the name of the blocks of features that it reads. By default, all are tried."""
 
 # With fewer rows, the folds cannot tell which head to believe. With more classes, trees are slow.
 LEAST_ROWS, MOST_CLASSES = 200, 200
@@ -20,4 +20,5 @@ LEAST_ROWS, MOST_CLASSES = 200, 200
 
 def heads_for(blocks: Sequence[Block]) -> list[Head]:
     """Those that can read one of these blocks."""
-    return [head([block]) for head, name in HEADS.items() for block in blocks if block.name == name]
+    read = {head: [block for block in blocks if block.name == name] for head, name in HEADS.items()}
+    return [head(own) for head, own in read.items() if own]

@@ -14,6 +14,7 @@ _MOST_ROWS_FOR_A_FOREST = 40_000
 # A forest's leaf has a number for every class, so with many classes there are fewer leaves.
 _MOST_NUMBERS_IN_A_TREE = 2**18
 _MOST_LOGITS_TO_BOOST = 2**22
+_ROWS_FOR_SMALL_TREES = 4000
 # A value may lie exactly on a threshold, and must take one side whatever computed its last bit.
 _PAST_ROUNDING = 1e-5
 
@@ -95,7 +96,10 @@ class ExtraTrees(Forest):
 
 
 class Boosting(Head):
-    """Gradient boosting, with all classes weighing the same."""
+    """Gradient boosting, with all classes weighing the same.
+
+    More rows bear larger trees and longer steps, which cost less time than more rounds would.
+    """
 
     name = "boosting"
     is_balanced = False
@@ -103,15 +107,18 @@ class Boosting(Head):
     def fit(self, data: TrainingRows, setting: Setting) -> Trees:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
+        most = _MOST_LOGITS_TO_BOOST // data.classes
+        size = np.clip(min(most, len(data.folds.labels)) / _ROWS_FOR_SMALL_TREES, 1, 2.5)
         model = HistGradientBoostingClassifier(
-            max_iter=60,
-            max_leaf_nodes=15,
+            max_iter=45,
+            max_leaf_nodes=int(15 * size),
+            learning_rate=0.12 * size,
             min_samples_leaf=10,
             l2_regularization=1,
             max_features=0.5,
             early_stopping=False,
             random_state=data.seed,
-        ).fit(*data.balanced(_MOST_LOGITS_TO_BOOST // data.classes))
+        ).fit(*data.balanced(most))
         # scikit-learn has no public way to its trees. With equal classes they start from zero.
         nodes = [tree.nodes for trees in model._predictors for tree in trees]
         # For two classes there is one tree a round, which gives the log odds of the second.

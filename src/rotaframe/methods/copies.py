@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotaframe.data.kinds.column import as_bytes
+from rotaframe.data.related.repeats import repeat_by_chance
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import number_copies
 
@@ -22,7 +23,11 @@ def merge_copies(samples: Samples, weights: np.ndarray | None = None) -> Distinc
     """Merge the samples that have the same values and label, adding up their (N,) weights.
 
     Repeating a row and raising its weight give exactly the same result, wherever the repeats lie.
+    Rows that `repeat_by_chance` are different samples, and stay apart.
     """
+    if repeat_by_chance(samples):
+        weights = None if weights is None or (weights == 1).all() else weights
+        return Distinct(samples, weights, np.arange(len(samples)))
     content = np.hstack([samples.content, as_bytes(samples.labels)])
     _, kept, rows = np.unique(content.view(f"V{content.shape[1]}")[:, 0], True, True)
     if ((totals := np.bincount(rows, weights)) == 1).all():

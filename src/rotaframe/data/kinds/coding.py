@@ -79,9 +79,9 @@ def _listed(values: np.ndarray, copies: list[float]) -> tuple[str, ...]:
     for value, count in zip(values, copies, strict=True):
         counts[value] += count  # type: ignore[assignment]
     repeated = sorted((-count, value) for value, count in counts.items() if count >= 2)
-    are_few = len(repeated) <= _MOST_CATEGORIES_TO_SPELL_OUT
+    rows, are_few = Counter(values), len(repeated) <= _MOST_CATEGORIES_TO_SPELL_OUT
     return tuple(
-        value if are_few and counts[value] >= _LEAST_ROWS_TO_SPELL_OUT else digest(value)
+        value if are_few and rows[value] >= _LEAST_ROWS_TO_SPELL_OUT else digest(value)
         for _, value in repeated[:_MOST_CATEGORIES]
     )
 

@@ -25,8 +25,8 @@ class Scaling:
     centre: np.ndarray
     """(d,) a median of each column."""
     unit: np.ndarray
-    """(d,) the furthest that a value lay from it, short of a marker such as 3.4e38 for "no data".
-    0 for a constant column."""
+    """(d,) the furthest that a value lay from it, short of a marker such as 3.4e38 for "no data",
+    rounded up to a power of two. 0 for a constant column."""
 
     @classmethod
     def fit(cls, array: np.ndarray) -> Self:
@@ -40,7 +40,9 @@ class Scaling:
             usual = np.take_along_axis(distances, middles[None], 0)[0]
             furthest = np.maximum(np.fmax.reduce(array) - centre, centre - np.fmin.reduce(array))
             unit = np.where(usual > 0, np.minimum(furthest, _LARGEST_UNIT * usual), furthest)
-        return cls(centre, np.where(unit > _ROUNDING * np.abs(centre), unit, 0.0))
+        # Rounded, because with the centre it would give away the most extreme row.
+        rounded = np.ldexp(1.0, np.frexp(unit)[1].clip(max=1023))
+        return cls(centre, np.where(unit > _ROUNDING * np.abs(centre), rounded, 0.0))
 
     def far_rows(self, array: np.ndarray) -> int:
         """How many rows have a value that loses much by being clipped, as in another unit."""

@@ -66,8 +66,7 @@ def choose_inputs(table: Table, reading: Reading, labels: Cells) -> tuple[Column
         for cells, form in verdicts.items()
         if isinstance(form, Form)
     }
-    if len({*columns, *(cells.key for cells in forms)}) < len(columns) + len(forms):
-        raise InputError(f"{table.origin} has two columns of the same name. Rename one.")
+    find_columns(table.origin, [*columns, *table.keys], [cells.key for cells in forms])
     left_out = {
         cells.key or f"column {place}": verdict.reason
         for place, (cells, verdict) in enumerate(verdicts.items(), start=1)

@@ -11,6 +11,7 @@ from rotaframe.console import warn
 from rotaframe.data.kinds.tokens import texts_of
 from rotaframe.data.related import descriptors, order
 from rotaframe.data.related.neighbours import alike_both_ways, interpolated, near_copies
+from rotaframe.data.related.repeats import repeat_by_chance
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds, join_groups, link, number_copies
 
@@ -33,19 +34,22 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     Given groups and exact copies always hold, and with `how="random"` nothing else does. "blocks"
     takes the samples to be in order of time, whether or not they show it. Rows that were
     interpolated between others are left out, as any fold of theirs would leak both parents.
+    Rows that `repeat_by_chance` are neither copies nor interpolated.
     """
-    if how != "random":
+    may_be_copies = not repeat_by_chance(samples)
+    if how != "random" and may_be_copies:
         samples = _without_interpolated(samples)
     own = np.arange(len(samples))
     grouping = _Grouping(samples.labels, own, list(samples.grouped_by))
     if samples.groups is not None:
         grouping.accept(join_groups(own, samples.groups), GIVEN)
-    grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
+    if may_be_copies:
+        grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
     if how != "random":
         _group_by_identifiers(samples, grouping)
         copy_views, order_views = _views(samples)
         is_ordered = _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
-        _group_near_copies(samples, copy_views, grouping)
+        _group_near_copies(samples, copy_views if may_be_copies else [], grouping)
         if samples.images is not None and not is_ordered:
             pairs = alike_both_ways(copy_views, order_views[-1], samples.labels)
             grouping.offer(link(grouping.groups, *pairs), "Images that look like one burst")

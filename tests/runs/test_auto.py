@@ -4,11 +4,10 @@ import warnings
 
 import numpy as np
 import pytest
-import torch
 from support import assert_same_model, chosen, fail_on_call
 
 from rotaframe import InputError, RotaframeWarning, compare, load, resume, train
-from rotaframe.methods.classifier import Classifier
+from rotaframe.heads.linear import Linear
 from rotaframe.methods.on_features import DescentFitter
 from rotaframe.runs.fitting.training import is_too_far_behind
 from rotaframe.tuning.checkpoint import Checkpoint
@@ -52,7 +51,7 @@ def test_auto_stops_tuning_that_is_far_behind(tiny_dino, photos, tmp_path, capsy
 
 
 def test_the_room_to_catch_up_shrinks_with_the_schedule():
-    behind = [{"val_balanced_accuracy": 0.62}]
+    behind = [{"val_balanced_accuracy": 0.56}]
     assert [is_too_far_behind(behind * done, 6, 0.7) for done in (0, 1, 3)] == [False, False, True]
 
 
@@ -85,13 +84,13 @@ def test_what_cannot_be_combined_is_refused(tiny_dino, photos, tmp_path):
 
 
 def test_validation_keeps_the_first_of_the_best_heads():
-    right, wrong = (Classifier([(sign * torch.eye(2), torch.zeros(2))]) for sign in (1, -1))
+    right, wrong = (Linear([(sign * np.eye(2), np.zeros(2))]) for sign in (1, -1))
     candidates = [Candidate(head, {"place": n}) for n, head in enumerate([wrong, right, right])]
-    assert best_candidate(candidates, torch.eye(2), np.arange(2)).chosen == {"place": 1}
+    assert best_candidate(candidates, np.eye(2), np.arange(2)).chosen == {"place": 1}
 
 
 def test_mirroring_must_do_better_than_a_tie():
-    head, right, half = Classifier([(torch.eye(2), torch.zeros(2))]), torch.eye(2), torch.ones(2, 2)
+    head, right, half = Linear([(np.eye(2), np.zeros(2))]), np.eye(2), np.ones((2, 2))
     pays = [mirroring_pays(head, plain, right, np.arange(2)) for plain in (half, right)]
     assert pays == [True, False]
 
@@ -110,10 +109,10 @@ def test_a_head_that_tuning_spoilt_is_refitted_or_reported(refit, tiny_dino, pho
 @pytest.mark.parametrize(("mistakes", "kept"), [(3, "expected"), (4, "other")])
 def test_an_expected_winner_is_dropped_only_beyond_noise(mistakes, kept):
     labels = np.arange(40) % 2
-    right = torch.eye(2)[labels].T
-    wrong = torch.cat([1 - right[:, :mistakes], right[:, mistakes:]], dim=1)
+    right = np.eye(2)[labels].T
+    wrong = np.hstack([1 - right[:, :mistakes], right[:, mistakes:]])
     candidates = [
-        Candidate(Classifier([(wrong, torch.zeros(2))]), "expected", is_expected_to_win=True),
-        Candidate(Classifier([(right, torch.zeros(2))]), "other"),
+        Candidate(Linear([(wrong, np.zeros(2))]), "expected", is_expected_to_win=True),
+        Candidate(Linear([(right, np.zeros(2))]), "other"),
     ]
-    assert best_candidate(candidates, torch.eye(40), labels).chosen == kept
+    assert best_candidate(candidates, np.eye(40), labels).chosen == kept

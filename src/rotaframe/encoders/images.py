@@ -34,7 +34,6 @@ VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
     "plain": lambda images: images,
     "half turn": lambda images: images.flip(2, 3),
     "mirror": lambda images: images.flip(3),
-    "flip": lambda images: images.flip(2),
     "quarter turn": lambda images: images.flip(3).transpose(2, 3),
 }
 """Of (B, 3, size, size) images, in the order to try them. Saved models hold these names."""

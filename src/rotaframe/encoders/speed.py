@@ -20,19 +20,11 @@ _MOST_BATCHES = 8
 def seconds_per_sample(
     encoders: Sequence[BackboneEncoder], samples: Samples, machine: Machine
 ) -> list[float]:
-    """For each encoder, decoding included, with every process at work. It takes a few batches.
-
-    Other programs come and go faster than that, so on a CPU each encoder is judged by its processor
-    time, and all are scaled alike to the time on the clock.
-    """
-    on_clock, on_processor = np.array([_timed(each, samples, machine) for each in encoders]).T
-    # Some systems count processor time in steps that a small network fits between.
-    if machine.device.type == "cpu" and on_processor.all():
-        on_clock = on_processor * on_clock.sum() / on_processor.sum()
-    return machine.agree((on_clock / machine.processes).tolist())
+    """For each encoder, decoding included, with every process at work. It takes a few batches."""
+    return machine.agree([_timed(each, samples, machine) / machine.processes for each in encoders])
 
 
-def _timed(encoder: BackboneEncoder, samples: Samples, machine: Machine) -> np.ndarray:
+def _timed(encoder: BackboneEncoder, samples: Samples, machine: Machine) -> float:
     size = min(len(samples), encoder.batch_size(machine))
     if machine.device.type == "cpu":
         size = min(size, _SAMPLES_IN_A_CPU_BATCH)
@@ -42,10 +34,6 @@ def _timed(encoder: BackboneEncoder, samples: Samples, machine: Machine) -> np.n
     infer = partial(encoder.to(machine.device).eval().infer, machine=machine)
     with closing(machine.map(infer, inputs, are_many=True)) as batches:
         next(batches)  # The first builds kernels and rounds weights.
-        started = _now()
+        started = time.perf_counter()
         list(batches)
-        return (_now() - started) / (count * size)
-
-
-def _now() -> np.ndarray:
-    return np.array([time.perf_counter(), time.process_time()])
+        return (time.perf_counter() - started) / (count * size)

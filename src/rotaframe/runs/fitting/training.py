@@ -15,9 +15,6 @@ from rotaframe.tuning.checkpoint import History
 from rotaframe.tuning.loop import OnEpoch
 from rotaframe.tuning.tuner import Tuner
 
-# The most that tuning may add over a whole schedule. On plankton, two thirds of one added 0.097.
-_HOPED_FOR_GAIN = 0.14
-
 
 class Training:
     """Building it checks the settings of every stage; `fit` does the work."""
@@ -55,10 +52,11 @@ class Training:
 
 
 def is_too_far_behind(history: History, epochs: int, to_beat: float) -> bool:
+    """Even if the rest of the schedule removed errors at the rate of half over a whole one."""
     if not history:
         return False
-    hoped_for = _HOPED_FOR_GAIN * (1 - len(history) / epochs)
-    return history[-1]["val_balanced_accuracy"] + hoped_for < to_beat
+    error = 1 - history[-1]["val_balanced_accuracy"]
+    return error * (1 + len(history) / epochs) / 2 > 1 - to_beat
 
 
 def _try_to_tune(

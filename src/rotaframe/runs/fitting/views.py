@@ -20,7 +20,7 @@ from rotaframe.methods.learning_curve import quick_head
 
 # What a further view must take off the held-out loss: this share of it, and these nats.
 _LEAST_SHARE, _LEAST_NATS = 0.03, 0.02
-_SAMPLE_SIZES = (64, 128, 256, 512)
+_SAMPLE_SIZES = (128, 256, 512)
 # Of a class's n images, chance moves about 0.5 √n to the class that is most like it.
 _MOST_MOVED = 1.7
 _NEIGHBOURS, _IMAGES_OF_EACH = 3, 16
@@ -61,7 +61,7 @@ class _Trial:
             after = fit_weights([known + self._logits(further, rows)], labels, shares)
             gain = before.loss - after.loss
             error = np.linalg.norm(shares * (before.losses - after.losses - gain))
-            if abs(gain - needed) > 2 * error or size >= len(self.rows):
+            if not -error < gain - needed < 2 * error or size >= len(self.rows):
                 break
         return bool(gain > max(needed, error))
 
@@ -119,7 +119,8 @@ def with_best_views(
     """The encoders, with those of images averaging at `most` so many views: those that pay."""
     trial, views = _Trial(_of_images(encoders), samples, machine, cache, seed), [*PLAIN]
     for view in list(VIEWS)[1:]:
-        if len(views) < most and machine.agree(trial.helps(views, view)):
+        is_ruled_out = view == "quarter turn" and "half turn" not in views
+        if len(views) < most and not is_ruled_out and machine.agree(trial.helps(views, view)):
             views += [] if trial.confuses(view) else [view]
     if len(views) > 1:
         say(

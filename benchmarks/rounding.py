@@ -1,6 +1,7 @@
 """What bf16 and int8 cost: the estimator's accuracy on exact and on rounded features.
 
-The samples are those of `feature_sets.py`, dealt anew into training and test sets for each seed.
+The samples are those of `images.py peers`, and `banking77-lt`, dealt anew into training and
+test sets for each seed.
 
 Without bf16 hardware, real autocast is very slow. So autocast rounds as usual, but each product is
 taken in fp32 and then rounded, as hardware that accumulates in fp32 does. The first line of output
@@ -8,14 +9,16 @@ shows how closely that follows real autocast. Run it with OMP_NUM_THREADS=1: oth
 be emulated.
 """
 
+import argparse
 import tempfile
 import warnings
 from contextlib import nullcontext
-from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
-from feature_sets import DINOV2, SETS, embedded, image_samples, load, parser_with_folders
+from images import DINOV2, embedded, image_samples
 from sklearn.metrics import balanced_accuracy_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -68,34 +71,43 @@ def compare_with_autocast(data):
     )
 
 
-def accuracy(data, seed):
+def accuracy(train, train_labels, test, test_labels, seed):
     """After shuffling the samples within each class, across the training and the test set."""
-    features, labels = np.r_[data.train, data.test], np.r_[data.train_labels, data.test_labels]
+    features, labels = np.r_[train, test], np.r_[train_labels, test_labels]
     shuffled = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
     features[np.argsort(labels, kind="stable")] = features[shuffled]
-    train, test = np.split(features, [len(data.train)])
+    train, test = np.split(features, [len(train)])
     with warnings.catch_warnings(action="ignore"):
-        model = RotatedFrameClassifier(random_state=seed).fit(train, data.train_labels)
-    return 100 * balanced_accuracy_score(data.test_labels, model.predict(test))
+        model = RotatedFrameClassifier(random_state=seed).fit(train, train_labels)
+    return 100 * balanced_accuracy_score(test_labels, model.predict(test))
+
+
+def banking(data, **options):
+    frames = (pd.read_csv(data / f"text/banking77-lt/{split}.csv") for split in ("train", "test"))
+    return embedded(*frames, **options)
+
+
+def plankton(data, **options):
+    return embedded(*image_samples(data, "plankton"), image_size=112, **options)
 
 
 def main():
-    parser = parser_with_folders(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--seeds", type=int, default=8)
     arguments = parser.parse_args()
     compare_with_autocast(arguments.data)
-    for name in ("banking77-lt", "plankton.dinov2"):
+    for make in (banking, plankton):
         for precision in ("fp32", "bf16", "int8"):
-            make = partial(in_precision, SETS[name], precision)
-            data = load(f"{name}.{precision}", arguments.data, arguments.cache, make)
-            found = np.array([accuracy(data, seed) for seed in range(arguments.seeds)])
+            data = in_precision(make, precision, arguments.data)
+            found = np.array([accuracy(*data, seed) for seed in range(arguments.seeds)])
             if precision == "fp32":
                 exact, baseline = data, found
             changes = found - baseline
             print(
-                f"{name}, {precision}: {found.mean():.2f}; change {changes.mean():+.2f}, "
+                f"{make.__name__}, {precision}: {found.mean():.2f}; change {changes.mean():+.2f}, "
                 f"standard error {changes.std(ddof=1) / len(changes) ** 0.5:.2f}; "
-                f"relative error of the features {relative_error(data.train, exact.train):.3f}",
+                f"relative error of the features {relative_error(data[0], exact[0]):.3f}",
                 flush=True,
             )
 

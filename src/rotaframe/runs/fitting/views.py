@@ -24,6 +24,7 @@ _SAMPLE_SIZES = (128, 256, 512)
 # Of a class's n images, chance moves about 0.5 √n to the class that is most like it.
 _MOST_MOVED = 1.7
 _NEIGHBOURS, _IMAGES_OF_EACH = 3, 16
+_LOGITS_AT_ONCE = 2**25
 
 
 @dataclass
@@ -56,21 +57,27 @@ class _Trial:
             labels = self.samples.labels[rows := self.rows[:size]]
             shares, known = balanced_weights(labels), sum(self._logits(v, rows) for v in views)
             before = fit_weights([known], labels, shares)
-            if before.loss < (needed := max(_LEAST_SHARE * before.loss, _LEAST_NATS)):
+            needed = max(_LEAST_SHARE * before.loss, _LEAST_NATS)
+            if self.machine.agree(before.loss < needed):
                 return False
             after = fit_weights([known + self._logits(further, rows)], labels, shares)
             gain = before.loss - after.loss
             error = np.linalg.norm(shares * (before.losses - after.losses - gain))
-            if not -error < gain - needed < 2 * error or size >= len(self.rows):
+            is_clear = not -error < gain - needed < 2 * error
+            if self.machine.agree(is_clear) or size >= len(self.rows):
                 break
-        return bool(gain > max(needed, error))
+        return self.machine.agree(bool(gain > max(needed, error)))
 
     def confuses(self, view: str) -> bool:
         """Whether it makes one class look like another, as a mirror does left and right arrows."""
         if not len(self.rows):
             return False
         labels, names = self.samples.labels[self.rows], self.samples.classes
-        plain, seen = (self._logits(each, self.rows).argmax(1) for each in ("plain", view))
+        parts = np.array_split(self.rows, 1 + len(labels) * len(names) // _LOGITS_AT_ONCE)
+        plain, seen = (
+            np.concatenate([self._logits(each, rows).argmax(1) for rows in parts])
+            for each in ("plain", view)
+        )
         lost = (plain == labels).astype(int) - (seen == labels)
         pairs = np.c_[labels, np.where(lost > 0, seen, plain)]
         pairs, index = np.unique(pairs, axis=0, return_inverse=True)
@@ -120,7 +127,7 @@ def with_best_views(
     trial, views = _Trial(_of_images(encoders), samples, machine, cache, seed), [*PLAIN]
     for view in list(VIEWS)[1:]:
         is_ruled_out = view == "quarter turn" and "half turn" not in views
-        if len(views) < most and not is_ruled_out and machine.agree(trial.helps(views, view)):
+        if len(views) < most and not is_ruled_out and trial.helps(views, view):
             views += [] if trial.confuses(view) else [view]
     if len(views) > 1:
         say(

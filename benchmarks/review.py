@@ -219,8 +219,8 @@ def build(root):
         return look_up(cache, keys, width)
 
     with patch.object(extraction, "look_up", look_up_synthetic):
-        options = {"cache": root / "cache", "image_size": 112, "all_images": True}
-        train(root / "data", root / "run", quiet=True, **options)
+        options = {"image_size": 112, "all_images": True, "mirror": "never"}
+        train(root / "data", root / "run", cache=root / "cache", quiet=True, **options)
 
 
 def time_update(arguments):

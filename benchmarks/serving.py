@@ -2,10 +2,12 @@
 
     python benchmarks/serving.py load RUN TABLE [--requests N]
     python benchmarks/serving.py reasons RUN TABLE
+    python benchmarks/serving.py size BUNDLE
 
 RUN is a run folder or a bundle, of texts or of a table, and TABLE holds new rows for it. `load`
 starts `rotaframe serve`, and sends one row a request from 1 client and then from 16. `reasons`
 deletes the named words, or takes the named cells from other rows, and then as many others.
+`size` adds up the installed files of what a bundle requires, and of pip and setuptools.
 """
 
 import argparse
@@ -16,11 +18,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
+from packaging.requirements import Requirement
 
 import rotaframe
 
@@ -70,7 +74,7 @@ def load(folder, frame, requests):
         server.terminate()
 
 
-def reasons(folder, frame, requests):
+def reasons(folder, frame):
     run, generator = rotaframe.load(folder), np.random.default_rng(0)
     found = run.predict_frame(frame, explain=True, quiet=True)
     answers = np.arange(len(frame)), list(map(run.classes.index, map(str, found.label)))
@@ -101,17 +105,37 @@ def reasons(folder, frame, requests):
         )
 
 
+def size(folder):
+    waiting, found = [*(folder / "requirements.txt").read_text().split(), "pip", "setuptools"], {}
+    while waiting:
+        needed = Requirement(waiting.pop())
+        if needed.marker is None or needed.marker.evaluate({"extra": ""}):
+            package = distribution(needed.name)
+            if package.name not in found:
+                files = {Path(file.locate()) for file in package.files}
+                files = filter(Path.exists, files | {file.parent for file in files})
+                found[package.name] = sum(file.stat().st_blocks for file in files) / 2048
+                waiting += package.requires or []
+    own = sum(file.stat().st_size for file in folder.rglob("*")) / 2**20
+    print(f"The bundle: {own:.0f} MB. Its environment: {sum(found.values()):.0f} MB")
+
+
 def main():
-    parts = {"load": load, "reasons": reasons}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=["load", "reasons", "size"])
     parser.add_argument("run", type=Path)
-    parser.add_argument("table", type=Path)
+    parser.add_argument("table", type=Path, nargs="?")
     parser.add_argument("--requests", type=int, default=10_000)
     arguments = parser.parse_args()
+    if arguments.part == "size":
+        size(arguments.run)
+        return
     frame = pd.read_csv(arguments.table).drop(columns="label", errors="ignore")
     frame = frame.sample(min(ROWS, len(frame)), random_state=0)
-    parts[arguments.part](arguments.run, frame, arguments.requests)
+    if arguments.part == "load":
+        load(arguments.run, frame, arguments.requests)
+    else:
+        reasons(arguments.run, frame)
 
 
 if __name__ == "__main__":

@@ -156,7 +156,9 @@ def cost(is_rare, is_called, miss):
 
 def boosting_costs(old, new):
     inputs = pd.concat([old, new]).drop(columns="label")
-    inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
+    words = inputs.select_dtypes(exclude="number")
+    inputs = inputs.astype(dict.fromkeys(words, "category"))
+    inputs = inputs.drop(columns=words.columns[words.nunique() > 255])  # Identifiers.
     for miss in COSTS_OF_A_MISS:
         tuned = TunedThresholdClassifierCV(
             HistGradientBoostingClassifier(random_state=0),

@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import numpy as np
 import pandas as pd
 import pytest
+from support import blobs
 from texts import tickets
 
 from rotaframe import train
@@ -68,6 +69,14 @@ def test_a_bad_sample_fails_alone_and_is_not_logged(run, capfd):
 def test_a_bad_body_gets_its_cause(run, body, cause):
     response = client(run).post("/predict", data=body)
     assert (response.status_code, cause in response.json["error"]) == (400, True)
+
+
+def test_embeddings_are_lists_of_numbers(tmp_path):
+    run = train(blobs([9, 9], width=3), tmp_path, quiet=True)
+    inputs = {"inputs": [[1, 0, 2], [1, 2], [10**400, 0, 0], [0.5, "x", None]]}
+    good, *bad = client(run).post("/predict", json=inputs).json["predictions"]
+    assert good == run.predict(np.array([[1, 0, 2]]))[0]
+    assert all(each["error"] for each in bad)
 
 
 def test_a_token_or_a_local_name_is_needed(run, shell, monkeypatch):

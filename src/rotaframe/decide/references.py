@@ -17,7 +17,7 @@ WIDEST_TABLE_AS_VECTOR = 100
 """A narrow matrix is a table without names, and a wide one is an embedding."""
 
 _QUARTERS, _MOST_ROWS = 4, 20_000
-_LEAST_ROWS_TO_NAME, _LEAST_ROWS_TO_AVERAGE = 10, 3
+_LEAST_ROWS_TO_NAME, _MOST_TO_NAME, _LEAST_ROWS_TO_AVERAGE = 10, 100, 3
 _RARE = "(a rare value)"
 
 
@@ -40,7 +40,8 @@ def find_references(train: Samples) -> References:
             ordered = Counter(column.values).most_common()
             found = np.searchsorted(np.cumsum([count for _, count in ordered]), middles, "right")
             chosen = [ordered[place] for place in found]
-            references[name] = [v if n >= _LEAST_ROWS_TO_NAME else _RARE for v, n in chosen]
+            least = _LEAST_ROWS_TO_NAME if len(ordered) <= _MOST_TO_NAME else len(some) / _QUARTERS
+            references[name] = [value if n >= least else _RARE for value, n in chosen]
         else:
             values = np.sort(column.values.astype(float))
             means = [values[max(0, at - reach) : at + reach].mean() for at in middles]

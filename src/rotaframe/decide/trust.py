@@ -25,8 +25,8 @@ from rotaframe.decide.references import References, find_references
 SURE = 0.95
 UNKNOWN_ABOVE = 0.95
 """The novelty from which a sample is unknown."""
-FAMILIAR_UP_TO = 0.82
-"""The most novelty that a sure answer may have."""
+FAMILIAR_UP_TO = 0.72
+"""The most novelty that a sure answer may have. Among easy classes, only this stops strangers."""
 
 _SHARE_OF_TYPICAL = 0.5
 _PSEUDO_COUNT = 2
@@ -247,7 +247,7 @@ class Trust:
         """(C,) the least log-odds from which this share of each class's held-out answers was right.
 
         A class may have too few answers to show that, so two bars come first: the answer's own
-        chance of being wrong is at most twice what is allowed, and all answers together reach the
+        chance of being right is at least `least_chance`, and all answers together reach the
         level with one more mistake. A class that still falls short needs a higher threshold. Being
         fitted to few samples, it aims at half the mistakes allowed, and each that it shuts out
         still counts for 1 / (n + 1): the chance that the next of its class of n outdoes it.
@@ -290,8 +290,8 @@ class Trust:
 
 
 def least_chance(level: float) -> float:
-    """That a sure answer may have: its chance of being wrong is at most twice what is allowed."""
-    return max(2 * level - 1, 0.5)
+    """That a sure answer may have: its chance of being wrong is 2.5 times what is allowed."""
+    return max(1 - 2.5 * (1 - level), 0.5)
 
 
 def candidates(logits: np.ndarray, candidates_from: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from rotaframe.data.kinds.column import Form, Schema
 from rotaframe.data.samples import Samples
 from rotaframe.decide.priors import Classes
 from rotaframe.decide.trust import Trust
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, first_line
 from rotaframe.files import read_json, write_json
 from rotaframe.serve.batches import Batch, Preprocess, batches_of
 
@@ -57,14 +57,17 @@ class Bundle:
         if "format" not in read_json(folder / DESCRIPTION):
             raise InputError(f"{folder} is an early bundle. Use its predict.py, or export again.")
         description = read_json(folder / DESCRIPTION, newest_format=BUNDLE_FORMAT)
-        return cls(
-            folder,
-            Classes.of(description),
-            Trust.open(folder / _TRUST) if description["has_trust"] else None,
-            {name: Form(*form) for name, form in description["columns"].items()},
-            [_preprocessor(**each) for each in description["inputs"]],
-            description["batch_size"],
-        )
+        try:
+            return cls(
+                folder,
+                Classes.of(description),
+                Trust.open(folder / _TRUST) if description["has_trust"] else None,
+                {name: Form(*form) for name, form in description["columns"].items()},
+                [_preprocessor(**each) for each in description["inputs"]],
+                description["batch_size"],
+            )
+        except Exception as error:  # Those of safetensors and pydantic have no narrower base.
+            raise InputError(f"The bundle in {folder} is damaged: {first_line(error)}") from error
 
     def runtime(self, device: str, precision: object, cache: Path | None) -> Self:
         if device not in ("auto", "cpu"):
@@ -95,5 +98,5 @@ def _preprocessor(type: str, fields: dict[str, Any]) -> Preprocess:
     """The file may be anyone's, so it can name only a class that is defined among the kinds."""
     kind = resolve_name(f"rotaframe.data.kinds.{type}")
     if not getattr(kind, "__module__", "").startswith("rotaframe.data.kinds."):
-        raise InputError(f"The bundle is damaged: {type} is no kind of input.")
+        raise TypeError(f"{type} is no kind of input")
     return TypeAdapter(kind).validate_python(fields)

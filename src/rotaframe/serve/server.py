@@ -62,7 +62,7 @@ def make_app(predictor: Predictor, asked: Asked, token: str | None, hosts: Seque
     app.config.update(TRUSTED_HOSTS=None if token else list(hosts), MAX_FORM_MEMORY_SIZE=None)
     app.config["MAX_FORM_PARTS"] = 2 * MOST_INPUTS
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    usual = predictor.query(asked, _READING)
+    usual, _ = predictor.query(asked, _READING), predictor.runtime  # Any fault shows at the start.
 
     @app.before_request
     def check_token() -> None:
@@ -130,7 +130,7 @@ def _batches(predictor: Predictor, inputs: list[_Input], start: int) -> Batches:
     """Inputs that cannot be read together are halved, to find those at fault."""
     try:
         parts = [_samples(predictor, inputs)] if inputs else []
-    except InputError as error:
+    except (ArithmeticError, TypeError, ValueError) as error:
         if (half := len(inputs) // 2) == 0:
             nothing = Samples("input", {}, np.array([-1]), (), np.array([start]))
             yield nothing, Batch(list(nothing.names()), None, str(error))
@@ -162,6 +162,8 @@ def _samples(predictor: Predictor, inputs: list[_Input]) -> Samples:
 
 def _as_row(value: Any, cells: dict[str, Any]) -> dict[str, Any]:
     """A text or an embedding may come without its column's name. A gap must be given as null."""
+    if isinstance(value, list):  # JSON writes 1.0 as 1.
+        value = [float(each) if type(each) is int else each for each in value]
     if len(cells) == 1 and isinstance(value, str | list):
         value = {next(iter(cells)): value}
     if not isinstance(value, dict):

@@ -23,7 +23,7 @@ _SIGNS, _MARKS = (
 )
 _WORD = re.compile(rf"[{_SIGNS}]|[^{_SIGNS}{_MARKS}]+(?:['’][a-z]+)?")
 _MOST_REASONS, _LEAST_SHARE_OF_BEST = 3, 0.1
-_MOST_WORDS, _VARIANTS_AT_ONCE = 200, 2048
+_MOST_WORDS, _VARIANTS_AT_ONCE, _CHARACTERS_AT_ONCE = 200, 2048, 2**24
 
 
 class _Variant(NamedTuple):
@@ -61,13 +61,15 @@ class Reasons:
             log_odds(scored.logits, scored.answers),
             [Counter[str]() for _ in scored.logits],
         )
+        longest = max((len(text) for each in texts.values() for text in each.values), default=0)
+        at_once = min(_VARIANTS_AT_ONCE, 1 + _CHARACTERS_AT_ONCE // (1 + longest))
         # A backbone's features of the sample itself are in the cache. Those of edited texts should
         # not end there.
         for variants, runtime in (
             (self._cell_variants(cells), predictor.runtime),
             (_word_variants(texts), predictor.uncached_runtime),
         ):
-            while some := list(islice(variants, _VARIANTS_AT_ONCE)):
+            while some := list(islice(variants, at_once)):
                 rows = np.array([each.row for each in some])
                 changed = _changed(samples.take(rows), some)
                 logits = np.concatenate([batch.content for batch in runtime.score([changed])])

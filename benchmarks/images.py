@@ -116,36 +116,6 @@ def views(folder: Path, *, size: int = 112, most: int = 20, every: int = 2, seed
         print(f"{', '.join(dict.fromkeys(names))}: {np.mean(scores):.1f} ± {np.std(scores):.1f}")
 
 
-@app.command
-def startup(other: Path, *, images: int = 10_000, backbone: str = DINOV2, size: int = 14):
-    """Processor seconds of `predict` on one photo and of `update`, beside another checkout.
-
-    Args:
-        other: The root of that checkout.
-        images: How many synthetic ones the run has. Their features are cached.
-        backbone: Of the run.
-        size: Of its input, which `update` does not depend on.
-    """
-    generator = np.random.default_rng(0)
-    colours = generator.integers(40, 215, (20, 3))
-    with tempfile.TemporaryDirectory() as scratch:
-        data, photo = Path(scratch, "data"), Path(scratch, "photo.jpg")
-        for index in range(images):
-            (folder := data / f"class {index % 20}").mkdir(parents=True, exist_ok=True)
-            pixels = generator.normal(colours[index % 20], 40, (16, 16, 3)).clip(0, 255)
-            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png")
-        Image.fromarray(pixels.astype(np.uint8)).resize((1600, 1200)).save(photo)
-        (labels := Path(scratch, "labels.csv")).write_text(f"path,label\n{photo},class 0\n")
-        flags = ["--backbone", backbone, "--image-size", size, "--all-images", "--mirror", "never"]
-        for name, checkout in (("other", other), ("this", None)):
-            out = Path(scratch, name)
-            where = {"checkout": checkout, "cache": out / "cache"}
-            command("train", data, "--out", out / "run", *flags, **where)
-            predicting = command("predict", out / "run", photo, **where)
-            updating = command("update", out / "run", labels, "--out", out / "new", **where)
-            print(f"{name}: predict {predicting:.1f} s, update {updating:.1f} s", flush=True)
-
-
 def capped(samples, most):
     """A random `most` rows of each class of a data frame."""
     return samples.iloc[at_most_per_class(samples.label.factorize(sort=True)[0], most, seed=0)]

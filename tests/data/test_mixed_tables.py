@@ -451,3 +451,17 @@ def test_a_string_never_opens_a_file_for_a_model_of_texts(tmp_path, monkeypatch)
         assert to_predict(text, schema).columns["body"].values == [text]
     with pytest.warns(RotaframeWarning, match="as a text"):
         assert to_predict("tickets.csv", schema).columns["body"].values == ["tickets.csv"]
+
+
+@pytest.mark.parametrize(
+    ("values", "is_input"),
+    [
+        (np.random.default_rng(0).permutation(1000)[:700], False),
+        (np.random.default_rng(0).choice(10**6, 700, replace=False), True),
+        (np.arange(0, 1400, 2), True),
+    ],
+    ids=["row numbers after a split", "prices", "an even grid"],
+)
+def test_distinct_whole_numbers_are_row_numbers_only_if_they_crowd_a_range(values, is_input, read):
+    frame = pd.DataFrame({"n": values, "x": np.arange(700) % 7, "label": np.arange(700) % 2})
+    assert ("n" in read(frame).columns) == is_input

@@ -115,3 +115,11 @@ def test_a_model_of_embeddings_does_not_hold_its_most_extreme_row(tmp_path):
     features[0] += 9
     scaling = load_file(train((features, labels), tmp_path).folder / "model/scaling.safetensors")
     assert not np.isclose(scaling["centre"] + scaling["unit"], features[0], atol=1e-5).any()
+
+
+def test_evaluate_finds_the_labels_in_the_column_that_training_had(tmp_path):
+    old, new = (people(seed).rename(columns={"label": "flagged"}) for seed in (0, 1))
+    train(old, tmp_path / "run", label_column="flagged", refit="never")
+    run = load(tmp_path / "run/model")
+    expected = run.evaluate(people(1))["accuracy"]
+    assert run.evaluate(new.assign(category="no"))["accuracy"] == expected

@@ -13,7 +13,8 @@ COMMON = Group.create_ordered("Options")
 _NAMES = {
     COMMON: "label_column preset backbone method time_limit seed",
     Group.create_ordered("Scoring"): "group_column folds split_seed val_fraction picked_samples",
-    Group.create_ordered("Features and heads"): "class_names image_size all_images features refit",
+    Group.create_ordered("Classes"): "class_names taxonomy",
+    Group.create_ordered("Features"): "image_size mirror all_images features text_prompt refit",
     Group.create_ordered("Reading the data"): " ".join(Reading.model_fields),
     Group.create_ordered("The machine"): "device precision workers cache",
     Group.create_ordered("Tuning, and training from scratch"): " ".join(Settings.model_fields),

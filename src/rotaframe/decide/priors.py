@@ -36,6 +36,7 @@ class Classes:
     labels_are_text: bool = True
     """As in `Samples`."""
     taxonomy: Taxonomy | None = None
+    label_column: str | None = None
 
     def describe(self) -> dict[str, Any]:
         """As JSON, which `of` reads."""
@@ -46,6 +47,7 @@ class Classes:
             "kept_prior": kept_prior,
             "labels_are_text": self.labels_are_text,
             "taxonomy": self.taxonomy and asdict(self.taxonomy),
+            "label_column": self.label_column,
         }
 
     @classmethod
@@ -56,6 +58,7 @@ class Classes:
             None if (kept := description["kept_prior"]) is None else np.array(kept),
             description.get("labels_are_text", True),
             Taxonomy(**taxonomy) if (taxonomy := description.get("taxonomy")) else None,
+            description.get("label_column"),
         )
 
     def shift(self, prior: Prior, reading: Reading | None = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Scoring a model on labelled data, by the route that `predict` takes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from rotaframe.console import track
 from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.data.samples import Samples
 from rotaframe.data.screening import keep_readable
 from rotaframe.decide.priors import is_estimate
+from rotaframe.errors import InputError
 from rotaframe.evaluation.metrics import Outcomes, Scores, class_accuracies, score
 from rotaframe.serve.predictor import Predictor, all_scored, replayable, with_estimated_prior
 from rotaframe.serve.request import Asked, Scored
@@ -17,11 +20,11 @@ from rotaframe.serve.request import Asked, Scored
 
 def evaluate(predictor: Predictor, data: Source, asked: Asked, options: dict[str, Any]) -> Scores:
     """See `Run.evaluate`. `options` say how to read the data."""
-    classes, schema = predictor.model.classes, predictor.model.schema
+    classes = predictor.model.classes
     is_nested = classes.taxonomy is not None and classes.taxonomy.is_of_folders
     reading = Reading.parse(options | {"nested_folders": True} if is_nested else options)
     request = predictor.request(asked, reading)
-    samples = read_held_out(data, reading, schema=schema).with_classes(classes.names)
+    samples = _read(data, reading, predictor).with_classes(classes.names)
     samples = keep_readable(samples, predictor.cache)
     batches = -(-len(samples) // predictor.runtime.batch_size)
     with replayable(track(predictor.score([samples]), "Predicting", batches)) as again:
@@ -42,3 +45,13 @@ def evaluate(predictor: Predictor, data: Source, asked: Asked, options: dict[str
         own = {"accuracy": float(is_right.mean()), "balanced_accuracy": balanced}
         scores.setdefault("ranks", {})[name] = own
     return scores | request.decision.results(samples.labels, found.predicted, classes.names)
+
+
+def _read(data: Source, reading: Reading, predictor: Predictor) -> Samples:
+    """A table's labels are in the column that held training's, if it has that column."""
+    model, column = predictor.model, predictor.model.classes.label_column
+    if column and not reading.label_column:
+        with suppress(InputError):
+            as_trained = reading.model_copy(update={"label_column": column})
+            return read_held_out(data, as_trained, schema=model.schema)
+    return read_held_out(data, reading, schema=model.schema)

@@ -116,7 +116,8 @@ def update_run(
     clock, method, old = Clock(), _method(run), run.model
     samples, manifest = relabel(run, given, labels)
     taxonomy = samples.taxonomy or old.classes.taxonomy
-    samples = replace(samples, labels_are_text=old.classes.labels_are_text, taxonomy=taxonomy)
+    are_text, column = old.classes.labels_are_text, old.classes.label_column
+    samples = replace(samples, labels_are_text=are_text, taxonomy=taxonomy, label_column=column)
     learnt = np.r_[run.trained_labels, np.full(len(samples) - len(run.samples), "")]
     is_changed = manifest.labels != learnt
     added, corrected = int((learnt == "").sum()), int((is_changed & (learnt != "")).sum())

@@ -161,8 +161,13 @@ def _are_mostly_numbers(sample: list[str]) -> bool:
 
 
 def _counts_rows(cells: Cells) -> bool:
-    """Whether the cells are each whole number of a range once, in any order."""
+    """Whether the cells are a range of whole numbers, in any order, or a share of one.
+
+    A share, such as a split leaves, must be too large for measurements never to have repeated.
+    """
     if (numbers := cells.plain_numbers) is None or len(numbers) < LEAST_ROWS_TO_JUDGE:
         return False
-    is_a_range = np.ptp(numbers) + 1 == len(numbers) and not _has_fractions(cells)
-    return bool(is_a_range and len(np.unique(numbers)) == len(numbers))
+    count, span = len(numbers), np.ptp(numbers) + 1
+    repeats_by_chance = count**2 / (2 * span)
+    is_dense = count == span or (10 * count > span and repeats_by_chance > 10)
+    return bool(is_dense and not _has_fractions(cells) and np.diff(np.sort(numbers)).min() == 1)

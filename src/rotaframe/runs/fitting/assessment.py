@@ -41,9 +41,8 @@ def calibrate(
     """The finished model, and the held-out scores as it would give them."""
     held_out, bar = fit.held_out, np.where(fit.trained_counts > 0, 0, NEVER).astype(np.float32)
     kept_prior = fit.trained_counts if method.keeps_prior else None
-    classes = Classes(
-        train.classes, train.counts, kept_prior, train.labels_are_text, train.taxonomy
-    )
+    as_given = train.labels_are_text, train.taxonomy, train.label_column
+    classes = Classes(train.classes, train.counts, kept_prior, *as_given)
     logits, labels = np.empty((0, len(bar)), np.float32), np.empty(0, np.int64)
     if held_out is not None:
         logits, labels = held_out.logits + bar, held_out.samples.labels

@@ -22,7 +22,7 @@ from rotaframe.cli.app import app
 from rotaframe.methods.on_features import DescentFitter
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def found(pattern, pages=PAGES):

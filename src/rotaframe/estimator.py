@@ -28,6 +28,7 @@ from rotaframe.data.readers.frames import read_frame, read_frame_as
 from rotaframe.data.related.finding import Folding
 from rotaframe.data.samples import Samples
 from rotaframe.decide.priors import Classes
+from rotaframe.encoders.encoder import ArrayEncoder
 from rotaframe.errors import InputError, RotaframeWarning
 from rotaframe.evaluation.failures import failures
 from rotaframe.methods.fit import Fit
@@ -153,7 +154,8 @@ class RotatedFrameClassifier(ClassifierMixin, BaseEstimator):
             features = FrozenFeatures.of_table(samples, seed, weights=weights[samples.positions])
             fit = features.fit(METHODS["rbl"], seed)
         self._schema, self._scaling = samples.schema, Scaling.fit(_numbers(samples))
-        self._encoders, self._stack, self._shift = fit.encoders, fit.classifier, shift
+        self._encoders = [each for each in fit.encoders if isinstance(each, ArrayEncoder)]
+        self._stack, self._shift = fit.classifier, shift
         self.settings_, self.unused_columns_ = fit.chosen, dict(samples.left_out)
         for message in _failures(fit, weights):
             warnings.warn(message, RotaframeWarning, stacklevel=2)

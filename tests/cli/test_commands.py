@@ -126,7 +126,7 @@ SETTINGS = (
     ("command", "flags"),
     [
         ("train", f"{SETTINGS} overwrite quiet workers"),
-        ("compare", f"{SETTINGS} methods seeds quiet"),
+        ("compare", f"{SETTINGS.replace('method', 'methods', 1)} seeds quiet"),
         ("evaluate", "root label-column encoding prior json cache device quiet"),
         ("predict", "root path-column encoding out top-k prior device quiet"),
         ("inspect", f"{READING} json quiet"),
@@ -165,7 +165,7 @@ def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
 def test_the_systems_faults_get_one_line(shell, photo_run, photos, tmp_path, monkeypatch):
     run = shutil.copytree(photo_run.folder, tmp_path / "run")
     fail_on_call(monkeypatch, np, "save", 1, OSError(28, "No space left on device"))
-    status, _, err = shell("predict", run, photos, "--prior", "estimate")
+    status, _, err = shell("predict", run, photos, "--prior", "estimate", "--quiet")
     assert (status, err) == (1, "Error: Cannot go on: No space left on device.\n")
     (run / "results.json").write_text("[]")
     assert "results.json is damaged" in shell("predict", run, photos)[2]

@@ -53,4 +53,4 @@ def test_a_neuron_that_barely_fires_gets_no_weight():
     barely[-1] = 1e-4
     trained = Classifier([(torch.cat([torch.randn(3, 5), torch.zeros(3, 1)], 1), torch.randn(3))])
     blended = blend(trained, torch.cat([FEATURES, barely], 1), LABELS, COUNTS)
-    assert not blended.weights[0][:, -1].any()
+    assert not blended.layers[0][0][:, -1].any()

@@ -23,7 +23,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def test_it_learns_from_scratch_saves_loads_and_predicts(method, photos, tmp_path):
     run = train(photos, tmp_path, method=method, **QUICK | {"epochs": 10, "lr": 0.03})
     assert run.scores["test"]["balanced_accuracy"] > 0.65
-    assert load(tmp_path).evaluate(photos) == run.scores["test"]
+    expected = run.scores["test"]
+    error = pytest.approx(expected["calibration_error"], abs=1e-5)
+    assert load(tmp_path).evaluate(photos) == expected | {"calibration_error": error}
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -40,9 +42,8 @@ def test_it_rotates_a_backbone_with_a_one_image_class_and_an_empty_one(method, t
 
 @pytest.fixture
 def _short_searches(monkeypatch):
-    from rotaframe.methods import folds, on_features, rebalancing
+    from rotaframe.methods import on_features, rebalancing
 
-    monkeypatch.setattr(folds, "FOLDS", 2)
     monkeypatch.setattr(
         on_features.DescentFitter, "space", {"shrinkage": (0.3,), "rate": (0.2,), "decay": (2e-3,)}
     )

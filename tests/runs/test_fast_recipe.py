@@ -1,14 +1,13 @@
 """`--recipe fast`: what it does to the images, the rates and the finished head."""
 
 import json
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.numpy import load_file
-from support import QUICK, assert_same_model
+from support import QUICK, chosen
 
 from rotaframe import compare, load, resume, train
 from rotaframe.compute.clock import Clock
@@ -16,8 +15,8 @@ from rotaframe.compute.machine import Machine
 from rotaframe.data.readers.folders import read_folders
 from rotaframe.encoders.extraction import extract
 from rotaframe.methods.blending import blend
+from rotaframe.methods.classifier import Classifier
 from rotaframe.runs.planning.overrides import choose_recipe
-from rotaframe.runs.planning.records import read_run
 from rotaframe.runs.settings import Settings
 from rotaframe.runs.stored.model import Model
 from rotaframe.tuning.checkpoint import Checkpoint
@@ -25,16 +24,6 @@ from rotaframe.tuning.loading import BatchMaker
 from rotaframe.tuning.objective import side_at
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-def chosen(run):
-    return json.loads((run.folder / "results.json").read_text())["chosen"]
-
-
-def as_format_2(file):
-    content = json.loads(file.read_text()) | {"format": 2, "int8": False}
-    content.get("settings", content.get("terms")).pop("refit")
-    file.write_text(json.dumps(content))
 
 
 def test_images_grow_to_their_whole_size():
@@ -90,8 +79,9 @@ def test_only_rbls_head_is_blended_with_its_closed_form(photos, tmp_path):
     images = read_folders(photos)["train"]
     features = extract(plain.encoders[0], images, Machine.find("cpu"))
     labels = torch.tensor(images.labels)
-    expected = blend(plain.classifier, features, labels, labels.bincount())
-    torch.testing.assert_close(blended.classifier(features), expected(features), atol=1e-3, rtol=0)
+    head = Classifier([map(torch.tensor, plain.classifier.members[0].scorer.layers[0])])
+    expected = blend(head, features, labels, labels.bincount())(features)
+    assert blended.classifier(features.numpy()) == pytest.approx(expected.numpy(), abs=1e-3)
 
 
 @pytest.mark.parametrize(("epochs", "blends"), [(1, False), (12, True)])
@@ -101,45 +91,6 @@ def test_late_in_the_limit_only_a_quick_blend_is_made(
     monkeypatch.setattr(Clock, "is_past", lambda *_: True)
     run = train(photos, tmp_path, **QUICK | {"epochs": epochs, "lr": 0.01, "val_fraction": 0})
     assert ("blend" in chosen(run)) == blends
-
-
-def test_work_from_before_the_blend_carries_on_without_it(photos, tmp_path):
-    options = QUICK | {"val_fraction": 0}
-    for name in ("unbroken", "run"):
-        train(photos, tmp_path / name, refit="never", **options)
-    as_format_2(tmp_path / "run/run.json")
-    (tmp_path / "run/results.json").unlink()
-    assert_same_model(resume(tmp_path / "run").folder, tmp_path / "unbroken")
-    contest = {"out": tmp_path / "contest", "methods": ["rbl"], **QUICK}
-    compare(photos, seeds=1, refit="never", **contest)
-    as_format_2(tmp_path / "contest/comparison.json")
-    winner = compare(photos, seeds=2, **contest).winner
-    assert read_run(winner.folder / "run.json")["settings"]["refit"] == "never"
-
-
-def test_a_long_run_from_before_keeps_its_augmentation_to_the_end(tmp_path):
-    settings = {"recipe": "fast", "epochs": 150, "augment": None}
-    (tmp_path / "run.json").write_text(
-        json.dumps({"format": 2, "settings": settings, "fingerprint": ""})
-    )
-    recipe = choose_recipe(Settings.parse(read_run(tmp_path / "run.json")["settings"]))
-    assert (recipe.augment, recipe.last_augment) == ("autoaugment", None)
-
-
-@pytest.mark.parametrize(("has_trials", "augment"), [(True, "autoaugment"), (False, None)])
-def test_an_old_comparison_binds_only_if_it_has_trials(
-    has_trials, augment, photos, tmp_path, monkeypatch
-):
-    record = {"format": 2, "int8": False, "terms": {"recipe": "fast", "epochs": 150}}
-    (tmp_path / "comparison.json").write_text(json.dumps(record))
-    if has_trials:
-        (tmp_path / "trials").mkdir()
-        (tmp_path / "trials/rbl-0.safetensors").touch()
-    prepare = Mock(side_effect=KeyboardInterrupt)
-    monkeypatch.setattr("rotaframe.runs.compare.prepare", prepare)
-    with pytest.raises(KeyboardInterrupt):
-        compare(photos, tmp_path, epochs=150, augment=None)
-    assert prepare.call_args.args[3]["augment"] == augment
 
 
 def held_out_counts(run):

@@ -84,7 +84,7 @@ def test_a_bf16_model_predicts_in_single_precision_elsewhere(
     run = train(photos, tmp_path / "run", backbone=wide_dino)
     rounded = run.evaluate(photos, cache=tmp_path / "cache")
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: False)
-    exact = run.evaluate(photos, cache=tmp_path / "cache")
+    exact = load(run.folder).evaluate(photos, cache=tmp_path / "cache")
     assert exact["balanced_accuracy"] == rounded["balanced_accuracy"]
     assert exact["calibration_error"] != rounded["calibration_error"]
 

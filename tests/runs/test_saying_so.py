@@ -105,7 +105,7 @@ def test_damaged_cache_entries_are_worked_out_again(damage, photos, tiny_dino, t
             database.execute(f"UPDATE kept SET value = {damage} WHERE rowid = 2")
     with pytest.warns(RotaframeWarning, match="1 damaged entries") as caught:
         scores = train(photos / "train", tmp_path / "other", **options).scores["cross_validation"]
-    assert len(caught) == 2
+    assert len(caught) == len([*options["cache"].iterdir()])
     assert (scores["samples"], scores["accuracy"]) == (expected["samples"], expected["accuracy"])
 
 

@@ -8,9 +8,10 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from support import QUICK, assert_same_model, blobs, cosines, write_images
+from support import QUICK, assert_same_model, blobs, cosines, fail_on_call, write_images
 
 from rotaframe import InputError, RotaframeWarning, RotatedFrameClassifier, load, train
+from rotaframe.encoders.images import ImageEncoder
 from rotaframe.runs.stored.folder import locked
 from rotaframe.tuning.recipes import RECIPES
 
@@ -47,8 +48,10 @@ def test_the_cache_serves_only_the_same_file_under_the_same_settings(tiny_dino, 
         return int(capsys.readouterr().err.split(" of 8 cached")[0][-1])
 
     assert [cached(), cached(), cached(image_size=16)] == [0, 8, 0]
-    load(tmp_path / "run").evaluate(data, cache=tmp_path / "cache")
-    assert "8 of 8 cached" in capsys.readouterr().err
+    run = load(tmp_path / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        fail_on_call(patch, ImageEncoder, "infer", 1, AssertionError)
+        run.evaluate(data, cache=tmp_path / "cache")
     before = (file := data / "a" / "0.png").stat()
     Image.new("RGB", (16, 16)).save(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

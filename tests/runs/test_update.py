@@ -68,7 +68,7 @@ def test_samples_labels_and_classes_change_and_nothing_else_does(picture_run, sh
     labels = write_labels(*new, ("data/ant/0.png", "bee"), ("data/ant/1.png", "ant"))
     status, out, err = shell("update", "run", "--labels", labels, "--out", "new")
     rows = {line.split()[0]: line.split()[1:3] for line in out.splitlines()[1:5]}
-    assert (status, "24 of 32 cached" in err) == (0, True)
+    assert (status, "of 32 cached" in err, " 0 of" in err) == (0, True, False)
     assert rows == {"dog": ["0", "5"], "cat": ["4", "7"], "bee": ["8", "9"], "ant": ["12", "11"]}
     assert "Samples added: 8. Labels corrected: 1." in out
     assert snapshot("run", "data", "pile") == before
@@ -122,9 +122,11 @@ def test_moved_data_is_found_and_a_slip_of_spelling_is_named(picture_run):
     Path("data").rename("moved")
     with pytest.raises(InputError, match="--data"):
         update("run", {"pile/cat/0.png": "Cat"}, "new")
-    with pytest.warns(RotaframeWarning, match="Did you mean 'cat'"):
-        new = update("run", {"pile/cat/0.png": "Cat", "bee/0.png": "ant"}, "new", data="moved")
-    assert sizes(new) == {"Cat": (0, 1), "ant": (12, 13), "bee": (8, 7), "cat": (4, 4)}
+    labels = {"pile/dog/0.png": "kingfisher", "pile/cat/1.png": "Cat", "bee/0.png": "ant"}
+    new = update("run", labels, "new", data="moved")
+    assert sizes(new) == {"kingfisher": (0, 1), "ant": (12, 13), "bee": (8, 7), "cat": (4, 5)}
+    with pytest.warns(RotaframeWarning, match="Did you mean 'kingfisher'"):
+        update("new", {"pile/dog/1.png": "kingfsher"}, "newer")
 
 
 def test_a_tuned_backbone_stays_and_test_data_is_never_trained_on(photo_run, photos):

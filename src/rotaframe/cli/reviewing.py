@@ -5,7 +5,7 @@ import time
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -100,7 +100,7 @@ def review(
     """
     from rotaframe.review import serve
 
-    options = {"data": data, "val": val, "test": test, "cache": cache} | dict(reading)
+    options: dict[str, Any] = dict(reading, data=data, val=val, test=test, cache=cache)
     options |= {"unlabelled": unlabelled, "backbone": backbone, "image_size": image_size}
     with (
         serve(

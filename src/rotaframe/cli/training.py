@@ -1,13 +1,14 @@
 """Commands that train."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from rotaframe.cli.flags import settings_without
 from rotaframe.cli.output import percent, print_scores, print_table
 from rotaframe.console import printable
+from rotaframe.options import Options
 
 if TYPE_CHECKING:
     from rotaframe.runs.run import Run
@@ -39,7 +40,7 @@ def train(
     """
     from rotaframe import train
 
-    options = settings.model_dump(exclude_unset=True) | {"overwrite": overwrite, "quiet": quiet}
+    options = _given(settings) | {"overwrite": overwrite, "quiet": quiet}
     _print_run(train(data, out, val=val, test=test, **options))
 
 
@@ -85,7 +86,7 @@ def compare(
     from rotaframe.evaluation.evidence import MEASURED_ON
 
     names = methods and [name for given in methods for name in given.split(",") if name]
-    options = settings.model_dump(exclude_unset=True) | {"quiet": quiet}
+    options = _given(settings) | {"quiet": quiet}
     result = compare(data, out, methods=names, seeds=seeds, val=val, test=test, **options)
 
     def with_margin(row: dict, key: str) -> str:
@@ -124,6 +125,10 @@ def methods() -> None:
         note += " (for tables)" if method.head else ""
         own = "".join(f":{key}={each.default:g}" for key, each in settings_of(method).items())
         print(f"{name:18}{method.summary}{note}" + (f" ({name}{own})" if own else ""))
+
+
+def _given(settings: Options) -> dict[str, Any]:
+    return settings.model_dump(exclude_unset=True)
 
 
 def _print_run(run: "Run") -> None:

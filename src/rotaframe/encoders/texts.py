@@ -143,7 +143,7 @@ class TextEncoder(BackboneEncoder):
     def _in_windows(self, tokens: Tensor) -> Tensor:
         """(B, windows, tokens in a window)"""
         length = tokens.shape[1]
-        size = torch.sym_min(length, self.preprocess.most_tokens)
+        size: Any = torch.sym_min(length, self.preprocess.most_tokens)
         starts = torch.arange(0, length, size, device=tokens.device)
         places = starts[:, None] + torch.arange(size, device=tokens.device)
         return F.pad(tokens, (0, size), value=PADDING)[:, places]

@@ -14,7 +14,7 @@ _MOST_ROWS_FOR_A_FOREST = 40_000
 # A forest's leaf has a number for every class, so with many classes there are fewer leaves.
 _MOST_NUMBERS_IN_A_TREE = 2**18
 _MOST_LOGITS_TO_BOOST = 2**22
-_ROWS_FOR_SMALL_TREES = 4000
+_ROWS_FOR_SMALL_TREES, _BINS = 4000, 255
 # A value may lie exactly on a threshold, and must take one side whatever computed its last bit.
 _PAST_ROUNDING = 1e-5
 
@@ -118,7 +118,9 @@ class Boosting(Head):
             max_features=0.5,
             early_stopping=False,
             random_state=data.seed,
-        ).fit(*data.balanced(most))
+        )
+        features, labels, weights = data.balanced(most)
+        model.fit(np.column_stack([_binned(each, weights) for each in features.T]), labels, weights)
         # scikit-learn has no public way to its trees. With equal classes they start from zero.
         nodes = [tree.nodes for trees in model._predictors for tree in trees]
         # For two classes there is one tree a round, which gives the log odds of the second.
@@ -129,6 +131,18 @@ class Boosting(Head):
         ]
         depth = int(max(each["depth"].max() for each in nodes))
         return _packed(trees, model.n_trees_per_iteration_, depth, model.classes_, data.classes)
+
+
+def _binned(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each value moved to the nearest of 255 weighted quantiles, which keeps its side of any split.
+
+    scikit-learn would find those one at a time, which takes longer than growing the trees.
+    """
+    if len(np.unique(column)) <= _BINS:
+        return column
+    shares = (np.arange(_BINS) + 0.5) / _BINS
+    levels = np.unique(np.quantile(column, shares, weights=weights, method="inverted_cdf"))
+    return levels[np.searchsorted((levels[:-1] + levels[1:]) / 2, column)]
 
 
 class _Tree(NamedTuple):

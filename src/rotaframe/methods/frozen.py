@@ -50,7 +50,8 @@ class FrozenFeatures:
         distinct: Distinct | None = None,
     ) -> None:
         self.encoders, self.samples = encoders, samples
-        merged, weights, self._rows = distinct or (samples, None, np.arange(len(samples)))
+        merged, weights, rows = distinct or (samples, None, np.arange(len(samples)))
+        self._rows: np.ndarray = rows
         firsts = np.unique(self._rows, return_index=True)[1]
         weights = None if weights is None else weights / weights.mean()
         self._blocks, self._kernels = list(_blocks_of(encoders)), dict[Block, Nystroem]()

@@ -17,8 +17,8 @@ from rotaframe.models.text import OWN_FILE, TextBackbone
 
 DEFAULT_FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 
-_TEXT_FILES = ("*config*.json", "modules.json", "*token*", "*vocab*", "*merges.txt", "*.model")
-_TEXT_FILES += ("*model*.safetensors*",)
+_TOKENISER_FILES = ("*token*", "*vocab*", "*merges.txt", "*.model")
+_TEXT_FILES = ("*config*.json", "modules.json", "*model*.safetensors*", *_TOKENISER_FILES)
 # These were trained with a prompt, which their files do not declare.
 _E5 = re.compile(r"\be5-(small|base|large)(?!.*instruct)")
 
@@ -83,7 +83,8 @@ def text_folder(name: str, files: Sequence[str] = _TEXT_FILES) -> Path:
         )
     offline_choices = "Without a network, give --backbone a model folder."
     with _asking_the_hub(repository, revision, offline_choices), without_reports():
-        wanted = {"allow_patterns": list(files), "ignore_patterns": ["onnx/*", "openvino/*"]}
+        wanted: dict[str, Any] = {"allow_patterns": list(files)}
+        wanted["ignore_patterns"] = ["onnx/*", "openvino/*"]
         return Path(snapshot_download(repository, revision=revision or None, **wanted))
 
 

@@ -96,7 +96,8 @@ def _modules_of(state: dict[str, Tensor]) -> nn.Module:
     """A tree of modules with this state. Linear layers are real ones, so that int8 finds them."""
     module = nn.Module()
     if "weight" in state and state["weight"].ndim == 2:
-        module = nn.Linear(*state["weight"].shape[::-1], bias="bias" in state, device="meta")
+        outputs, inputs = state["weight"].shape
+        module = nn.Linear(inputs, outputs, bias="bias" in state, device="meta")
     children: dict[str, dict[str, Tensor]] = {}
     for name, tensor in state.items():
         child, _, rest = name.partition(".")

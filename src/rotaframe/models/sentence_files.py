@@ -110,7 +110,7 @@ def _pooler(config: dict[str, Any], steps: list[Path | None], prompt: str) -> Po
         raise _unsupported(f"an unknown pooling ({some(pools)})")
     if prompt and not config.get("include_prompt", True):
         raise _unsupported("a prompt that is left out of its pooling")
-    pooler = Pooler(Pooling(pools, tuple(step and _dense(step) for step in steps)))
+    pooler = Pooler(Pooling(pools, tuple(_dense(step) if step else None for step in steps)))
     pooler.steps.load_state_dict(
         {
             name.replace("linear", f"{index}.0"): tensor

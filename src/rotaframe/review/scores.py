@@ -62,4 +62,5 @@ class ScoreTable:
             self.reasons[row] = ()
         else:  # The page ranks a training sample by held-out scores, which may disagree.
             number = self._numbers[self.model.classes.names.index(answer.label)]
-            self.reasons[row] = answer.because if number == self.candidates[row, 0] else ()
+            is_shown = number == self.candidates[row, 0]
+            self.reasons[row] = (answer.because or ()) if is_shown else ()

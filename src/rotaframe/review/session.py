@@ -57,7 +57,7 @@ class Session:
         catalogue, scores = self.catalogue, self.queues.scores
         catalogue.catch_up()
         self._train_if_due()
-        learnt, trust = {}, scores.model and scores.model.trust
+        learnt, trust = {}, None if scores.model is None else scores.model.trust
         if model := scores.model:
             learnt = dict(zip(model.classes.names, model.classes.counts.tolist(), strict=True))
         sizes = zip(catalogue.classes, catalogue.counts().tolist(), strict=True)

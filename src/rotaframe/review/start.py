@@ -90,8 +90,8 @@ class FromPile(Start):
         everything = concatenate([*filter(None, [splits.get("train")]), *pile.unlabelled])
         most = _ROWS_TO_PLAN_FROM if everything.images is None else _IMAGES_TO_PLAN_FROM
         with hushed():
-            some = everything.take(np.random.default_rng(0).permutation(len(everything))[:most])
-            some = keep_readable(some, self.cache)
+            rows = np.random.default_rng(0).permutation(len(everything))[:most]
+            some = keep_readable(everything.take(rows), self.cache)
             self.encoders, self.machine, self._options = default_encoders(
                 some, options, len(everything)
             )
@@ -128,7 +128,8 @@ class FromPile(Start):
         if is_tested.any():
             held_out["test"] = replace(given.take(np.flatnonzero(is_tested)), origin="random check")
         learnt = given.take(np.flatnonzero(~is_tested))
-        options = self._options | held_out | {"picked_samples": are_picked, "all_images": True}
+        options: dict[str, Any] = self._options | held_out
+        options |= {"picked_samples": are_picked, "all_images": True}
         # Trained elsewhere, since a run in `out` without its notes would be taken for the user's.
         with TemporaryDirectory() as scratch, locked(out.path):
             run = train(learnt, (new := RunFolder(Path(scratch, out.path.name))).path, **options)

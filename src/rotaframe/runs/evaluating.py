@@ -35,7 +35,7 @@ def evaluate(predictor: Predictor, data: Source, asked: Asked, options: dict[str
             return Outcomes.of(map(logits, all_scored(request, again())), samples.labels)
 
         found = outcomes(lambda each: each.preferences)
-        scores = score(found, classes.counts) | {"data": samples.origin}
+        scores: Scores = score(found, classes.counts) | {"data": samples.origin}
         if asked.goal is not None or asked.costs is not None:  # Neither changes a probability.
             plain = outcomes(lambda each: each.logits + request.base)
             scores["calibration_error"] = score(plain, classes.counts)["calibration_error"]

@@ -37,6 +37,7 @@ from rotaframe.runs.stored.manifest import Manifest
 from rotaframe.runs.stored.model import Model
 from rotaframe.runs.stored.neighbours import Neighbours
 from rotaframe.runs.updating.added import write_added
+from rotaframe.serve.batches import contents
 
 
 class Listing(NamedTuple):
@@ -143,7 +144,7 @@ class Result:
         others = others[np.argsort(samples.counts[samples.labels[others]])[:_MOST_OTHER_NEIGHBOURS]]
         cache = self.options.cache or default_cache_folder()
         batches = model.runtime(self.options.device, None, cache).embed([samples.take(others)])
-        if features := features + [batch.content for batch in batches]:
+        if features := features + contents(batches):
             rows = np.r_[rows, train[others]]
             neighbours = Neighbours(folder.neighbours, model.classifier.embed)
             neighbours.write(np.concatenate(features), manifest.names[rows], manifest.labels[rows])
@@ -198,7 +199,7 @@ def _write_samples(folder: RunFolder, listing: Listing, held_out: HeldOut | None
         order = np.lexsort([rows, manifest.folds[rows]])
         tensors = {"rows": rows, "labels": held_out.samples.labels, "logits": held_out.logits}
         with atomically(folder.held_out) as file:
-            metadata = {"measured_by": held_out.name}
+            metadata: dict[str, str] = {"measured_by": held_out.name}
             save_file({name: each[order] for name, each in tensors.items()}, file, metadata)
 
 

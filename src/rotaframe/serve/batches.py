@@ -26,6 +26,11 @@ class Batch(NamedTuple, Generic[Content]):
     error: str = ""
 
 
+def contents(batches: Iterable[Batch[Content]]) -> list[Content]:
+    """Of the samples that were read."""
+    return [batch.content for batch in batches if batch.content is not None]
+
+
 class Runtime(Protocol):
     @property
     def batch_size(self) -> int: ...

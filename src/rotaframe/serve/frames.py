@@ -19,7 +19,7 @@ def as_frame(predictions: Sequence[Prediction], inputs: Any, classes: Classes) -
     """Of the library that `inputs` are from, or else of pandas."""
     typed = dict(zip(classes.names, _typed(classes), strict=True))
     fullest = max(predictions, key=len, default=["path", "label", "probability", "error"])
-    columns = {name: [each.get(name) for each in predictions] for name in fullest}
+    columns: dict[str, Any] = {name: [each.get(name) for each in predictions] for name in fullest}
     for name, cells in columns.items():
         if re.fullmatch(r"label(_\d+)?", name):
             columns[name] = list(map(typed.get, cells))

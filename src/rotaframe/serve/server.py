@@ -8,6 +8,7 @@ import socket
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from threading import Lock
 from typing import Any
 
@@ -123,7 +124,7 @@ def _read_request() -> tuple[list[_Input], dict[str, Any]]:
         is_named = name == "prior" and options.get(name) in ("uniform", "train", "estimate")
         if not (is_named or isinstance(options.get(name), dict | None)):
             raise BadRequest(f"Give {name} as an object, by class. No file is read.")
-    return list(zip(inputs, images or [None] * len(inputs), strict=True)), options
+    return list(zip_longest(inputs, images)), options
 
 
 def _batches(predictor: Predictor, inputs: list[_Input], start: int) -> Batches:

@@ -62,7 +62,7 @@ class Tokenising:
 
     def losses(self, samples: Samples) -> dict[str, int]:
         cut, unknown, most = 0, 0, self.windows * self.most_tokens
-        stand_in = getattr(self._parsed.model, "unk_token", None)
+        stand_in = getattr(self._parsed.model, "unk_token", "")
         for windows in self._encode(samples):
             cut += len(windows) > self.windows
             unknown += windows[0].tokens.count(stand_in) >= max(1, len(windows[0]) / 3)

@@ -26,4 +26,4 @@ def repeat_by_chance(samples: Samples) -> bool:
             if np.median(expected) < _LEAST_EXPECTED_REPEATS:
                 return False
     singletons = np.count_nonzero(np.bincount(number_copies(samples.content)) == 1)
-    return singletons < _MOST_SINGLETONS * len(samples)
+    return bool(singletons < _MOST_SINGLETONS * len(samples))

@@ -91,9 +91,9 @@ class FrozenTraining:
         # By content, because some samples may have been left without features.
         seen = set(map(bytes, val.content))
         rows = np.flatnonzero([bytes(content) not in seen for content in self.train.content])
-        where = {"machine": self.machine, "cache": self.cache}
-        seeds = {"seed": seed, "split_seed": self.split_seed, "may_stack": self.may_stack}
-        fit = refit(fit.encoders, self.train.take(rows), method, fit.chosen, **where, **seeds)
+        how: dict[str, Any] = {"machine": self.machine, "cache": self.cache, "seed": seed}
+        how |= {"split_seed": self.split_seed, "may_stack": self.may_stack}
+        fit = refit(fit.encoders, self.train.take(rows), method, fit.chosen, **how)
         features = extract_all(fit.encoders, val, self.machine, self.cache)
         return balanced_accuracy(fit.classifier.logits(features), val.labels)
 

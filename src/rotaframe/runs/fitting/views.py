@@ -55,14 +55,15 @@ class _Trial:
             return False
         for size in _SAMPLE_SIZES:
             labels = self.samples.labels[rows := self.rows[:size]]
-            shares, known = balanced_weights(labels), sum(self._logits(v, rows) for v in views)
+            shares = balanced_weights(labels)
+            known = np.sum([self._logits(view, rows) for view in views], axis=0)
             before = fit_weights([known], labels, shares)
             needed = max(_LEAST_SHARE * before.loss, _LEAST_NATS)
             if self.machine.agree(before.loss < needed):
                 return False
             after = fit_weights([known + self._logits(further, rows)], labels, shares)
             gain = before.loss - after.loss
-            error = np.linalg.norm(shares * (before.losses - after.losses - gain))
+            error = float(np.linalg.norm(shares * (before.losses - after.losses - gain)))
             is_clear = not -error < gain - needed < 2 * error
             if self.machine.agree(is_clear) or size >= len(self.rows):
                 break
@@ -91,14 +92,9 @@ class _Trial:
         """Put the mean of these views in the cache, so that training need not compute it again."""
         for encoder in self.encoders:
             singles = [encoder.with_views([view]) for view in views]
-            total = sum(extract_all([e], self.samples, self.machine, self.cache) for e in singles)
-            store(
-                encoder.with_views(views),
-                self.samples,
-                total / len(views),
-                self.machine,
-                self.cache,
-            )
+            where = self.machine, self.cache
+            mean = np.mean([extract_all([each], self.samples, *where) for each in singles], axis=0)
+            store(encoder.with_views(views), self.samples, mean, *where)
 
     def _features(self, view: str, samples: Samples) -> np.ndarray:
         encoders = [each.with_views([view]) for each in self.encoders]

@@ -19,7 +19,8 @@ from rotaframe.files import atomically
 from rotaframe.heads.stack import Stack
 from rotaframe.runs.stored.model import Model
 
-_TOLERANCE = 1e-3
+# The check is on random inputs, whose rounding a whitener can magnify to a thousandth.
+_TOLERANCE = 1e-2
 # Protobuf's limit, less room for the graph.
 _MOST_BYTES = 2**31 - 2**24
 

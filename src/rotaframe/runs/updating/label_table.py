@@ -48,6 +48,7 @@ def read_label_table(source: Any, run: LoadedRun, reading: Reading) -> tuple[Sam
     is_in_full = inputs and inputs <= set(table.keys)
     if is_in_full and _HASH in table.keys:  # We wrote it, so its cells are escaped.
         table = replace(table, columns=list(map(_unescaped, table.columns)))
+    found: Samples
     if naming is not None and not is_in_full:
         found = _named(table, naming, run, reading, Path(source) if is_path(source) else None)
     elif inputs:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rotaframe.serve.batches import contents
 from rotaframe.serve.request import Request, Scored
 
 
@@ -15,5 +16,5 @@ class Nearest:
         predictor = self.request.predictor
         if not (self.request.asked.explain and predictor and predictor.neighbours):
             return {}
-        features = [batch.content for batch in predictor.runtime.embed([scored.samples])]
+        features = contents(predictor.runtime.embed([scored.samples]))
         return {"nearest": predictor.neighbours(np.concatenate(features))}

@@ -77,7 +77,7 @@ class Reasons:
                     scored.request.scored(changed, logits).logits, scored.answers[rows]
                 )
                 for each, fall in zip(some, (odds[rows] - after).tolist(), strict=True):
-                    effects[each.row][each.reason] += each.weight * fall  # type: ignore[assignment]
+                    effects[each.row][each.reason] += each.weight * fall
         return {"because": list(map(_strongest, effects))}
 
     def _cell_variants(self, cells: Mapping[str, Column]) -> Iterator[_Variant]:

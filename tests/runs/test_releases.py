@@ -63,3 +63,19 @@ def test_a_run_of_format_4_predicts_and_is_updated(release, name, data):
     updated = update(name, {answers[0].path: "new"}, "again")
     assert (updated.changes.corrected, set(updated.classes)) == (1, {*run.classes, "new"})
     assert sum(each.samples_after for each in updated.changes.classes) >= len(answers)
+
+
+@pytest.mark.parametrize("release", ["release-5"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "data"), [("table", "table.csv"), ("updated", "tickets.csv"), ("views", "images.npz")]
+)
+def test_a_run_of_format_5_predicts_and_is_updated(release, name, data):
+    run, data = load(name), Path(data)
+    assert_predicts(run, data, release[name])
+    answers = run.predict(data, explain=True)
+    assert [each.status for each in answers[::6]] == release[f"{name} statuses"]
+    assert all(each.nearest for each in answers)
+    updated = update(name, {answers[0].path: "new"}, "again", data=data)
+    assert (updated.changes.corrected, set(updated.classes)) == (1, {*run.classes, "new"})
+    kept = sum(each.samples_after for each in updated.changes.classes)
+    assert kept == len(answers) + (name == "updated")

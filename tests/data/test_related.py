@@ -103,7 +103,7 @@ def test_the_groups_do_not_depend_on_units_or_on_a_table_being_a_matrix(random):
 @pytest.mark.parametrize("name", ["patient_id", "subject", "batch_id", "lot"])
 @pytest.mark.parametrize("patients", [12, 80])
 def test_a_repeating_identifier_makes_groups(random, name, patients):
-    matrix, labels, who = visits(random, 5, patients)
+    matrix, labels, who = visits(random, 1 if name == "lot" else 5, patients)
     frame = table(matrix, labels, **{name: [f"P{each}" for each in who]}).sample(frac=1)
     train = grouped(frame)
     assert kept_whole(who[frame.index], train.groups) == 1

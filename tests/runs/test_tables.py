@@ -123,3 +123,15 @@ def test_evaluate_finds_the_labels_in_the_column_that_training_had(tmp_path):
     run = load(tmp_path / "run/model")
     expected = run.evaluate(people(1))["accuracy"]
     assert run.evaluate(new.assign(category="no"))["accuracy"] == expected
+
+
+@pytest.mark.parametrize(("likeness", "low", "high"), [(0, 0.95, 1), (1.5, 0, 0.75)])
+def test_a_code_is_learnt_unless_its_rows_are_repeated_measurements(likeness, low, high, tmp_path):
+    generator = np.random.default_rng(0)
+    codes = generator.integers(120, size=960)
+    numbers = likeness * generator.normal(size=(120, 3))[codes] + generator.normal(size=(960, 3))
+    frame = pd.DataFrame(numbers, columns=list("abc")).assign(shop=[f"s{n}" for n in codes])
+    run = train(frame.assign(label=generator.integers(2, size=120)[codes]), tmp_path)
+    assert low <= run.scores["cross_validation"]["balanced_accuracy"] <= high
+    if not likeness:  # The shops may be new ones in use, so the score without them is given too.
+        assert "'shop' alone all but decides" in (tmp_path / "results.json").read_text()

@@ -24,7 +24,7 @@ _OWNER = re.compile(
 )
 _CODE = re.compile(r"(\S*\d\S*)?")
 _DIGITS = re.compile(r"\d+")
-_LEAST_AGREEMENT = 0.5
+_LEAST_AGREEMENT, _MOST_DISTANCE = 0.5, 0.8
 _LEAST_COLUMNS_OF_A_COPY = 5
 
 
@@ -46,8 +46,8 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     if may_be_copies:
         grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
     if how != "random":
-        _group_by_identifiers(samples, grouping)
         copy_views, order_views = _views(samples)
+        _group_by_identifiers(samples, order_views, grouping)
         is_ordered = _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
         _group_near_copies(samples, copy_views if may_be_copies else [], grouping)
         if samples.images is not None and not is_ordered:
@@ -115,20 +115,41 @@ def _without_interpolated(samples: Samples) -> Samples:
     return replace(samples.take(np.flatnonzero(~is_made)), grouped_by=(reason,))
 
 
-def _group_by_identifiers(samples: Samples, grouping: _Grouping) -> None:
-    """An owner always makes groups. Another code does if the label could be learnt by heart."""
+def _group_by_identifiers(samples: Samples, views: list[np.ndarray], grouping: _Grouping) -> None:
+    """An owner always makes groups. Another code does if the label could be learnt by heart.
+
+    A code that is an input, such as a shop's, will recur in new data. It makes groups only if its
+    samples are also alike in the other columns, as repeated measurements are.
+    """
     own, named = np.arange(len(samples)), owners(samples)
     codes = {
         name: np.where(cells == "", len(own) + own, number_copies(cells))
         for name, cells in samples.identifiers.items()
     }
     agreement = {name: _agreement(each, samples.labels) for name, each in codes.items()}
+
+    def is_feature(name: str) -> bool:
+        is_few = len(np.unique(codes[name])) <= 10
+        are_alike = (_are_alike(points, codes[name], samples.labels) for points in views)
+        return name in samples.columns and (is_few or not any(are_alike))
+
     for name in sorted(codes, key=lambda name: (name not in named, -agreement[name])):
-        is_feature = name in samples.columns and len(np.unique(codes[name])) <= 10
-        if name in named or (agreement[name] >= _LEAST_AGREEMENT and not is_feature):
+        if name in named or (agreement[name] >= _LEAST_AGREEMENT and not is_feature(name)):
             groups = join_groups(grouping.groups, codes[name])
             if not grouping.offer(groups, f"Samples with the same {name!r}") and name in named:
                 grouping.give_up(f"Samples share their {name!r}")
+
+
+def _are_alike(points: np.ndarray, codes: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether samples with one code lie clearly nearer each other than those of one class do."""
+    shuffled = np.random.default_rng(0).permutation(len(codes))
+
+    def distance(keys: np.ndarray) -> float:
+        rows = shuffled[keys[shuffled].argsort(kind="stable")]
+        is_pair = np.diff(keys[rows]) == 0
+        return np.linalg.norm(np.diff(points[rows], axis=0)[is_pair], axis=1).mean()
+
+    return bool(distance(codes) < _MOST_DISTANCE * distance(labels))
 
 
 def _agreement(codes: np.ndarray, labels: np.ndarray) -> float:

@@ -118,7 +118,8 @@ def startup(data: Path, *others: Path):
             for kind, (training, new) in jobs.items():
                 measured("train", *training, "--out", out / kind, **where)
                 print(f"{checkout}, one {kind},", measured("predict", out / kind, new, **where))
-            updating = measured("update", out / "photo", labels, "--out", out / "new", **where)
+            flags = "--labels", labels, "--out", out / "new"
+            updating = measured("update", out / "photo", *flags, **where)
             print(f"{checkout},", updating, flush=True)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from rotaframe.methods.batch import Batch
 
@@ -13,6 +14,8 @@ BATCH_SIZE = 256
 
 # The rate falls only at the end, so that a loss which changes late still has an effect.
 _COOLING_SHARE = 0.3
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "fused": True}
+_ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Rows(NamedTuple):
@@ -34,11 +37,9 @@ def descend(
     """Minimise `loss(batch, progress)` + `decay`/2 · ‖matrices‖² by Adam, on torch's generator."""
     features, labels, chances = data
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": decay},
-        {"params": [p for p in trained if p.ndim <= 1]},
-    ]
-    optimizer = torch.optim.Adam(groups, lr=rate, betas=(0.9, 0.99), fused=True)
+    # Two moments and a count of steps. `torch.optim.Adam` would take seconds to import a compiler.
+    zeros = torch.zeros_like
+    states: list[Any] = [([zeros(p)], [zeros(p)], [], [torch.zeros(())]) for p in trained]
     size = min(BATCH_SIZE, len(labels))
     if chances is not None:
         order = torch.searchsorted(chances.cumsum(0)[:-1], torch.rand(steps * size) * chances.sum())
@@ -47,8 +48,9 @@ def descend(
         order = torch.cat([torch.randperm(len(labels)) for _ in range(epochs)])
     with torch.enable_grad():
         for step, rows in enumerate(order[: steps * size].split(size)):
-            for group in optimizer.param_groups:
-                group["lr"] = rate * min(1, (1 - step / steps) / _COOLING_SHARE)
-            optimizer.zero_grad()
             loss(Batch(features[rows], labels[rows]), step / steps).backward()
-            optimizer.step()
+            now = rate * min(1, (1 - step / steps) / _COOLING_SHARE)
+            for each, state in zip(trained, states, strict=True):
+                if each.grad is not None:
+                    tensors, each.grad = ([each.data], [each.grad], *state), None
+                    adam(*tensors, lr=now, weight_decay=decay * (each.ndim > 1), **_ADAM)

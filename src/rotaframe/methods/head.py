@@ -1,6 +1,7 @@
 """A long-tail method as a head of frozen features."""
 
 import time
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -73,7 +74,8 @@ class MethodHead(Head):
     def _shared(self, folds: Folds, setting: Setting) -> "_Whitenings":
         check_width(len(columns := self.columns(setting)))
         if (key := columns.tobytes()) not in folds.shared:
-            folds.shared[key] = _Whitenings(folds, columns)
+            # A cycle of references would keep every whitening in memory after the fit.
+            folds.shared[key] = _Whitenings(weakref.proxy(folds), columns)
         return folds.shared[key]
 
     def _decided(

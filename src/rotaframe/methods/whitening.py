@@ -46,7 +46,7 @@ class WithinClassCovariance:
         for residuals in data.residuals():
             seen = residuals if self._basis is None else residuals @ self._basis.T
             covariance.addmm_(seen.T, seen)
-        variances, self._axes = torch.linalg.eigh(covariance.double())
+        variances, self._axes = torch.linalg.eigh(covariance)
         self._variances = variances.clamp(min=0)
 
     def compact_whitening(self, shrinkage: float) -> Affine:
@@ -54,19 +54,19 @@ class WithinClassCovariance:
 
         The weight is (r + 1, d): a row for each dimension in which Σ is kept.
         """
-        weight = ((self._axes * self._gains(shrinkage)) @ self._axes.T).float()
+        weight = (self._axes * self._gains(shrinkage)) @ self._axes.T
         if self._basis is not None:
             weight = weight @ self._basis
         return self._lifted(self._data.for_raw_columns(weight))
 
     def whitening(self, shrinkage: float) -> Affine:
         """The same in every direction, with a (d + 1, d) weight, for features that will change."""
-        axes = self._axes if self._basis is None else self._basis.T.double() @ self._axes
+        axes = self._axes if self._basis is None else self._basis.T @ self._axes
         elsewhere = shrinkage**-0.5
         weight = (axes * (self._gains(shrinkage) - elsewhere)) @ axes.T
         weight.diagonal().add_(elsewhere)
         square = torch.zeros(len(self.centre), len(self.centre))
-        square[self._data.distinct] = self._data.for_raw_columns(weight.float())
+        square[self._data.distinct] = self._data.for_raw_columns(weight)
         return self._lifted(square)
 
     def _gains(self, shrinkage: float) -> Tensor:

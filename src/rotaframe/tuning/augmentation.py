@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 import torch
 from PIL import Image
-from torchvision.transforms import v2
 
 from rotaframe.data.kinds.preprocessing import Preprocessing
 
 Change = Callable[[Image.Image], Image.Image]
 
 _LARGEST_SIZE_TO_SHIFT = 64
+
+
+def _v2() -> ModuleType:
+    """torchvision's transforms. They take two seconds to import, which a frozen run is spared."""
+    return import_module("torchvision.transforms.v2")
 
 
 # torchvision has these three, but on a small image its dispatch outweighs the work.
@@ -46,7 +52,7 @@ def _shift(preprocessing: Preprocessing) -> list[Change]:
 def _crop(preprocessing: Preprocessing) -> list[Change]:
     if preprocessing.size <= _LARGEST_SIZE_TO_SHIFT:
         return [*_shift(preprocessing), flip]
-    return [v2.RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), flip]
+    return [_v2().RandomResizedCrop(preprocessing.size, scale=(0.25, 1)), flip]
 
 
 def _nudge(preprocessing: Preprocessing) -> list[Change]:
@@ -73,10 +79,10 @@ AUGMENTATIONS: dict[str, Callable[[Preprocessing], list[Change]]] = {
     "shift": _shift,
     "nudge": _nudge,
     "crop": _crop,
-    "jitter": lambda preprocessing: [*_crop(preprocessing), v2.ColorJitter(0.4, 0.4, 0.4)],
+    "jitter": lambda preprocessing: [*_crop(preprocessing), _v2().ColorJitter(0.4, 0.4, 0.4)],
     "autoaugment": lambda preprocessing: [
         *_crop(preprocessing),
-        v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10, fill=128),
+        _v2().AutoAugment(_v2().AutoAugmentPolicy.CIFAR10, fill=128),
         _cut_out,
     ],
 }

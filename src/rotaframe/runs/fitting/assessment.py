@@ -13,6 +13,7 @@ from rotaframe.compute.precision import Precision
 from rotaframe.console import hushed, quietly, say
 from rotaframe.data.leaks import leaking_columns
 from rotaframe.data.samples import Samples, Splits
+from rotaframe.data.splits import rank_within_class
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.priors import Classes
@@ -31,7 +32,7 @@ from rotaframe.runs.stored.model import Model
 from rotaframe.serve.request import Request
 from rotaframe.serve.rules.status import Status
 
-_SAMPLES_TO_MEASURE_COLLAPSE = 20_000
+_SAMPLES_TO_MEASURE_COLLAPSE = 4000
 _LEAST_LOSS_TO_WARN = 0.02
 
 
@@ -114,8 +115,9 @@ def _evidence(
         shift = model.classes.shift(prior)
         return Outcomes.of((batch + shift for batch in logits()), samples.labels)
 
-    some, collapse = slice(None, None, 1 + len(samples) // _SAMPLES_TO_MEASURE_COLLAPSE), None
+    collapse = None
     if (vectors := model.classifier.class_vectors) is not None:
+        some = np.argsort(rank_within_class(samples.labels, 0))[:_SAMPLES_TO_MEASURE_COLLAPSE]
         arrays = model.classifier.embed(features[some]), samples.labels[some], vectors
         collapse = measure_collapse(*map(torch.tensor, arrays))
     own, is_sure = outcomes(None), _is_sure(model, samples, logits())

@@ -32,9 +32,10 @@ class Neighbours:
 
         ranks = rank_within_class(np.unique(labels, return_inverse=True)[1], seed=0)
         rows = np.argsort(ranks, kind="stable")[: _MOST_NUMBERS // self.embed(features[:1]).size]
-        points = self.embed(features[rows])
+        parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
+        points = np.concatenate([self.embed(features[part]) for part in parts])
         shown = [f"{name} ({label})" for name, label in zip(names[rows], labels[rows], strict=True)]
-        points = points - (centre := points.mean(0))
+        points -= (centre := points.mean(0))
         points *= 127 / np.abs(points).max(1, keepdims=True).clip(min=1e-30)
         arrays = {"points": points.round().astype(np.int8, order="C"), "centre": centre}
         arrays["names"] = np.frombuffer(json.dumps(shown).encode(), np.uint8)

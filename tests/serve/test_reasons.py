@@ -46,8 +46,8 @@ def test_the_named_column_matters_far_more_than_any_other(tmp_path):
 
 def test_columns_are_ranked_by_what_they_add_on_held_out_rows():
     (samples,) = (splits := read_source(machines(300, 0), Reading())).values()
-    fit = FrozenFeatures.of_table(samples, 0).fit(method := find_method("rbl"))
-    (first, large), (second, _), (_, small), *_ = rank_columns(fit, splits, method).items()
+    fit = FrozenFeatures.of_table(samples, 0).fit(find_method("rbl"))
+    (first, large), (second, _), (_, small), *_ = rank_columns(fit, splits).items()
     assert ({first, second}, large > 0.15, small < 0.03) == ({"heat", "oil"}, True, True)
 
 
@@ -71,3 +71,12 @@ def test_a_training_image_is_its_own_nearest_sample(photos, tiny_dino, tmp_path)
     assert (found.nearest[0], len(found.nearest), found.because) == (f"{path} (cat)", 3, None)
     with pytest.raises(InputError, match="only from a run folder"):
         load(run.folder / "model").predict(path, explain=True)
+
+
+def test_a_column_that_is_only_learnt_by_heart_adds_nothing():
+    frame = machines(300, 0)
+    frame["label"] = np.random.default_rng(1).permutation(frame.label)
+    (samples,) = (splits := read_source(frame, Reading())).values()
+    fit = FrozenFeatures.of_table(samples, 0).fit(find_method("forest"))
+    on_seen_rows = rank_columns(fit, splits | {"test": samples})
+    assert sum(rank_columns(fit, splits).values()) < sum(on_seen_rows.values()) / 3

@@ -11,7 +11,7 @@ from rotaframe.compute.clock import Clock
 from rotaframe.decide.calibration import fit_inverse_temperature
 from rotaframe.heads.cascade import Cascade, find_cascade
 from rotaframe.heads.folds import EVERYTHING, Folds
-from rotaframe.heads.head import Head, Setting, TrainingRows
+from rotaframe.heads.head import Head, Scorer, Setting, TrainingRows
 from rotaframe.heads.search import defaults, one_at_a_time
 from rotaframe.heads.stack import Member, Stack, margins
 from rotaframe.heads.stacking import BaseLearner, Stacking, Weights
@@ -34,6 +34,8 @@ class Fitted:
     """For each backbone that stays, in the order in which to ask them: each head's share of the
     spread of the logits."""
     cascade: Cascade | None = None
+    without_first_fold: Stack | None = None
+    """The same sum, of heads that did not see the first fold."""
 
 
 def fit_heads(
@@ -75,10 +77,17 @@ def fit_heads(
                 centre = (known / known.sum() * (known.sum() > 1)).astype(np.float32)
                 learners.append(BaseLearner(head, backbone, centre, logits))
 
+    learner_of: dict[Scorer, BaseLearner] = {}
+
     def member(learner: BaseLearner, weights: np.ndarray) -> Member:
         columns = learner.head.columns(setting := chosen[learner.backbone])
         scorer = learner.head.fit(TrainingRows(folds, EVERYTHING, columns, seed), setting)
+        learner_of[scorer] = learner
         return Member(scorer, columns, weights.astype(np.float32), learner.centre)
+
+    def without_first_fold(each: Member) -> Member:
+        head, setting = (learner := learner_of[each.scorer]).head, chosen[learner.backbone]
+        return replace(each, scorer=head.fit_without(folds, folds.used[0], setting, seed))
 
     if folds.used and (len(learners) > 1 or not learners[0].head.is_balanced):
         learners = [_centred(each) for each in learners]
@@ -91,7 +100,10 @@ def fit_heads(
         shares = {each.backbone: {each.head.name: 1 / len(learners)} for each in learners}
     labels, weights = folds.labels[folds.held_out], folds.held_out_weights
     scale = fit_inverse_temperature(logits, labels, balanced=balanced, weights=weights)
-    return Fitted(stack.adjusted(times=scale), scale * logits, chosen, tried, shares, cascade)
+    stack, unseen = stack.adjusted(times=scale), None
+    if folds.used:
+        unseen = replace(stack, members=(*map(without_first_fold, stack.members),), shortcut=None)
+    return Fitted(stack, scale * logits, chosen, tried, shares, cascade, unseen)
 
 
 def _known_to(heads: Sequence[Head], given: Setting) -> dict[str, float]:

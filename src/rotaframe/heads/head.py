@@ -1,7 +1,7 @@
 """What every head offers. A new one is a file of this folder, and a line in `registry.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -95,6 +95,7 @@ class Head(ABC):
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = tuple(blocks)
+        self._of_first_fold: dict[Hashable, Scorer] = {}
 
     @abstractmethod
     def fit(self, data: TrainingRows, setting: Setting) -> Scorer:
@@ -114,9 +115,17 @@ class Head(ABC):
         """The setting, with any that it chose along the way, and logits for `folds.held_out`."""
         columns = self.columns(setting)
         logits = [
-            self.fit(TrainingRows(folds, fold, columns, seed), setting).logits(
+            self.fit_without(folds, fold, setting, seed).logits(
                 folds.features[np.ix_(folds.held_out_rows(fold), columns)]
             )
             for fold in folds.used
         ]
         return dict(setting), np.concatenate(logits)
+
+    def fit_without(self, folds: Folds, fold: int, setting: Setting, seed: int) -> Scorer:
+        """Fitted to the other folds. That for the first fold is kept, since it is needed again."""
+        key = seed, *(setting[name] for name in self.full_space)
+        kept = self._of_first_fold if fold == folds.used[0] else {}
+        if key not in kept:
+            kept[key] = self.fit(TrainingRows(folds, fold, self.columns(setting), seed), setting)
+        return kept[key]

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rotaframe.compute.arrays import Array, namespace
+from rotaframe.heads.folds import EVERYTHING
 from rotaframe.heads.head import Head, Scorer, Setting, TrainingRows
 
-_TREES, _DEEPEST = 100, 28
+# The forests of the folds only weigh the heads, and half as many trees do for that.
+_TREES, _TREES_IN_A_FOLD, _DEEPEST = 100, 50, 28
 _MOST_ROWS_FOR_A_FOREST = 40_000
 # A forest's leaf has a number for every class, so with many classes there are fewer leaves.
 _MOST_NUMBERS_IN_A_TREE = 2**18
@@ -63,8 +65,9 @@ class Forest(Head):
     def fit(self, data: TrainingRows, setting: Setting) -> Trees:
         features, labels, weights = data.balanced(_MOST_ROWS_FOR_A_FOREST)
         leaves = _MOST_NUMBERS_IN_A_TREE // data.classes
+        count = _TREES if data.fold == EVERYTHING else _TREES_IN_A_FOLD
         model = self.estimator().set_params(
-            n_estimators=_TREES,
+            n_estimators=count,
             max_depth=_DEEPEST,
             # Any limit slows the growing, so there is none where it could not be reached.
             max_leaf_nodes=leaves if 2 * leaves < len(labels) else None,
@@ -72,7 +75,7 @@ class Forest(Head):
         )
         model.fit(features, labels, weights)
         trees = [
-            _Tree(t.feature, t.threshold, t.children_left, t.children_right, t.value[:, 0] / _TREES)
+            _Tree(t.feature, t.threshold, t.children_left, t.children_right, t.value[:, 0] / count)
             for t in (each.tree_ for each in model.estimators_)
         ]
         depth = max(each.get_depth() for each in model.estimators_)
@@ -112,6 +115,7 @@ class Boosting(Head):
         model = HistGradientBoostingClassifier(
             max_iter=45,
             max_leaf_nodes=int(15 * size),
+            max_depth=8,  # The deepest tree sets the time that predicting takes.
             learning_rate=0.12 * size,
             min_samples_leaf=10,
             l2_regularization=1,

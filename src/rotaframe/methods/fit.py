@@ -25,3 +25,5 @@ class Fit:
     """What `results.json` records of its choices."""
     failures: Sequence[str] = ()
     """What went wrong that the scores alone would not show."""
+    without_first_fold: Stack | None = None
+    """Like `classifier`, but it has not seen the lowest fold of `held_out`."""

@@ -127,8 +127,10 @@ class FrozenFeatures:
         is_ruled_out = (counts == 0) & self._has_a_name() & ~is_named
         failures = _about_classes_without_samples(self.samples.classes, is_named, is_ruled_out)
         held_out = self._held_out(fitted.logits, columns)
+        if unseen := fitted.without_first_fold:
+            unseen = self._needed_by(replace(fitted, stack=unseen))[2]
         # A name counts as one sample.
-        return Fit(encoders, stack, counts + is_named, held_out, history, chosen, failures)
+        return Fit(encoders, stack, counts + is_named, held_out, history, chosen, failures, unseen)
 
     def heads(self, own: list[int], method: Method, may_stack: bool, clock: Clock) -> list[Head]:
         """Those of the encoders at these indices. The first is the method's own."""

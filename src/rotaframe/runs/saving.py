@@ -24,7 +24,6 @@ from rotaframe.evaluation.metrics import Scores, score
 from rotaframe.evaluation.report import Contents, write_report
 from rotaframe.files import atomically, remove, write_csv, write_json
 from rotaframe.methods.fit import Fit
-from rotaframe.methods.method import Method
 from rotaframe.runs.fitting.assessment import assess, calibrate, with_leaks_named
 from rotaframe.runs.fitting.importance import rank_columns
 from rotaframe.runs.planning.columns import for_tuning
@@ -71,7 +70,7 @@ def save_run(
     features_of = partial(model.features, machine=machine, cache=settings.cache)
     evidence = assess(model, held_out, splits, features_of)
     fit = with_leaks_named(fit, prepared, stage, clock)
-    result = Result(fit, model, held_out, splits, evidence, settings, prepared.method)
+    result = Result(fit, model, held_out, splits, evidence, settings)
     if machine.is_main:
         listing = _list_samples(splits, held_out, fit.chosen, time.time() - clock.elapsed)
         result.write(folder, listing, place.path.name, _shown_settings(settings, stage), seconds)
@@ -93,7 +92,6 @@ class Result:
     splits: Splits
     evidence: dict[str, Evidence]
     options: Settings
-    method: Method
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -129,7 +127,7 @@ class Result:
             self._write_neighbours(folder, listing)
         train = self.splits["train"] if model.is_frozen else for_tuning(self.splits["train"])
         found = (self.evidence, suspects, fit.history, self.warnings, model.losses_in(train))
-        ranking = rank_columns(fit, self.splits, self.method)
+        ranking = rank_columns(fit, self.splits)
         write_report(folder.report, Contents(name, settings | fit.chosen, train, *found, ranking))
         results = {"scores": self.scores, "chosen": fit.chosen, "seconds": seconds}
         write_json(folder.results, results | {"warnings": self.warnings})

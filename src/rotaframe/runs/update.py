@@ -142,7 +142,7 @@ def update_run(
         fit, splits["train"], method, is_frozen=old.is_frozen, precision=old.precision
     )
     evidence = assess(model, scored, splits, lambda each: features_of(run, each, fit))
-    result = Result(fit, model, scored, splits, evidence, run.settings, method)
+    result = Result(fit, model, scored, splits, evidence, run.settings)
 
     measured_on, last = list(evidence.items())[-1]
     earlier = _old_answers(run, last.samples, any(last.samples is s for s in splits.values()))

@@ -89,3 +89,9 @@ def test_costs_are_read_as_people_write_them(name, text, tmp_path):
 def test_bad_costs_are_explained(costs):
     with pytest.raises(InputError, match="--costs"):
         read_costs(costs, ["no", "yes"], None)
+
+
+def test_a_goal_that_flags_most_samples_is_warned_of():
+    with pytest.warns(RotaframeWarning, match="of all samples must be given that class"):
+        answers, _ = decided([20_000, 2000], goal="recall=0.999")
+    assert answers.mean() > 0.5

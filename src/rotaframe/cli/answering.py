@@ -95,7 +95,7 @@ class _Summary:
         for each in tally(predictions, "Inputs"):
             if each.label is None:
                 warn(f"Cannot read {each.path}: {each.error}")
-            elif each.status != "unknown":
+            else:
                 self.labels[each.label] += 1
             self.statuses["unreadable" if each.label is None else each.status] += 1
             self.broader += each.status == "check" and each.broader is not None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 from pydantic import ValidationError
 
 from rotaframe.console import is_main_process, printable, show_warning
@@ -35,6 +35,9 @@ def run(app: App, arguments: Sequence[str], carrying_on: str = "") -> int:
     except CycloptsError as error:
         error.verbose = False
         cause = error.__cause__
+        if isinstance(error, UnusedCliTokensError):
+            words = " ".join(error.unused_tokens or ())
+            return _fail(f"{words} needs a flag before it. --help lists them.", 2)
         return _fail(explain(cause) if isinstance(cause, ValidationError) else str(error), 2)
     except InputError as error:
         return _fail(str(error), 1)

@@ -16,6 +16,7 @@ from rotaframe.errors import InputError, look_up
 _GOAL = re.compile(r"(balanced|accuracy)|(f1)(?::(.+))?|(recall|precision)(?::(.+))?=(0?\.\d+)")
 _POWERS_OF_THE_PRIOR = np.linspace(0, 1.2, 13)
 _WIDEST_MARGIN = 100
+_MOST_FALSE_ALARMS = 0.5
 
 
 class Decision(NamedTuple):
@@ -56,7 +57,7 @@ class Goal(NamedTuple):
         if not (found := _GOAL.fullmatch(text.strip())):
             raise InputError(
                 f"--goal {text}: expected balanced, accuracy, f1, recall=0.9 or precision=0.8. "
-                "The last three can name a class, as in recall:NAME=0.9."
+                "A level lies between 0 and 1. The last three can name a class: recall:NAME=0.9."
             )
         measure, name, target = found[1] or found[2] or found[4], found[3] or found[5], None
         if name:
@@ -105,7 +106,14 @@ class Goal(NamedTuple):
                 f"samples of that class support {reached.max():.2f}, which is aimed for instead."
             )
         enough = np.flatnonzero(reached >= min(self.level, reached.max()) - 1e-9)
-        return curve.thresholds[enough[0 if self.measure == "recall" else -1]]
+        chosen = enough[0 if self.measure == "recall" else -1]
+        called, own = curve.calls[chosen] / curve.calls[-1], curve.hits[-1] / curve.calls[-1]
+        if called - own > _MOST_FALSE_ALARMS:
+            warn(
+                f"To meet that {self.measure}, {called:.0%} of all samples must be given that "
+                f"class, though only {own:.1%} belong to it. A lower goal would flag far fewer."
+            )
+        return curve.thresholds[chosen]
 
 
 def cheapest(costs: np.ndarray, trust: Trust | None, log_prior: np.ndarray) -> Decision:

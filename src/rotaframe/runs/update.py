@@ -121,7 +121,7 @@ def update_run(
     learnt = np.r_[run.trained_labels, np.full(len(samples) - len(run.samples), "")]
     is_changed = manifest.labels != learnt
     added, corrected = int((learnt == "").sum()), int((is_changed & (learnt != "")).sum())
-    say(f"Adding {added:,} samples and correcting {corrected:,} labels")
+    say(f"Samples to add: {added:,}. Labels to correct: {corrected:,}.")
     splits: Splits = {
         name: samples.take(rows)
         for name in ("train", "val")

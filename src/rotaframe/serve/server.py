@@ -117,7 +117,7 @@ def _read_request() -> tuple[list[_Input], dict[str, Any]]:
     options = fields | body if isinstance(body, dict) else {}
     inputs = options.pop("inputs", [None] * len(images) or None)
     if not isinstance(inputs, list) or len(images) not in (0, len(inputs)):
-        raise BadRequest('Send {"inputs": [...]}, or upload images with an input for each or none.')
+        raise BadRequest('"inputs" must be a list, with one for each image if any are uploaded.')
     if len(inputs) > MOST_INPUTS:
         raise BadRequest(f"A request may have up to {MOST_INPUTS:,} inputs.")
     for name in ("prior", "costs", "taxonomy"):

@@ -17,10 +17,12 @@ class Status:
             return
         level = asked.sure or SURE
         if np.isinf(np.max([each.least_odds for each in request.sure_from], axis=0)).all():
+            rarest = request.classes.names[request.classes.counts.argmin()]
             (warn if asked.sure else say)(
                 f"No answer is marked sure: the {len(self.trust.labels):,} held-out samples do not "
-                f"show that any are right {100 * level:g}% of the time. Lower --sure, or train on "
-                "more examples."
+                f"show that any are right {100 * level:g}% of the time"
+                f"{'' if asked.prior else ' when every class counts the same'}. Lower --sure, or "
+                f"train on more examples of rare classes such as {rarest!r}."
             )
         if not self.trust.finds_unknowns:
             say("Too few samples were held out to call any input unknown.")

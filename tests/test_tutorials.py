@@ -52,7 +52,8 @@ def test_species(follow, tiny_dino):
 def test_tickets(follow, tiny_bert):
     shutil.copytree(tiny_bert, "sentence-transformers/all-MiniLM-L6-v2")
     for seed, name in enumerate(["tickets.csv", "held-back.csv"]):
-        texts, queues = tickets(seed=seed)
+        texts, queues = tickets((90, 50, 30), seed)
+        queues[0] = "login"  # A mistake, for suspects.csv to list.
         ids = [f"T-{seed}{number:04}" for number in range(len(texts))]
         pd.DataFrame({"ticket_id": ids, "text": texts, "queue": queues}).to_csv(name, index=False)
     _, (serve, curl) = follow("tickets.md")

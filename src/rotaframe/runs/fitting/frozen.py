@@ -44,10 +44,12 @@ class FrozenTraining:
         may_stop_early: bool = False,
         may_stack: bool = True,
         may_average: bool = False,
+        enlargement: float = 1.0,
     ) -> None:
         self.train, self.machine, self.cache = train, machine, cache
         self.split_seed, self.deadlines, self.may_average = split_seed, deadlines, may_average
         self.may_stop_early, self.may_stack, self._given = may_stop_early, may_stack, len(train)
+        self.enlargement = enlargement
         self._features = None if backbones else FrozenFeatures.of_table(train, split_seed)
         if self._features is None:
             self.encoders = [*backbones, *fit_array_encoders(train, None, split_seed)]
@@ -61,8 +63,9 @@ class FrozenTraining:
             if self.may_average:
                 self._choose_views(self.train.take(np.flatnonzero(ranks < first_cap(ranks))), clock)
             if self.may_stop_early:
+                cost = self.enlargement * len(views_of(self.encoders))
                 rows, features = extract_enough(
-                    extract, self.encoders, self.train, self.machine, self.split_seed
+                    extract, self.encoders, self.train, self.machine, self.split_seed, cost
                 )
             else:
                 rows, features = extract(self.train, ranks)

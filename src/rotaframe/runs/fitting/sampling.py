@@ -10,7 +10,6 @@ from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
 from rotaframe.encoders.encoder import Encoder
 from rotaframe.methods.learning_curve import enough_per_class, measure_slope
-from rotaframe.runs.fitting.views import views_of
 
 LEAST_IMAGES = 2500
 """The first round has this many, or all."""
@@ -18,8 +17,8 @@ LEAST_IMAGES = 2500
 _LEAST_PER_CLASS = 32
 # Neither a further look nor leaving images out is worth less than this share of them.
 _LEAST_SHARE = 0.1
-# Several views of fewer images may take this many times as long as one view of enough images.
-_TIME_FOR_VIEWS = 1.25
+# Fewer and dearer images may take this many times as long as enough plain ones.
+_EXTRA_TIME = 1.25
 
 Extract = Callable[[Samples, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From samples and their ranks within class to the rows reached in time, and their features."""
@@ -31,12 +30,18 @@ def first_cap(ranks: np.ndarray) -> int:
 
 
 def extract_enough(
-    extract: Extract, encoders: Sequence[Encoder], train: Samples, machine: Machine, seed: int
+    extract: Extract,
+    encoders: Sequence[Encoder],
+    train: Samples,
+    machine: Machine,
+    seed: int,
+    cost: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are worth their time, in order, and their features.
 
     After each round the learning curve says how many images a class needs. The cap then rises
-    to that, but at most doubles. Views are paid for with a lower cap.
+    to that, but at most doubles. Views and larger inputs, which make an image `cost` times as
+    dear, are paid for with a lower cap.
     """
     counts, ranks = train.counts, rank_within_class(train.labels, seed=0)
     rows, features = np.empty(0, np.int64), np.empty((0, sum(e.width for e in encoders)), "f4")
@@ -53,8 +58,8 @@ def extract_enough(
         last_block = features[:, : next(iter(encoders[0].blocks.values()))]
         slope = measure_slope(train.take(rows), last_block, seed)
         needed = machine.agree(enough_per_class(counts, slope))
-        if (views := len(views_of(encoders))) > 1:
-            needed = np.sort(ranks)[int(np.sum(ranks < needed) * _TIME_FOR_VIEWS / views)]
+        if cost > _EXTRA_TIME:
+            needed = np.sort(ranks)[int(np.sum(ranks < needed) * _EXTRA_TIME / cost)]
         if np.sum(ranks < needed) < (1 + _LEAST_SHARE) * len(rows):
             say(f"More than {most:,} images of a class add little. --all-images would use them.")
             return rows, features

@@ -31,6 +31,7 @@ def frozen_training(prepared: Prepared, stage: Stage) -> FrozenTraining:
         settings.split_seed,
         stage.deadlines,
         may_stop_early=stage.may_stop_early,
+        enlargement=stage.enlargement,
         may_average=stage.may_average,
         may_stack=settings.refit == "auto",
     )

@@ -31,6 +31,8 @@ _PASSES_IN_AN_EPOCH = 3
 
 # Even 32 px images gain from being enlarged towards the size that the weights were trained at.
 _LEAST_FROZEN_SIZE = 112
+# A run that may leave images out loses less by that than by going below this size.
+_LEAST_SAMPLED_SIZE = 140
 _LEAST_TUNED_SIZE = 84
 _USUAL_SIZE = 224
 # Tuning reads only a text's first window, for the memory that its gradients take.
@@ -107,6 +109,8 @@ class Stage:
     """Of one class, when tuning without validation data."""
     may_average: bool = False
     """Whether a frozen stage tries averaging several views of each image."""
+    enlargement: float = 1.0
+    """The pixels of an input, over those that there would be time for with every image."""
 
 
 Plan = tuple[Stage, ...]
@@ -127,13 +131,17 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             return Stage(tune, Deadlines(**due))
         precision = _precision(settings.precision, facts, backbones, frozen=frozen)
         passes = _PASSES_IN_AN_EPOCH * (epochs if is_timed else _USUAL_EPOCHS) if epochs else 1
-        preprocessings = []
+        may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
+        preprocessings, enlargement = [], 1.0
         for each in images:
             pixels = each.pixels_per_second * seconds / (passes * facts.samples)
-            size = settings.image_size or _size(each, facts.device, pixels, frozen=frozen)
+            affordable_size, size = (
+                settings.image_size or _size(each, facts.device, max(pixels, least), frozen=frozen)
+                for least in (0, may_stop * _LEAST_SAMPLED_SIZE**2)
+            )
             preprocessings.append(preprocessing_for(each, size))
+            enlargement = max(enlargement, (size / affordable_size) ** 2)
         tokens = max(facts.texts.most_tokens, _TOKENS_IN_WINDOWS * frozen) if facts.texts else None
-        may_stop = bool(frozen and images) and not (settings.all_images or facts.needs_every_sample)
         return Stage(
             tune,
             Deadlines(**due),
@@ -144,6 +152,7 @@ def make_plan(settings: Settings, facts: Facts) -> Plan:
             may_stop_early=may_stop,
             most_held_out=facts.most_held_out,
             may_average=frozen and settings.mirror == "auto" and any(x.pretrained for x in images),
+            enlargement=enlargement,
         )
 
     if settings.tune == "frozen":

@@ -75,3 +75,13 @@ def test_the_plan_is_printed_before_the_work_and_saved(tiny_dino, photos, tmp_pa
         ("frozen", 32),
         ("rotate", 32),
     ]
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "size", "enlargement"),
+    [(10**6, {}, 140, 1.5625), (10**6, {"all_images": True}, 112, 1), (10_847, {}, 154, 1)],
+)
+def test_a_run_that_may_leave_images_out_keeps_them_larger(samples, options, size, enlargement):
+    facts = replace(LAPTOP, samples=samples, needs_every_sample=False)
+    (stage,) = make_plan(Settings(tune="frozen", **options), facts)
+    assert (stage.preprocessings[0].size, stage.enlargement) == (size, enlargement)

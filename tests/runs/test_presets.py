@@ -96,7 +96,7 @@ def test_images_are_added_for_as_long_as_they_help(noise, is_cut, monkeypatch):
     def look_up(some, ranks):
         return np.arange(len(some)), features[some.positions]
 
-    rows, found = sampling.extract_enough(look_up, encoders, samples, prepared.machine, 0)
+    rows, found = sampling.extract_enough(look_up, encoders, samples, prepared.machine, 0, 1)
     assert (len(rows) < len(labels) / 2) == is_cut
     np.testing.assert_array_equal(found, features[rows])
 

@@ -25,7 +25,7 @@ def default_encoders(
         raise InputError(f"{samples.origin} has only one sample; at least two are needed.")
     stand_ins = replace(samples, labels=np.arange(len(samples)) % 2, classes=("a", "b"))
     # Tuning, or another view of each image, would need the whole pile's features again.
-    options = options | {"tune": "frozen", "mirror": "never"}
+    options = options | {"tune": "frozen", "mirror": "never", "all_images": True}
     prepared = prepare(stand_ins, None, None, options)
     settings = prepared.settings.model_copy(update={"image_size": options.get("image_size")})
     stage = make_plan(settings, replace(prepared.facts, samples=count))[0]

@@ -25,8 +25,10 @@ def merge_copies(samples: Samples, weights: np.ndarray | None = None) -> Distinc
     Repeating a row and raising its weight give exactly the same result, wherever the repeats lie.
     Rows that `repeat_by_chance` are different samples, and stay apart.
     """
-    if repeat_by_chance(samples):
-        weights = None if weights is None or (weights == 1).all() else weights
+    weights = None if weights is None or (weights == 1).all() else weights
+    # Hashes settle the usual case, without the copies of every row that sorting them takes.
+    are_distinct = weights is None and number_copies(samples.content).max() + 1 == len(samples)
+    if are_distinct or repeat_by_chance(samples):
         return Distinct(samples, weights, np.arange(len(samples)))
     content = np.hstack([samples.content, as_bytes(samples.labels)])
     _, kept, rows = np.unique(content.view(f"V{content.shape[1]}")[:, 0], True, True)

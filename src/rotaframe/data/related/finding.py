@@ -26,6 +26,7 @@ _CODE = re.compile(r"(\S*\d\S*)?")
 _DIGITS = re.compile(r"\d+")
 _LEAST_AGREEMENT, _MOST_DISTANCE = 0.5, 0.8
 _LEAST_COLUMNS_OF_A_COPY = 5
+_NUMERIC = ("number", "vector")
 
 
 def find_related(samples: Samples, how: Folding = "auto") -> Samples:
@@ -37,8 +38,9 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     Rows that `repeat_by_chance` are neither copies nor interpolated.
     """
     may_be_copies = not repeat_by_chance(samples)
-    if how != "random" and may_be_copies:
-        samples = _without_interpolated(samples)
+    numbers = _numbers(samples, () if how == "random" else _NUMERIC)
+    if may_be_copies and (kept := _without_interpolated(samples, numbers)) is not samples:
+        samples, numbers = kept, _numbers(kept, _NUMERIC)
     own = np.arange(len(samples))
     grouping = _Grouping(samples.labels, own, list(samples.grouped_by))
     if samples.groups is not None:
@@ -46,10 +48,10 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     if may_be_copies:
         grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
     if how != "random":
-        copy_views, order_views = _views(samples)
+        copy_views, order_views = _views(samples, numbers)
         _group_by_identifiers(samples, order_views, grouping)
-        is_ordered = _group_by_order(samples, order_views, grouping, is_forced=how == "blocks")
-        _group_near_copies(samples, copy_views if may_be_copies else [], grouping)
+        is_ordered = _group_by_order(samples, numbers, order_views, grouping, how)
+        _group_near_copies(numbers, copy_views if may_be_copies else [], grouping)
         if samples.images is not None and not is_ordered:
             pairs = alike_both_ways(copy_views, order_views[-1], samples.labels)
             grouping.offer(link(grouping.groups, *pairs), "Images that look like one burst")
@@ -102,10 +104,8 @@ class _Grouping:
         warn(self.reasons[-1])
 
 
-def _without_interpolated(samples: Samples) -> Samples:
-    if (points := _numbers(samples)).shape[1] < 3:
-        return samples
-    if not (is_made := interpolated(points, samples.labels)).any():
+def _without_interpolated(samples: Samples, numbers: np.ndarray) -> Samples:
+    if numbers.shape[1] < 3 or not (is_made := interpolated(numbers, samples.labels)).any():
         return samples
     reason = (
         f"{is_made.sum():,} rows were left out, as each lies on the line between two others of its "
@@ -162,17 +162,17 @@ def _agreement(codes: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _group_by_order(
-    samples: Samples, views: list[np.ndarray], grouping: _Grouping, *, is_forced: bool
+    samples: Samples, numbers: np.ndarray, views: list[np.ndarray], grouping: _Grouping, how: str
 ) -> bool:
     """Returns whether any order made runs."""
-    keys = np.hstack([_numbers(samples), _numbers(samples, ("date",))])
+    keys = np.hstack([numbers, _numbers(samples, ("date",))])
     orders = list(_orders(samples))
     for rows, where in orders:
         labels = samples.labels[rows]
         ordered = (order.without_trend(points[rows], labels, keys[rows]) for points in views)
         breaks = order.breaks_in(ordered, labels, grouping.groups[rows])
         what = f"Neighbours {where} are alike, so runs of them"
-        if breaks is None and is_forced and rows is orders[-1][0]:
+        if breaks is None and how == "blocks" and rows is orders[-1][0]:
             breaks, what = np.ones(len(rows) - 1), f"Runs of neighbours {where}"
         if breaks is None:
             continue
@@ -186,10 +186,10 @@ def _group_by_order(
     return False
 
 
-def _group_near_copies(samples: Samples, views: list[np.ndarray], grouping: _Grouping) -> None:
-    groups, numbers = grouping.groups, _numbers(samples)
+def _group_near_copies(numbers: np.ndarray, views: list[np.ndarray], grouping: _Grouping) -> None:
+    groups = grouping.groups
     for points in views:
-        partners = near_copies(points, samples.labels)
+        partners = near_copies(points, grouping.labels)
         rows = np.flatnonzero(partners != np.arange(len(partners)))
         # Rows that are the same but for a column or two are combinations of codes, not copies.
         are_codes = np.isin((numbers[rows] != numbers[partners[rows]]).sum(1), (1, 2))
@@ -211,14 +211,14 @@ def _orders(samples: Samples) -> Iterator[tuple[np.ndarray, str]]:
             yield np.argsort(column.values, kind="stable"), f"by {name!r}"
 
 
-def _views(samples: Samples) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _views(samples: Samples, numbers: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The descriptors that tell near copies, and those that tell whether neighbours are alike."""
     if samples.images is not None:
         pixels = samples.images.thumbnails
         assert pixels is not None, "The images have not been screened."
         views = [descriptors.of_layout(pixels), descriptors.of_spectrum(pixels)]
         return views, [*views, descriptors.of_colours(pixels)]
-    ranks = descriptors.of_ranks(numbers := _numbers(samples))
+    ranks = descriptors.of_ranks(numbers)
     views = [np.arcsinh(numbers)] if numbers.size else []  # Or spikes would decide each distance.
     if texts := texts_of(samples):
         words = descriptors.of_texts(texts)
@@ -226,7 +226,7 @@ def _views(samples: Samples) -> tuple[list[np.ndarray], list[np.ndarray]]:
     return [ranks] if ranks.shape[1] >= _LEAST_COLUMNS_OF_A_COPY else [], views
 
 
-def _numbers(samples: Samples, kinds: tuple[str, ...] = ("number", "vector")) -> np.ndarray:
+def _numbers(samples: Samples, kinds: tuple[str, ...]) -> np.ndarray:
     parts = [
         column.values
         for name, column in samples.columns.items()

@@ -52,5 +52,6 @@ def descend(
             now = rate * min(1, (1 - step / steps) / _COOLING_SHARE)
             for each, state in zip(trained, states, strict=True):
                 if each.grad is not None:
-                    tensors, each.grad = ([each.data], [each.grad], *state), None
+                    tensors: Any = [each.data], [each.grad], *state
+                    each.grad = None
                     adam(*tensors, lr=now, weight_decay=decay * (each.ndim > 1), **_ADAM)

@@ -120,6 +120,11 @@ def rank_within_class(labels: np.ndarray, seed: int | list[int]) -> np.ndarray:
     return ranks
 
 
+def classes_in_turn(labels: np.ndarray) -> np.ndarray:
+    """All the rows, ordered so that any number of the first is as even over classes as can be."""
+    return np.argsort(rank_within_class(labels, seed=0), kind="stable")
+
+
 def at_most_per_class(labels: np.ndarray, most: int, seed: int | list[int]) -> np.ndarray:
     """The indices of a random `most` samples of each class, or of all that it has."""
     return np.flatnonzero(rank_within_class(labels, seed) < most)

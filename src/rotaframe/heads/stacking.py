@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotaframe.data.class_sizes import balanced_weights
-from rotaframe.data.splits import rank_within_class
+from rotaframe.data.splits import classes_in_turn
 from rotaframe.decide.logits import NEVER
 from rotaframe.heads.folds import Folds
 from rotaframe.heads.head import Head
@@ -50,7 +50,7 @@ class Stacking:
         self._seen = self.counts > 0
         self._names = [k for k, each in enumerate(learners) if each.head.named is not None]
         labels = folds.labels[folds.held_out]
-        order = np.argsort(rank_within_class(labels, seed=0), kind="stable")
+        order = classes_in_turn(labels)
         rows = order[: max(1, _MOST_LOGITS // len(self.counts))]
         self._logits = [each.logits[rows][:, self._seen] for each in learners]
         self._labels = (self._seen.cumsum() - 1)[labels[rows]]

@@ -13,7 +13,7 @@ from rotaframe.compute.precision import Precision
 from rotaframe.console import hushed, quietly, say
 from rotaframe.data.leaks import leaking_columns
 from rotaframe.data.samples import Samples, Splits
-from rotaframe.data.splits import rank_within_class
+from rotaframe.data.splits import classes_in_turn
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.priors import Classes
@@ -117,7 +117,7 @@ def _evidence(
 
     collapse = None
     if (vectors := model.classifier.class_vectors) is not None:
-        some = np.argsort(rank_within_class(samples.labels, 0))[:_SAMPLES_TO_MEASURE_COLLAPSE]
+        some = classes_in_turn(samples.labels)[:_SAMPLES_TO_MEASURE_COLLAPSE]
         arrays = model.classifier.embed(features[some]), samples.labels[some], vectors
         collapse = measure_collapse(*map(torch.tensor, arrays))
     own, is_sure = outcomes(None), _is_sure(model, samples, logits())

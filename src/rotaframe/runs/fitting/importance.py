@@ -6,7 +6,7 @@ import numpy as np
 
 from rotaframe.data.class_sizes import balanced_weights
 from rotaframe.data.samples import Splits
-from rotaframe.data.splits import rank_within_class
+from rotaframe.data.splits import classes_in_turn
 from rotaframe.encoders.encoder import ArrayEncoder
 from rotaframe.methods.fit import Fit
 
@@ -31,8 +31,7 @@ def rank_columns(fit: Fit, splits: Splits) -> dict[str, float]:
         unseen = held_out.samples.take(np.flatnonzero(is_first))
     size = min(_ROWS_TO_SCORE, max(len(unseen.classes), _MOST_PREDICTIONS // len(unseen.columns)))
     # A small set is repeated, so that each row meets several values.
-    in_turn = np.argsort(rank_within_class(unseen.labels, seed=0), kind="stable")
-    rows = unseen.take(np.resize(in_turn, min(size, 5 * len(unseen))))
+    rows = unseen.take(np.resize(classes_in_turn(unseen.labels), min(size, 5 * len(unseen))))
     weights, generator = balanced_weights(rows.labels), np.random.default_rng(0)
     donors = rows.take(generator.choice(len(rows), len(rows), p=weights))
 

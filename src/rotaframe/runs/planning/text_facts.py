@@ -14,7 +14,7 @@ from rotaframe.compute.machine import Machine
 from rotaframe.console import say
 from rotaframe.data.kinds.tokens import texts_of
 from rotaframe.data.samples import Samples
-from rotaframe.data.splits import rank_within_class
+from rotaframe.data.splits import classes_in_turn
 from rotaframe.encoders.speed import seconds_per_sample
 from rotaframe.encoders.texts import TextEncoder
 from rotaframe.errors import some
@@ -44,7 +44,7 @@ def are_english(train: Samples) -> bool:
         cuts = (len(w) if "[UNK]" in p else len(p) - 1 for w, p in zip(words, pieces, strict=True))
         return sum(cuts) > _MOST_CUTS_A_LETTER * sum(map(len, words))
 
-    rows = np.argsort(rank_within_class(train.labels, seed=0), kind="stable")[:_TEXTS_TO_JUDGE]
+    rows = classes_in_turn(train.labels)[:_TEXTS_TO_JUDGE]
     texts = (re.findall(r"[^\W\d_]+", t[:_CHARACTERS_TO_JUDGE]) for t in texts_of(train.take(rows)))
     verdicts = list(map(is_foreign, filter(None, texts)))
     return sum(verdicts) <= _MOST_SHARE_IN_OTHER_LANGUAGES * len(verdicts)

@@ -28,10 +28,10 @@ class Neighbours:
 
     def write(self, features: np.ndarray, names: np.ndarray, labels: np.ndarray) -> None:
         """Of N samples with these class names. Common classes are cut, to bound the file."""
-        from rotaframe.data.splits import rank_within_class  # A bundle has no SciPy.
+        from rotaframe.data.splits import classes_in_turn  # A bundle has no SciPy.
 
-        ranks = rank_within_class(np.unique(labels, return_inverse=True)[1], seed=0)
-        rows = np.argsort(ranks, kind="stable")[: _MOST_NUMBERS // self.embed(features[:1]).size]
+        order = classes_in_turn(np.unique(labels, return_inverse=True)[1])
+        rows = order[: _MOST_NUMBERS // self.embed(features[:1]).size]
         parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
         points = np.concatenate([self.embed(features[part]) for part in parts])
         shown = [f"{name} ({label})" for name, label in zip(names[rows], labels[rows], strict=True)]

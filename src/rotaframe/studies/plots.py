@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import color_sequences
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rotaframe.evaluation.plots import BLUE, GREY, ORANGE, new_figure
@@ -47,11 +48,14 @@ def against_the_first_row(table: Table) -> Figure:
 
 def learning_curves(histories: Mapping[str, list[History]], titles: Mapping[str, str]) -> Figure:
     """A panel for each key of `titles`, with a line for each row's seeds."""
-    panels = {
-        title: {name: [[row[key] for row in h] for h in runs] for name, runs in histories.items()}
-        for key, title in titles.items()
-    }
-    return line_panels(panels, xlabel="Epoch")
+    figure, every = new_figure(len(titles), width=9)
+    for axes, (key, title) in zip(every, titles.items(), strict=True):
+        for (label, runs), colour in zip(histories.items(), cycle(COLOURS)):
+            points = np.array([[(e["epoch"], e[key]) for e in run if key in e] for run in runs])
+            _draw_mean_and_range(axes, points[0, :, 0], points[..., 1], label, colour)
+        axes.set(title=title, xlabel="Epoch")
+    add_legend(figure)
+    return figure
 
 
 def line_panels(
@@ -64,13 +68,19 @@ def line_panels(
     figure, every = new_figure(len(panels), width=max(9, 3.5 * len(panels)))
     for axes, (title, lines) in zip(every, panels.items(), strict=True):
         for (label, runs), colour in zip(lines.items(), cycle(COLOURS)):
-            values, steps = np.array(runs, dtype=float), at or range(1, len(runs[0]) + 1)
-            marker = "o" if len(steps) <= 12 else None
-            axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
-            axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
+            steps = np.array(at or range(1, len(runs[0]) + 1))
+            _draw_mean_and_range(axes, steps, np.array(runs, dtype=float), label, colour)
         axes.set(title=title, **style)
     add_legend(figure)
     return figure
+
+
+def _draw_mean_and_range(
+    axes: Axes, steps: np.ndarray, values: np.ndarray, label: str, colour: str
+) -> None:
+    marker = "o" if len(steps) <= 12 else None
+    axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)
+    axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
 
 
 def add_legend(figure: Figure) -> None:

@@ -49,6 +49,8 @@ class Loop:
     make_last_batch: Callable[[Draw], Batch] | None = None
     """Takes the place of `make_batch` near the end."""
     validates_start: bool = False
+    epochs_between_validations: int = 1
+    """The last epoch is always validated."""
 
     def run(self) -> Position:
         self.recipe, stop_after = self.objective.options.recipe, self.objective.options.stop_after
@@ -149,10 +151,11 @@ class Loop:
         self.machine.agree_on_buffers(self.objective)
         steps = position.step - len(position.history) * self.sampler.steps
         epoch, loss = len(position.history) + 1, position.epoch_loss / steps
-        figures = self.validate()
+        position.finished = position.progress >= 1 or epoch >= self._last_epoch
+        is_due = position.finished or epoch % self.epochs_between_validations == 0
+        figures = self.validate() if is_due else {}
         position.history.append({"epoch": epoch, "loss": loss, **figures})
         position.epoch_loss = 0.0
-        position.finished = position.progress >= 1 or epoch >= self._last_epoch
         self._save(position)
         self.on_epoch(position.history)
         accuracy = figures.get("val_balanced_accuracy")

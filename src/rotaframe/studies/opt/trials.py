@@ -30,6 +30,8 @@ from rotaframe.tuning.loop import Loop
 from rotaframe.tuning.objective import Objective
 from rotaframe.tuning.recipes import Recipe, warm_then_linear
 
+_MOST_ERRORS_ON_A_CURVE = 50
+
 by_sgd = partial(Recipe, schedule=warm_then_linear, augment="none", optimizer="sgd")
 """Makes our recipe for a network whose own the poster does not give."""
 
@@ -52,7 +54,7 @@ class Problem:
     built_in: bytes = b""
     """Any data that is part of the network, such as a graph."""
     every_epoch: bool = False
-    """Whether a trial gives its "loss" and held-out "error" after every epoch."""
+    """Whether a trial gives its "loss" after every epoch, and its held-out "error" after up to 50."""
 
     def trials(self, lab: Lab, flags: Flags, seeds: Sequence[int]) -> list[Any]:
         """Each seed's measure after the last step, or its history. NaN if the run diverged.
@@ -107,6 +109,7 @@ class Problem:
                 machine,
                 Clock(),
                 validate=lambda: {"error": 100 - measure()} if self.every_epoch else {},
+                epochs_between_validations=math.ceil(recipe.epochs / _MOST_ERRORS_ON_A_CURVE),
             )
             try:
                 history = loop.run().history

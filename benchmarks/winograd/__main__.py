@@ -1,0 +1,93 @@
+"""The command line, with CNN-6's convolutions computed by Winograd's algorithm.
+
+    python benchmarks/winograd reproduce opt-cnn --scale paper --rows cp baseline thin \
+        --columns CNN-6 --seeds 1 --data DATA
+
+This takes a fifth of the time on a processor without bf16. It needs Linux, gcc and AVX-512.
+The rotations, the optimiser, the data and the loop are still the library's own. Before it starts,
+it checks the kernels against torch in double precision.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import nn
+from trunk import trunk
+
+from rotaframe.cli.app import main
+from rotaframe.compute.seeding import seeded
+from rotaframe.models import networks
+from rotaframe.models.backbone import Expects
+from rotaframe.studies.opt.feeds import Feed
+
+plain_cnn6, plain_feed = networks.cnn6, Feed.of_images
+
+
+class WinogradFeatures(nn.Sequential):
+    def forward(self, images):
+        *layers, flatten, linear = self
+        convolutions = [each for each in layers if isinstance(each, nn.Conv2d)]
+        norms = [each for each in layers if isinstance(each, nn.BatchNorm2d)]
+        return linear(flatten(trunk(images, convolutions, norms)))
+
+
+def winograd_cnn6(*arguments, **options):
+    network = plain_cnn6(*arguments, **options)
+    network.features.__class__ = WinogradFeatures
+    return network
+
+
+def feed_from_memory(samples, size, augment="none"):
+    """`Feed.of_images`, with each image decoded, normalised, padded and mirrored only once."""
+    plain = plain_feed(samples, size)
+    images = plain.through(nn.Identity(), torch.device("cpu"))
+    if augment == "none":
+        return Feed(samples.labels, lambda draw: images[draw.rows])
+    usual = Expects(size)
+    black = (0 - torch.tensor(usual.mean)) / torch.tensor(usual.std)
+    padded = black.repeat(2, len(images), size + 8, size + 8, 1)
+    padded[0, :, 4:-4, 4:-4] = images.permute(0, 2, 3, 1)
+    padded[1] = padded[0].flip(2)
+    crops = sliding_window_view(padded.numpy(), (size, size, 3), axis=(2, 3, 4))
+
+    def load(draw):
+        # The library draws a top, a left and a flip for each image. Each is a remainder of one
+        # word from the generator, so one call with a common multiple gives the same choices.
+        with seeded(draw.seed):
+            top, left, flip = torch.randint(9 * 2**24, (len(draw.rows), 3)).numpy().T
+        is_mirrored = flip % 2**24 < 2**23
+        left = np.where(is_mirrored, 8 - left % 9, left % 9)
+        batch = crops[is_mirrored.astype(int), draw.rows, top % 9, left, 0]
+        return torch.from_numpy(batch).permute(0, 3, 1, 2)
+
+    feed = Feed(samples.labels, load)
+    assert feed.digest() == plain_feed(samples, size, augment).digest()
+    return feed
+
+
+def check():
+    """Outputs, gradients and running statistics, where some of the norms' scales are negative."""
+    fast, images, gradient = plain_cnn6(), torch.randn(8, 3, 32, 32), torch.randn(8, 100)
+    for parameter in fast.parameters():
+        if parameter.ndim == 1:
+            nn.init.normal_(parameter)
+    exact = copy.deepcopy(fast).double()
+    fast.features.__class__ = WinogradFeatures
+
+    def results(network, dtype):
+        output = network(images.to(dtype))
+        output.backward(gradient.to(dtype))
+        gradients = [parameter.grad for parameter in network.parameters()]
+        return [output, *gradients, *network.buffers(), network.eval()(images.to(dtype))]
+
+    for ours, right in zip(results(fast, torch.float), results(exact, torch.double), strict=True):
+        assert (ours - right).double().norm() <= 1e-4 * right.double().norm()
+
+
+if __name__ == "__main__":
+    with seeded(0):
+        check()
+    networks.cnn6, Feed.of_images = winograd_cnn6, feed_from_memory
+    main()

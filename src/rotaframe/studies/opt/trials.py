@@ -54,7 +54,7 @@ class Problem:
     built_in: bytes = b""
     """Any data that is part of the network, such as a graph."""
     every_epoch: bool = False
-    """Whether a trial gives its "loss" after every epoch, and its held-out "error" after up to 50."""
+    """Whether a trial gives each epoch's "loss", and the held-out "error" after some of them."""
 
     def trials(self, lab: Lab, flags: Flags, seeds: Sequence[int]) -> list[Any]:
         """Each seed's measure after the last step, or its history. NaN if the run diverged.

@@ -35,6 +35,9 @@ def browser():
 def open_tab(browser, client_of):
     """Whatever a test does, no script may fail, and nothing may be asked of another address."""
     context, faults = browser.new_context(viewport={"width": 1100, "height": 620}), []
+    # Chromium takes a moment to begin intercepting, in which a request slips past a new route.
+    # With this one in place before any page loads, later routes hold at once.
+    context.route("**/unused", lambda route: route.abort())
 
     def open_tab(link):
         client_of(link).settled()

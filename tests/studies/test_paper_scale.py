@@ -19,6 +19,7 @@ from rotaframe.studies.opt.candidates import as_published
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Problem
 from rotaframe.studies.opt.variants import VARIANTS
+from rotaframe.studies.plots import learning_curves
 from rotaframe.studies.reproduce import reproduce
 from rotaframe.tuning import loop
 from rotaframe.tuning.objective import Objective
@@ -84,6 +85,17 @@ def test_a_row_takes_the_steps_of_the_authors_formulas(row, lab):
         losses.append(loss.item())
     expected = np.reshape(losses, (25, 3)).mean(1)
     assert [epoch["loss"] for epoch in history] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_long_trial_is_tested_now_and_then_and_after_its_last_step(lab):
+    problem = Problem("", network, FEED, FEED, replace(OPT_POSTER, epochs=101, batch_size=60))
+    (history,) = replace(problem, every_epoch=True).trials(lab, {}, [0])
+    tested = [*range(3, 100, 3), 101]
+    assert [each["epoch"] for each in history if "error" in each] == tested
+    assert history[-1]["error"] == 100 - problem.trials(lab, {}, [0])[0]
+    figure = learning_curves({"row": [history]}, {"loss": "Loss", "error": "Error"})
+    drawn = [axes.lines[0].get_xdata().tolist() for axes in figure.axes]
+    assert drawn == [list(range(1, 102)), tested]
 
 
 def test_rows_from_separate_calls_add_up_and_a_killed_one_ends_as_an_unbroken_one(

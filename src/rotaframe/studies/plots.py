@@ -76,7 +76,7 @@ def line_panels(
 
 
 def _draw_mean_and_range(
-    axes: Axes, steps: np.ndarray, values: np.ndarray, label: str, colour: str
+    axes: Axes, steps: np.ndarray, values: np.ndarray, label: str, colour: Any
 ) -> None:
     marker = "o" if len(steps) <= 12 else None
     axes.plot(steps, values.mean(0), color=colour, label=label, marker=marker, ms=4)

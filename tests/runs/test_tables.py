@@ -123,6 +123,8 @@ def test_evaluate_finds_the_labels_in_the_column_that_training_had(tmp_path):
     run = load(tmp_path / "run/model")
     expected = run.evaluate(people(1))["accuracy"]
     assert run.evaluate(new.assign(category="no"))["accuracy"] == expected
+    with pytest.raises(InputError, match="lacks columns that training used"):
+        run.evaluate(new[["flagged"]])
 
 
 @pytest.mark.parametrize(("likeness", "low", "high"), [(0, 0.95, 1), (1.5, 0, 0.75)])

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rotaframe.console import track
+from rotaframe.data.readers.labels import NoLabels
 from rotaframe.data.readers.sources import Source, read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
@@ -50,8 +52,12 @@ def evaluate(predictor: Predictor, data: Source, asked: Asked, options: dict[str
 def _read(data: Source, reading: Reading, predictor: Predictor) -> Samples:
     """A table's labels are in the column that held training's, if it has that column."""
     model, column = predictor.model, predictor.model.classes.label_column
-    if column and not reading.label_column:
-        with suppress(InputError):
-            as_trained = reading.model_copy(update={"label_column": column})
-            return read_held_out(data, as_trained, schema=model.schema)
-    return read_held_out(data, reading, schema=model.schema)
+    read = partial(read_held_out, data, schema=model.schema)
+    if reading.label_column or not column:
+        return read(reading)
+    try:
+        return read(reading.model_copy(update={"label_column": column}))
+    except InputError as error:
+        with suppress(NoLabels):
+            return read(reading)
+        raise error

@@ -19,8 +19,8 @@ from rotaframe.files import atomically
 from rotaframe.heads.stack import Stack
 from rotaframe.runs.stored.model import Model
 
-# The check is on random inputs, whose rounding a whitener can magnify to a thousandth.
-_TOLERANCE = 1e-2
+# The check is on random inputs, whose rounding a whitener can magnify to 0.0015.
+_TOLERANCE = 3e-3
 # Protobuf's limit, less room for the graph.
 _MOST_BYTES = 2**31 - 2**24
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import SupportsInt, TypeVar
 
 Value = TypeVar("Value")
 
@@ -33,6 +33,12 @@ def some(names: Iterable[object], most: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def counted(number: SupportsInt, noun: str) -> str:
+    """Such as "1 image" or "1,200 classes"."""
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{int(number):,} {noun}{plural if number != 1 else ''}"
 
 
 def first_line(error: BaseException) -> str:

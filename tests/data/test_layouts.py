@@ -49,7 +49,7 @@ def test_a_label_file_in_each_split(tmp_path):
     with pytest.raises(InputError, match=r"test, train seem to be splits.*--label-file"):
         read_source(tmp_path, Reading())
     write_table(tmp_path / "train/metadata.jsonl", file_name=names("{}.png"), label=LABELS)
-    with pytest.warns(RotaframeWarning, match="left out 4 images that have no label"):
+    with pytest.warns(RotaframeWarning, match="left out 4 images with no label"):
         assert counts(tmp_path) == {"train": COUNTS}
     write_table(tmp_path / "test/metadata.csv", file_name=names("{}.png"), label=LABELS)
     assert counts(tmp_path) == {"train": COUNTS, "test": COUNTS}

@@ -279,7 +279,8 @@ def test_a_class_number_matches_its_padded_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"), [("Unlabeled/{n}.png", "in no class"), ("raven/{n}.cr2", "not images")]
+    ("pattern", "message"),
+    [("Unlabeled/{n}.png", "in no class"), ("raven/{n}.cr2", "other than images")],
 )
 def test_what_is_no_class_or_no_image_is_named(pattern, message, tmp_path):
     write_files(tmp_path, "{label}/{n}.png")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -68,7 +69,10 @@ def test_samples_labels_and_classes_change_and_nothing_else_does(picture_run, sh
     labels = write_labels(*new, ("data/ant/0.png", "bee"), ("data/ant/1.png", "ant"))
     status, out, err = shell("update", "run", "--labels", labels, "--out", "new")
     rows = {line.split()[0]: line.split()[1:3] for line in out.splitlines()[1:5]}
-    assert (status, "of 32 cached" in err, " 0 of" in err) == (0, True, False)
+    assert status == 0
+    # Each of the 8 new images goes through the backbone once, and no other does.
+    counts = re.findall(r"(\d+) of (\d+) cached", err)
+    assert sum(int(asked) - int(cached) for cached, asked in counts) == 8
     assert rows == {"dog": ["0", "5"], "cat": ["4", "7"], "bee": ["8", "9"], "ant": ["12", "11"]}
     assert "Samples added: 8. Labels corrected: 1." in out
     assert snapshot("run", "data", "pile") == before
@@ -104,7 +108,7 @@ def test_bad_labels_are_refused_before_anything_is_written(picture_run):
     Path("broken.png").write_text("no image")
     shutil.copy("pile/dog/0.png", "copy.png")
     for labels, message in [
-        ({"pile/dog/9.png": "dog"}, "1 samples that cannot be found: pile/dog/9.png"),
+        ({"pile/dog/9.png": "dog"}, "1 sample that cannot be found: pile/dog/9.png"),
         ({"broken.png": "dog"}, "cannot be read: .*broken.png"),
         ({"pile/dog/0.png": "dog", "copy.png": "cat"}, "Two labels .* dog and cat"),
         (dict.fromkeys(Path("data").rglob("*.png"), "ant"), "only one class"),
@@ -132,7 +136,7 @@ def test_moved_data_is_found_and_a_slip_of_spelling_is_named(picture_run):
 def test_a_tuned_backbone_stays_and_test_data_is_never_trained_on(photo_run, photos):
     pile = write_images(Path("pile"), {"dog": 4}, seed=3, order=ORDER)
     labels = dict.fromkeys(pile.rglob("*.png"), "dog") | {photos / "test/cat/0.png": "cat"}
-    with pytest.warns(RotaframeWarning, match="1 samples of the run's test data"):
+    with pytest.warns(RotaframeWarning, match="1 sample of the run's test data"):
         new = update(photo_run.folder, labels, "new")
     old_backbone, new_backbone = (
         list(snapshot(run.folder / "model/backbone").values()) for run in (photo_run, new)

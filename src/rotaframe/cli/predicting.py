@@ -12,7 +12,7 @@ from rotaframe.cli.answering import Answering, AnsweringFlags, InputFlags, Input
 from rotaframe.cli.output import print_table
 from rotaframe.cli.using import Device
 from rotaframe.console import printable, quietly, say
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, counted
 from rotaframe.files import atomically
 from rotaframe.serve.outputs import (
     EMBEDDINGS_MARK,
@@ -193,4 +193,4 @@ def _print_counts(title: str, found: dict[str, Any]) -> None:
         print_table([printable(heading), "Count", "95% interval"], [*rows, unknown])
     absent = len(ordered) - len(rows)
     rest = f" Classes that round to 0, which --json lists: {absent:,}." if absent else ""
-    print(f"{found['samples']:,} samples.{rest}")
+    print(f"{counted(found['samples'], 'sample')}.{rest}")

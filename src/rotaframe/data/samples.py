@@ -14,7 +14,7 @@ from rotaframe.data.limits import MAX_CLASSES, MAX_ROWS
 from rotaframe.data.matching import match_columns
 from rotaframe.data.spelling import composed, respelt
 from rotaframe.data.taxonomy import Taxonomy
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 
 Columns = Mapping[str, Column]
 
@@ -151,8 +151,8 @@ class Samples:
         if not unknown:
             return matched
         warn(
-            f"{self.origin}: left out {(labels < 0).sum():,} samples of classes that training "
-            f"lacks: {some(unknown, 20)}."
+            f"{self.origin}: left out {counted((labels < 0).sum(), 'sample')} of classes that "
+            f"training lacks: {some(unknown, 20)}."
         )
         return matched.take(np.flatnonzero(labels >= 0))
 

@@ -15,7 +15,7 @@ from rotaframe.data.kinds.images import Images
 from rotaframe.data.named import NamedSamples, are_rows, concatenate
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import screen
-from rotaframe.errors import some
+from rotaframe.errors import counted, some
 from rotaframe.review.labels_file import LabelsFile, Verdict
 from rotaframe.review.start import Start
 
@@ -161,7 +161,7 @@ class Catalogue:
         notices = [f"Left out {count:,} samples {why}." for why, count in self._left_out.items()]
         if faults := self._unreadable:
             notices.append(
-                f"Left out {len(faults):,} files that cannot be read: {some(faults, 2)}."
+                f"Left out {counted(len(faults), 'file')} that cannot be read: {some(faults, 2)}."
             )
         verdicts = self._file.verdicts.values()
         if lost := [v.sample for v in verdicts if v.label and v.identity not in self._rows]:

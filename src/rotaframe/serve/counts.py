@@ -22,7 +22,7 @@ from rotaframe.data.samples import Samples
 from rotaframe.decide.counting import Estimate, estimate_counts, estimate_prior
 from rotaframe.decide.logits import Likeliest
 from rotaframe.decide.trust import UNKNOWN_ABOVE
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, counted
 from rotaframe.serve.batches import Batch
 from rotaframe.serve.drift import DriftMonitor
 from rotaframe.serve.predictor import Predictor
@@ -59,7 +59,7 @@ def count(
     if not parts:
         raise InputError("None of the inputs could be read.")
     if files.repeats:
-        say(f"{files.repeats:,} samples were given more than once, and are counted once.")
+        say(f"Left out {counted(files.repeats, 'repeat')}: each file is counted once.")
     monitor.report()
     samples = Likeliest.joined(parts)
     is_unknown = np.concatenate(unknown)

@@ -18,7 +18,7 @@ from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import means_unlabelled, plain_text
 from rotaframe.data.taxonomy import nested_folders
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -81,12 +81,11 @@ def _read_classes(root: Path, suffixes: Collection[str], reading: Reading) -> Sa
             "one folder for each class, or a table of labels."
         )
     if loose:
-        warn(
-            f"{root}: left out {len(loose):,} {kind} that are in no class folder: {some(loose, 3)}."
-        )
+        count = counted(len(loose), kind[:-1])
+        warn(f"{root}: left out {count} in no class folder: {some(loose, 3)}.")
     if others:
         unread = [file for file in others if _suffix(file) not in _NO_SAMPLES]
-        message = f"{root}: left out {len(others):,} files that are not {kind}"
+        message = f"{root}: left out {counted(len(others), 'file')} other than {kind}"
         (warn if unread else say)(f"{message}, such as {some(unread or others, 3)}.")
     files = list(labels)
     column = (

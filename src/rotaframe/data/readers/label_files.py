@@ -29,7 +29,7 @@ from rotaframe.data.readers.tables import open_labelled, open_table, read_table
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.spelling import class_key
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 
 _HOLDS_LABELS = re.compile(r"label|anno[ts]|truth", re.IGNORECASE)
 _NAMED_AS_LABELS = re.compile(r"label|truth", re.IGNORECASE)
@@ -223,7 +223,8 @@ def _read_label_files(
             warn(f"{taken}, and not from the folders {folders}. For those, give --label-file none.")
     labelled = _labels_by_path(splits.values())
     if others := [name for name in find_images(root) if os.path.normpath(name) not in labelled]:
-        warn(f"{root}: left out {len(others):,} images that have no label: {some(others, 3)}.")
+        count = counted(len(others), "image")
+        warn(f"{root}: left out {count} with no label: {some(others, 3)}.")
     return splits
 
 
@@ -263,7 +264,8 @@ def _as_listed(
         del faults[path]
     rest = "" if "train" in sides.values() else "train"
     if not rest and (unlisted := [name for name in images if name not in sides]):
-        warn(f"{root}: left out {len(unlisted):,} images that no split lists: {some(unlisted, 3)}.")
+        count = counted(len(unlisted), "image")
+        warn(f"{root}: left out {count} that no split lists: {some(unlisted, 3)}.")
     return divide(whole, np.array([sides.get(name, rest) for name in images]))
 
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.tokens import texts_of
+from rotaframe.data.matching import as_matrix
 from rotaframe.data.related import descriptors, order
 from rotaframe.data.related.neighbours import alike_both_ways, interpolated, near_copies
 from rotaframe.data.related.repeats import repeat_by_chance
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds, join_groups, link, number_copies
+from rotaframe.errors import counted
 
 Folding = Literal["auto", "random", "blocks"]
 GIVEN, EXACT = "Samples of one given group", "Exact copies"
@@ -81,7 +83,8 @@ class _Grouping:
             self.groups, sizes = groups, np.bincount(groups)
             shared = sizes[sizes > 1]
             self.reasons.append(
-                f"{what} stay in one fold: {shared.sum():,} samples are in {len(shared):,} groups."
+                f"{what} stay in one fold: {shared.sum():,} samples are in "
+                f"{counted(len(shared), 'group')}."
             )
 
     def offer(self, groups: np.ndarray, what: str) -> bool:
@@ -227,9 +230,9 @@ def _views(samples: Samples, numbers: np.ndarray) -> tuple[list[np.ndarray], lis
 
 
 def _numbers(samples: Samples, kinds: tuple[str, ...]) -> np.ndarray:
-    parts = [
-        column.values
+    columns = [
+        column
         for name, column in samples.columns.items()
         if column.kind in kinds and name not in samples.identifiers
     ]
-    return descriptors.of_numbers(np.column_stack(parts or [np.empty((len(samples), 0))]))
+    return descriptors.of_numbers(as_matrix(columns) if columns else np.empty((len(samples), 0)))

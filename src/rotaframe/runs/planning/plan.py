@@ -11,7 +11,7 @@ from rotaframe.compute.clock import Deadlines, seconds_in
 from rotaframe.compute.precision import Precision
 from rotaframe.data.kinds.preprocessing import Preprocessing
 from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, counted
 from rotaframe.models.backbone import Expects
 from rotaframe.runs.planning.candidates import split_backbones
 from rotaframe.runs.planning.overrides import choose_recipe
@@ -194,9 +194,7 @@ def describe(plan: Plan, settings: Settings, facts: Facts) -> list[str]:
         if stage.may_average:
             work += ", with more views of each image if they help (each view costs one pass)"
         if stage.tune != "frozen":
-            work = (
-                f"{stage.epochs} epoch{'s' * (stage.epochs != 1)} of the {settings.recipe} recipe"
-            )
+            work = f"{counted(stage.epochs or 0, 'epoch')} of the {settings.recipe} recipe"
         lines.append(f"  {stage.tune}: {_sources(stage, settings, facts)}; {work}")
     return lines
 

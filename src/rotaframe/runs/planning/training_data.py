@@ -18,7 +18,7 @@ from rotaframe.data.related.finding import EXACT, GIVEN, Folding, find_related, 
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.screening import find_duplicates, keep_readable
 from rotaframe.data.splits import MOST_HELD_OUT_PER_CLASS, validation_mask
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 
 
 def read_splits(
@@ -58,7 +58,7 @@ def screen_splits(splits: Splits, cache: Path | None) -> Splits:
     _check_classes(splits["train"])
     if duplicates := find_duplicates(splits):
         pairs = some((" = ".join(names) for names in duplicates), 3)
-        warn(f"{len(duplicates):,} images are in more than one class or split: {pairs}.")
+        warn(f"Found {counted(len(duplicates), 'image')} in more than one class or split: {pairs}.")
     counts = splits["train"].counts
     say(
         f"{counts.sum():,} training samples in {len(counts):,} classes, "

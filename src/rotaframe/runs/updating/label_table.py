@@ -26,7 +26,7 @@ from rotaframe.data.readers.unlabelled import read_unlabelled
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.screening import screen
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 from rotaframe.files import from_cell
 from rotaframe.runs.updating.loading import LoadedRun
 from rotaframe.runs.updating.pairing import Key, codes_of, is_unique, pair, plain_ids, shared_ids
@@ -171,7 +171,7 @@ def _named(
                 f"training table has once in a column {naming.key!r}; or give its columns here."
             )
         raise InputError(
-            f"{table.origin} names {len(missing):,} samples that cannot be found: "
+            f"{table.origin} names {counted(len(missing), 'sample')} that cannot be found: "
             f"{some(missing, 3)}. {advice}"
         )
     return pool.take(rows)

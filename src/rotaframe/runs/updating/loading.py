@@ -19,7 +19,7 @@ from rotaframe.data.readers.sources import Source, is_path
 from rotaframe.data.samples import Samples, Splits
 from rotaframe.data.screening import screen
 from rotaframe.data.spelling import respelt
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 from rotaframe.files import read_json
 from rotaframe.runs.planning.records import IN_MEMORY
 from rotaframe.runs.settings import Settings
@@ -89,7 +89,8 @@ def load_run(
     order = np.argsort(np.where(rows < 0, len(saved), rows), kind="stable")
     own, tested = order[now.splits[order] != "test"], order[now.splits[order] == "test"]
     if len(gained := own[rows[own] < 0]):
-        say(f"The run's data has gained {len(gained):,} samples: {some(now.names[gained], 3)}")
+        count = counted(len(gained), "sample")
+        say(f"The run's data has gained {count}: {some(now.names[gained], 3)}")
     held_out, logits = read_held_out(folder.held_out)
     kept = np.flatnonzero(np.isin(held_out, rows[own]))
     held_out_now = np.searchsorted(rows[own][: len(own) - len(gained)], held_out[kept])

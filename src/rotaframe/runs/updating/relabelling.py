@@ -11,7 +11,7 @@ from rotaframe.data.limits import MAX_CLASSES
 from rotaframe.data.named import NamedSamples, are_rows, concatenate
 from rotaframe.data.samples import Samples
 from rotaframe.data.spelling import respelt
-from rotaframe.errors import InputError, some
+from rotaframe.errors import InputError, counted, some
 from rotaframe.runs.stored.manifest import Manifest
 from rotaframe.runs.updating.loading import LoadedRun, labelled
 from rotaframe.runs.updating.pairing import codes_of, is_unique, joint_codes, pair, shared_ids
@@ -44,8 +44,8 @@ def relabel(run: LoadedRun, given: Samples, labels: Sequence[str]) -> tuple[Name
     rows = np.sort(first[~np.isin(distinct, own)])
     if (is_tested := np.isin(codes[rows], tested)).any():
         warn(
-            f"Left out {is_tested.sum():,} samples of the run's test data, which is never trained "
-            f"on: {some(new.names[rows[is_tested]], 3)}."
+            f"Left out {counted(is_tested.sum(), 'sample')} of the run's test data, which is never "
+            f"trained on: {some(new.names[rows[is_tested]], 3)}."
         )
     rows = rows[~is_tested]
     _warn_of_reused_ids(new.take(rows), run.manifest)

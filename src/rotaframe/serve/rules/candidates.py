@@ -6,6 +6,7 @@ from rotaframe.console import warn
 from rotaframe.data.class_sizes import shot_groups
 from rotaframe.decide.logits import NEVER
 from rotaframe.decide.trust import candidates
+from rotaframe.errors import counted
 from rotaframe.serve.request import Request, Scored
 
 
@@ -23,7 +24,8 @@ class Candidates:
                 "candidates. Lower --coverage, or add examples of the rarest."
             )
         elif unscored := np.count_nonzero(~trust.is_measured):
-            warn(f"--coverage promises nothing for {unscored:,} classes with no held-out sample.")
+            classes = counted(unscored, "class")
+            warn(f"--coverage promises nothing for {classes} with no held-out sample.")
 
     def __call__(self, scored: Scored) -> dict[str, list[tuple[str, ...]]]:
         if self.thresholds is None:

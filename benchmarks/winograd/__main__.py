@@ -3,7 +3,7 @@
     python benchmarks/winograd reproduce opt-cnn --scale paper --rows cp baseline thin \
         --columns CNN-6 --seeds 1 --data DATA
 
-This takes a fifth of the time on a processor without bf16. It needs Linux, gcc and AVX-512.
+This takes just over a quarter of the time in single precision. It needs Linux, gcc and AVX-512.
 The convolutions are computed by Winograd's algorithm, the Cayley map's gradient is written out,
 and batches are cut from memory. Before training starts, the first two are checked against the
 library in double precision, and the batches for equality.

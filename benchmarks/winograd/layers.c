@@ -79,7 +79,8 @@ INLINE void transform_patches(const float *from, const Layer *layer, int side, l
                               float *planes) {
     EACH_TILE_AND_LANES(t, c) {
         Tile tile = locate(block, t, side);
-        Vec scale = layer ? AT(layer->scale + c) : ZERO, shift = layer ? AT(layer->shift + c) : ZERO;
+        Vec scale = layer ? AT(layer->scale + c) : ZERO;
+        Vec shift = layer ? AT(layer->shift + c) : ZERO;
         __mmask16 rows[6] = {-(tile.top > 0), -1, -1, -1, -1, -(tile.top + 4 < side)};
         __mmask16 columns[6] = {-(tile.left > 0), -1, -1, -1, -1, -(tile.left + 4 < side)};
         Vec line[6], half[6][6];
@@ -147,10 +148,11 @@ INLINE void add_products(const float *inputs, const float *outputs, float *matri
             EACH(step, 8) {
                 int t = half * 8 + step;
                 _mm_prefetch(rows + 4 * CHANNELS + t * LANES, _MM_HINT_T0);
-                if (step < 4)
-                    _mm_prefetch((half ? left : right) + PLANE + (first + step) * LANES, _MM_HINT_T0);
+                const float *next = (half ? left : right) + PLANE + (first + step) * LANES;
+                if (step < 4) _mm_prefetch(next, _MM_HINT_T0);
                 EACH(i, 4) EACH(j, 4)
-                    sums[i][j] += left[t * CHANNELS + first + i] * AT(right + t * CHANNELS + j * LANES);
+                    sums[i][j] += left[t * CHANNELS + first + i] *
+                                  AT(right + t * CHANNELS + j * LANES);
             }
         }
         EACH(i, 4) EACH(j, 4) AT(rows + i * CHANNELS + j * LANES) = sums[i][j];
@@ -168,6 +170,13 @@ INLINE long blocks(const Layer *layer) { return layer->images * layer->side * la
 
 INLINE long pooled_at(Tile tile, int side, int i, int j) {
     return ((tile.pixel - tile.left) / 4 + tile.left / 2 + i * side / 2 + j) * CHANNELS;
+}
+
+// The largest of sign · z in one of a tile's four windows.
+INLINE Vec window_max(const Vec z[4][4], int i, int j, Vec sign) {
+    Vec best = sign * z[2 * i][2 * j];
+    EACH(k, 4) if (k) best = _mm512_max_ps(best, sign * z[2 * i + k / 2][2 * j + k % 2]);
+    return best;
 }
 
 INLINE const float *next_out(const Layer *layer, const float *tensor, long block) {
@@ -198,11 +207,8 @@ void convolve(const Layer *before, const Layer *layer, const float *matrices, do
             AT(sums[0] + c) += sum;
             AT(sums[1] + c) += squares;
             if (layer->out == layer->z) continue;
-            EACH(i, 2) EACH(j, 2) {
-                Vec best = sign * z[2 * i][2 * j];
-                EACH(k, 3) best = _mm512_max_ps(best, sign * z[2 * i + (k + 1) / 2][2 * j + (k + 1) % 2]);
-                AT(layer->out + pooled_at(tile, side, i, j) + c) = sign * best;
-            }
+            EACH(i, 2) EACH(j, 2)
+                AT(layer->out + pooled_at(tile, side, i, j) + c) = sign * window_max(z, i, j, sign);
         }
         add_up(sums, totals);
     }
@@ -232,8 +238,7 @@ void weight_gradient(const Layer *before, const Layer *layer, float *matrices) {
                     by_z[i][j] += scale * AT(layer->gradient + first + (i * side + j) * CHANNELS);
             } else EACH(i, 2) EACH(j, 2) {
                 Vec passed = scale * AT(layer->gradient + pooled_at(tile, side, i, j) + c);
-                Vec best = sign * z[2 * i][2 * j];
-                EACH(k, 3) best = _mm512_max_ps(best, sign * z[2 * i + (k + 1) / 2][2 * j + (k + 1) % 2]);
+                Vec best = window_max(z, i, j, sign);
                 __mmask16 open = -1; // Of equal values, only the first wins.
                 EACH(k, 4) {
                     Vec *each = &by_z[2 * i + k / 2][2 * j + k % 2];
@@ -258,7 +263,8 @@ void weight_gradient(const Layer *before, const Layer *layer, float *matrices) {
 
 // After `weight_gradient`, fills the gradient g of the layer before, and adds Σ g and Σ g · out to
 // `totals`. `matrices` is G W Gᵀ for the flipped W, (36, out, in).
-void input_gradient(const Layer *before, const Layer *layer, const float *matrices, double *totals) {
+void input_gradient(const Layer *before, const Layer *layer, const float *matrices,
+                    double *totals) {
     int side = layer->side;
 #pragma omp parallel for schedule(static)
     for (long block = 0; block < blocks(layer); block++) {
@@ -276,7 +282,8 @@ void input_gradient(const Layer *before, const Layer *layer, const float *matric
                 long at = first + (i * side + j) * CHANNELS;
                 Vec out = AT(before->out + at);
                 __mmask16 is_active = _mm512_cmplt_ps_mask(ZERO, out * scale + shift);
-                Vec gradient = AT(before->gradient + at) = _mm512_maskz_mov_ps(is_active, tile[i][j]);
+                Vec gradient = _mm512_maskz_mov_ps(is_active, tile[i][j]);
+                AT(before->gradient + at) = gradient;
                 sum += gradient;
                 products += gradient * out;
             }

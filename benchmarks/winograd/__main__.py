@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 from trunk import trunk
 
+from rotaframe import rotate
 from rotaframe.cli.app import main
 from rotaframe.compute.seeding import seeded
 from rotaframe.models import networks
@@ -30,10 +31,20 @@ plain_cnn6, plain_feed = networks.cnn6, Feed.of_images
 
 class WinogradFeatures(nn.Sequential):
     def forward(self, images):
-        *layers, flatten, linear = self
-        convolutions = [each for each in layers if isinstance(each, nn.Conv2d)]
-        norms = [each for each in layers if isinstance(each, nn.BatchNorm2d)]
-        return linear(flatten(trunk(images, convolutions, norms)))
+        *convolutions, linear = weights_of(self)
+        norms = [each for each in self if isinstance(each, nn.BatchNorm2d)]
+        return trunk(images, convolutions, norms).flatten(1) @ linear.T
+
+
+def weights_of(features):
+    layers = [each for each in features if isinstance(each, nn.Conv2d | nn.Linear)]
+    if not any(isinstance(each, CayleyRotation) for each in features.modules()):
+        return [layer.weight for layer in layers]
+    # The largest comes last, and should be begun first.
+    weights = [layer.rotated["weight"] for layer in reversed(layers)]
+    vectors = [weight.neurons.vectors for weight in weights]
+    turned = TurnByCayley.apply(vectors, *(weight.neurons.rotations[0].free for weight in weights))
+    return [each.reshape(weight.shape) for each, weight in zip(turned, weights, strict=True)][::-1]
 
 
 def winograd_cnn6(*arguments, **options):
@@ -89,12 +100,16 @@ def check_network():
 
 
 def check_cayley():
-    rotation, (vectors, gradient) = CayleyRotation((1, 576)), torch.randn(2, 1, 64, 576)
-    nn.init.normal_(rotation.free, std=2)
-    exact = copy.deepcopy(rotation).double()
-    ours, right = TurnByCayley.apply(vectors, rotation.free), exact(vectors.double())
-    ((ours + right) * gradient).sum().backward()
-    assert_close([ours, rotation.free.grad], [right, exact.free.grad])
+    """The turned weights and their gradients, from the authors' start."""
+    rotate(fast := plain_cnn6(), method="cayley")
+    entries = [nn.init.normal_(each, std=2) for each in fast.parameters() if len(each) == 1]
+    exact = copy.deepcopy(fast).double()
+    ours = weights_of(fast.features)
+    right = [each.weight for each in exact.features if isinstance(each, nn.Conv2d | nn.Linear)]
+    for weight, expected in zip(ours, right, strict=True):
+        ((weight + expected) * torch.randn_like(weight)).sum().backward(retain_graph=True)
+    assert_close(ours, right)
+    assert_close([e.grad for e in entries], [e.grad for e in exact.parameters() if len(e) == 1])
 
 
 def assert_close(ours, right):
@@ -106,6 +121,5 @@ if __name__ == "__main__":
     with seeded(0):
         check_network()
         check_cayley()
-    CayleyRotation.forward = lambda self, vectors: TurnByCayley.apply(vectors, self.free)
     networks.cnn6, Feed.of_images = winograd_cnn6, feed_from_memory
     main()

@@ -7,6 +7,7 @@
 // Tensors are (images, side, side, 64). No layer's activation is stored: a layer keeps its
 // convolution z, and its reader applies relu(scale · z + shift). A pooled layer also keeps the z
 // that wins each window. Work goes in blocks of 16 tiles, which are 256 adjacent pixels.
+// Threads take blocks as they become free, so with several the last digits of a sum can vary.
 
 #include <immintrin.h>
 #include <omp.h>
@@ -188,7 +189,7 @@ static __thread float planes[2][POINTS * PLANE] __attribute__((aligned(64)));
 // Fills z and out, and adds Σ z and Σ z² to `totals`. `matrices` is G W Gᵀ, (36, in, out).
 void convolve(const Layer *before, const Layer *layer, const float *matrices, double *totals) {
     int side = layer->side;
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(dynamic, 1 + blocks(layer) / 33)
     for (long block = 0; block < blocks(layer); block++) {
         float *mine = planes[0], sums[2][CHANNELS] __attribute__((aligned(64))) = {0};
         const float *streams[] = {before->out + (block + 1) * BLOCK + side * CHANNELS,
@@ -217,7 +218,7 @@ void convolve(const Layer *before, const Layer *layer, const float *matrices, do
 // Replaces z by the loss's gradient by z, and adds that by G W Gᵀ to (threads, 36, in, out).
 void weight_gradient(const Layer *before, const Layer *layer, float *matrices) {
     int side = layer->side;
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(dynamic, 1 + blocks(layer) / 33)
     for (long block = 0; block < blocks(layer); block++) {
         float *inputs = planes[0], *outputs = planes[1];
         const float *streams[] = {before->out + (block + 1) * BLOCK + side * CHANNELS,
@@ -266,7 +267,7 @@ void weight_gradient(const Layer *before, const Layer *layer, float *matrices) {
 void input_gradient(const Layer *before, const Layer *layer, const float *matrices,
                     double *totals) {
     int side = layer->side;
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(dynamic, 1 + blocks(layer) / 33)
     for (long block = 0; block < blocks(layer); block++) {
         float *mine = planes[0], sums[2][CHANNELS] __attribute__((aligned(64))) = {0};
         const float *streams[] = {layer->z + (block + 1) * BLOCK + side * CHANNELS,
@@ -299,7 +300,7 @@ void input_gradient(const Layer *before, const Layer *layer, const float *matric
 enum { SIDE = 32, PADDED_ROW = (SIDE + 2) * 3, AHEAD = 2 * SIDE * CHANNELS };
 
 void convolve_pixels(const float *pixels, const Layer *layer, const float *weight, double *totals) {
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(dynamic, 4 * SIDE)
     for (long row = 0; row < layer->images * SIDE; row++) {
         const float *corner = pixels + (row + row / SIDE * 2) * PADDED_ROW;
         float sums[2][CHANNELS] __attribute__((aligned(64))) = {0};
@@ -324,7 +325,7 @@ void convolve_pixels(const float *pixels, const Layer *layer, const float *weigh
 
 // Adds the gradient by the weight to (threads, 3, 3, 3, 64).
 void pixel_weight_gradient(const float *pixels, const Layer *layer, float *weight) {
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(dynamic, 4 * SIDE)
     for (long row = 0; row < layer->images * SIDE; row++) {
         const float *corner = pixels + (row + row / SIDE * 2) * PADDED_ROW;
         const float *z = layer->z + row * SIDE * CHANNELS;

@@ -126,7 +126,7 @@ class _Trunk(torch.autograd.Function):
         return None, None, by_taps.sum(0).permute(3, 2, 0, 1), *by_norm, *found
 
 
-def trunk(images, convolutions, norms):
+def trunk(images, weights, norms):
     """(N, 3, 32, 32) images to (N, 64, 4, 4), for N a multiple of 4.
 
     The buffers are shared, so a backward pass must come before the next forward pass.
@@ -135,7 +135,7 @@ def trunk(images, convolutions, norms):
         raise ValueError("These kernels run only CNN-6 at 32 px, on a multiple of 4 images.")
     parameters = [
         each
-        for convolution, norm in zip(convolutions, norms, strict=True)
-        for each in (convolution.weight, norm.weight, norm.bias)
+        for weight, norm in zip(weights, norms, strict=True)
+        for each in (weight, norm.weight, norm.bias)
     ]
     return _Trunk.apply(images, norms, *parameters)

@@ -6,7 +6,8 @@
 This takes just over a quarter of the time in single precision. It needs Linux, gcc and AVX-512.
 The convolutions are computed by Winograd's algorithm, the Cayley map's gradient is written out,
 and batches are cut from memory. Before training starts, the first two are checked against the
-library in double precision, and the batches for equality.
+library in double precision, and the batches for equality. On several cores, set
+GOMP_SPINCOUNT=3000, so that idle threads make way for those that work on the Cayley map.
 """
 
 import copy

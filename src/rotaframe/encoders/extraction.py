@@ -82,7 +82,7 @@ def extract_all(
     """Every encoder's features, side by side. A tuned backbone's are seldom worth caching."""
     if not is_cached and isinstance(encoders[0], BackboneEncoder):
         return extract(encoders[0], samples, machine).numpy()
-    return join_features([extract_cached(each, samples, machine, cache)[0] for each in encoders])
+    return _side_by_side([extract_cached(each, samples, machine, cache)[0] for each in encoders])
 
 
 def extract_in_time(
@@ -109,7 +109,7 @@ def extract_in_time(
         if not reached.all():
             samples, parts = samples.take(np.flatnonzero(reached)), [p[reached] for p in parts]
             rows, ranks = rows[reached], ranks[reached]
-    return rows, join_features(parts)
+    return rows, _side_by_side(parts)
 
 
 def store(
@@ -159,8 +159,7 @@ def _put(cache: Cache, keys: Sequence[bytes], features: np.ndarray) -> None:
         cache.put(zip(keys, map(np.ndarray.tobytes, features), strict=True))
 
 
-def join_features(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """`np.hstack`, without copying a single part."""
+def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 

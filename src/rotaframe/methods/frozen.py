@@ -12,7 +12,6 @@ from rotaframe.data.samples import Samples
 from rotaframe.data.splits import assign_folds
 from rotaframe.decide.held_out import HeldOut
 from rotaframe.encoders.encoder import Encoder
-from rotaframe.encoders.extraction import join_features
 from rotaframe.encoders.registry import fit_array_encoders
 from rotaframe.errors import InputError, some
 from rotaframe.heads import registry
@@ -56,7 +55,7 @@ class FrozenFeatures:
         firsts = np.unique(self._rows, return_index=True)[1]
         weights = None if weights is None else weights / weights.mean()
         self._blocks, self._kernels = list(_blocks_of(encoders)), dict[Block, Nystroem]()
-        if not np.ptp(samples.content, axis=0).any():
+        if ((content := samples.content) == content[0]).all():
             raise _nothing_to_learn(samples)
         if fold_of is None:
             fold_of = assign_folds(merged.labels, FOLDS, split_seed, merged.groups)[self._rows]
@@ -84,7 +83,7 @@ class FrozenFeatures:
         distinct = merge_copies(samples, weights)
         if not (encoders := fit_array_encoders(distinct.samples, distinct.weights, split_seed)):
             raise _nothing_to_learn(samples)
-        features = join_features([encoder(distinct.samples) for encoder in encoders])
+        features = np.hstack([encoder(distinct.samples) for encoder in encoders])
         return cls(encoders, samples, features, split_seed, fold_of, distinct)
 
     def fit(

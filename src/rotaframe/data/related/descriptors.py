@@ -39,12 +39,11 @@ def of_ranks(numbers: np.ndarray) -> np.ndarray:
     So two rows are no closer for sharing a value that many share. A column that is mostly one
     value would be mostly noise, and is left out.
     """
-    generator, ranks = np.random.default_rng(0), np.empty(numbers.shape[::-1], numbers.dtype)
-    columns = np.ascontiguousarray(numbers.T)
-    for column, values in zip(ranks, columns, strict=True):
+    generator, ranks = np.random.default_rng(0), np.empty_like(numbers)
+    for column, values in zip(ranks.T, numbers.T, strict=True):
         rows = generator.permutation(len(values))
         column[rows[values[rows].argsort(kind="stable")]] = np.linspace(0, 1, len(values))
-    return ranks[(columns == np.median(columns, axis=1, keepdims=True)).mean(1) < 0.5].T.copy()
+    return ranks[:, (numbers == np.median(numbers, axis=0)).mean(0) < 0.5]
 
 
 def of_texts(texts: Sequence[str]) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 
 from rotaframe.console import warn
 from rotaframe.data.kinds.tokens import texts_of
-from rotaframe.data.matching import as_matrix
 from rotaframe.data.related import descriptors, order
 from rotaframe.data.related.neighbours import alike_both_ways, interpolated, near_copies
 from rotaframe.data.related.repeats import repeat_by_chance
@@ -230,9 +229,9 @@ def _views(samples: Samples, numbers: np.ndarray) -> tuple[list[np.ndarray], lis
 
 
 def _numbers(samples: Samples, kinds: tuple[str, ...]) -> np.ndarray:
-    columns = [
-        column
+    parts = [
+        column.values
         for name, column in samples.columns.items()
         if column.kind in kinds and name not in samples.identifiers
     ]
-    return descriptors.of_numbers(as_matrix(columns) if columns else np.empty((len(samples), 0)))
+    return descriptors.of_numbers(np.column_stack(parts or [np.empty((len(samples), 0))]))

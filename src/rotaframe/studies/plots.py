@@ -48,10 +48,11 @@ def against_the_first_row(table: Table) -> Figure:
 
 def learning_curves(histories: Mapping[str, list[History]], titles: Mapping[str, str]) -> Figure:
     """A panel for each key of `titles`, with a line for each row's seeds."""
-    figure, every = new_figure(len(titles), width=9)
+    figure, every = _new_panels(len(titles))
     for axes, (key, title) in zip(every, titles.items(), strict=True):
         for (label, runs), colour in zip(histories.items(), cycle(COLOURS)):
-            points = np.array([[(e["epoch"], e[key]) for e in run if key in e] for run in runs])
+            pairs = [[(e["epoch"], e[key]) for e in run if key in e] for run in runs]
+            points = np.array(pairs, dtype=float)
             _draw_mean_and_range(axes, points[0, :, 0], points[..., 1], label, colour)
         axes.set(title=title, xlabel="Epoch")
     add_legend(figure)
@@ -65,7 +66,7 @@ def line_panels(
 
     A line's mean is drawn `at` these places, or at 1, 2, …, inside the band of its range.
     """
-    figure, every = new_figure(len(panels), width=max(9, 3.5 * len(panels)))
+    figure, every = _new_panels(len(panels))
     for axes, (title, lines) in zip(every, panels.items(), strict=True):
         for (label, runs), colour in zip(lines.items(), cycle(COLOURS)):
             steps = np.array(at or range(1, len(runs[0]) + 1))
@@ -73,6 +74,10 @@ def line_panels(
         axes.set(title=title, **style)
     add_legend(figure)
     return figure
+
+
+def _new_panels(count: int) -> tuple[Figure, Any]:
+    return new_figure(count, width=max(9, 3.5 * count))
 
 
 def _draw_mean_and_range(

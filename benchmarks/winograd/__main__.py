@@ -1,12 +1,12 @@
-"""The command line, with the slow parts of CNN-6 on CIFAR replaced by faster equals.
+"""The command line, with the slow parts of CNN-6 on CIFAR replaced by faster code.
 
     python benchmarks/winograd reproduce opt-cnn --scale paper --rows cp baseline thin \
         --columns CNN-6 --seeds 1 --data DATA
 
-This takes just over a quarter of the time in single precision. It needs Linux, gcc and AVX-512.
-The convolutions are computed by Winograd's algorithm, the Cayley map's gradient is written out,
-and batches are cut from memory. Before training starts, the first two are checked against the
-library in double precision, and the batches for equality. On several cores, set
+This takes about a fifth of the time of single precision. It needs Linux, gcc and AVX-512 with VNNI.
+The convolutions are computed by Winograd's algorithm in mixed precision, the Cayley map's gradient
+is written out, and batches are cut from memory. Before training starts, the first two are checked
+against the library in double precision, and the batches for equality. On several cores, set
 GOMP_SPINCOUNT=3000, so that idle threads make way for those that work on the Cayley map.
 """
 
@@ -17,7 +17,7 @@ import torch
 from cayley import TurnByCayley
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
-from trunk import trunk
+from trunk import last_convolutions, trunk
 
 from rotaframe import rotate
 from rotaframe.cli.app import main
@@ -27,6 +27,7 @@ from rotaframe.models.backbone import Expects
 from rotaframe.nn.rotations import CayleyRotation
 from rotaframe.studies.opt.feeds import Feed
 
+MIXED_TOLERANCE = 0.02
 plain_cnn6, plain_feed = networks.cnn6, Feed.of_images
 
 
@@ -83,21 +84,36 @@ def feed_from_memory(samples, size, augment="none"):
 
 
 def check_network():
-    """Outputs, gradients and running statistics, where some of the norms' scales are negative."""
+    """Outputs, gradients and running statistics, where some of the norms' scales are negative.
+
+    Rounding changes which units are active, which would hide a fault of the gradients. So each
+    exact convolution is checked against the fast one, and then takes its values.
+    """
     fast, images, gradient = plain_cnn6(), torch.randn(8, 3, 32, 32), torch.randn(8, 100)
     for parameter in fast.parameters():
         if parameter.ndim == 1:
             nn.init.normal_(parameter)
     exact = copy.deepcopy(fast).double()
     fast.features.__class__ = WinogradFeatures
+    convolved = []
 
-    def results(network, dtype):
-        output = network(images.to(dtype))
-        output.backward(gradient.to(dtype))
-        gradients = [parameter.grad for parameter in network.parameters()]
-        return [output, *gradients, *network.buffers(), network.eval()(images.to(dtype))]
+    def follow(_layer, _inputs, output):
+        ours = convolved.pop(0)
+        assert_close([ours], [output], MIXED_TOLERANCE)
+        return ours + (output - output.detach())
 
-    assert_close(results(fast, torch.float), results(exact, torch.double))
+    for layer in exact.features:
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(follow)
+    for is_training in True, False:
+        outputs = [fast.train(is_training)(images)]
+        convolved += last_convolutions(len(images))
+        outputs.append(exact.train(is_training)(images.double()))
+        assert_close(outputs[:1], outputs[1:], MIXED_TOLERANCE)
+        if is_training:
+            torch.autograd.backward(outputs, [gradient, gradient.double()])
+    ours, right = ([*(p.grad for p in net.parameters()), *net.buffers()] for net in (fast, exact))
+    assert_close(ours, right, MIXED_TOLERANCE)
 
 
 def check_cayley():
@@ -113,9 +129,9 @@ def check_cayley():
     assert_close([e.grad for e in entries], [e.grad for e in exact.parameters() if len(e) == 1])
 
 
-def assert_close(ours, right):
+def assert_close(ours, right, tolerance=1e-4):
     for each, expected in zip(ours, right, strict=True):
-        assert (each - expected).double().norm() <= 1e-4 * expected.double().norm()
+        assert (each - expected).double().norm() <= tolerance * expected.double().norm()
 
 
 if __name__ == "__main__":

@@ -12,8 +12,12 @@ from torch.nn import functional as F
 
 CHANNELS = 64
 SIDES = (32, 32, 16, 16, 8, 8)
-_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_G_ON_BOTH_SIDES = torch.kron(_G, _G)
+_RANGE = 2**14
+_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]) / 24
+_A_FACTORS = torch.tensor([1, 1, 1, 2, 2, 4])[:, None]
+_TO_TAPS = torch.kron(_G * _A_FACTORS, _G * _A_FACTORS).T
+_LARGEST_GRADIENT = 64
+"""The last layer's gradient is scaled to this, well within the range of half precision."""
 
 
 @cache
@@ -34,9 +38,9 @@ def _call(name, *arguments):
 
 
 def _in_huge_pages(*shape):
-    memory = mmap.mmap(-1, 4 * torch.Size(shape).numel(), flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, 2 * torch.Size(shape).numel(), flags=mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=torch.float32).view(shape)
+    return torch.frombuffer(memory, dtype=torch.float16).view(shape)
 
 
 class _Layer(ctypes.Structure):
@@ -72,9 +76,9 @@ class _Layer(ctypes.Structure):
         """Set the slope and offset from Σ g and Σ g · out. Returns the gradients by γ and β."""
         by_bias, products = totals.sum(0)
         by_weight = (products - self.mean * by_bias) * self.inverse_deviation
-        slope = by_weight * self.inverse_deviation * self.scale / -self.count
+        slope = by_weight * self.inverse_deviation / -self.count
         self.slope.copy_(slope)
-        self.offset.copy_(by_bias * self.scale / -self.count - slope * self.mean)
+        self.offset.copy_(by_bias / -self.count - slope * self.mean)
         return by_weight.float(), by_bias.float()
 
 
@@ -87,6 +91,13 @@ def _for_each_thread(*shape, dtype=torch.float32):
     return torch.zeros(torch.get_num_threads(), *shape, dtype=dtype)
 
 
+def _rounded(taps):
+    """The matrices and units that the kernels take, for (3, 3, from, to) taps."""
+    matrices = torch.empty(36, CHANNELS // 2, CHANNELS, dtype=torch.int32)
+    _call("round_weights", taps.contiguous(), matrices, units := torch.empty(CHANNELS))
+    return matrices, units
+
+
 class _Trunk(torch.autograd.Function):
     @staticmethod
     def forward(ctx, images, norms, *parameters):
@@ -95,47 +106,57 @@ class _Trunk(torch.autograd.Function):
         ctx.weights = parameters[::3]
         for index, (layer, weight, norm) in enumerate(zip(layers, ctx.weights, norms, strict=True)):
             totals = _for_each_thread(2, CHANNELS, dtype=torch.float64)
-            taps = weight.permute(2, 3, 1, 0).contiguous().view(9, -1)
+            taps = weight.permute(2, 3, 1, 0).contiguous()
             layer.sign.copy_(torch.where(norm.weight < 0, -1, 1))
             if index:
-                _call("convolve", layers[index - 1], layer, _G_ON_BOTH_SIDES @ taps, totals)
+                largest = _for_each_thread(CHANNELS)
+                _call("convolve", layers[index - 1], layer, *_rounded(taps), totals, largest)
+                layer.input_units = largest.amax(0) / _RANGE + 1e-20
             else:
                 _call("convolve_pixels", ctx.pixels, layer, taps, totals)
             layer.normalise(norm, totals)
-        output = torch.addcmul(layer.shift, layer.out, layer.scale).relu_()
-        ctx.is_active = output > 0
-        return output.permute(0, 3, 1, 2)
+        ctx.out = layer.out.float()
+        ctx.output = torch.addcmul(layer.shift, ctx.out, layer.scale).relu_()
+        return ctx.output.permute(0, 3, 1, 2)
 
     @staticmethod
     def backward(ctx, gradient):
-        last, found = ctx.layers[-1], []
-        torch.mul(gradient.permute(0, 2, 3, 1), ctx.is_active, out=last.gradient)
-        totals = torch.stack([last.gradient, last.gradient * last.out]).sum((1, 2, 3))[None]
+        unit, found = gradient.abs().max() / _LARGEST_GRADIENT, []
+        gradient = ctx.output.sign().div_(unit).mul_(gradient.permute(0, 2, 3, 1))
+        ctx.layers[-1].gradient.copy_(gradient)
+        totals = torch.stack([each.sum((0, 1, 2)) for each in (gradient, gradient * ctx.out)])[None]
         for index in reversed(range(1, len(SIDES))):
             before, layer = ctx.layers[index - 1 : index + 1]
             by_norm = layer.differentiate(totals)
             by_matrices = _for_each_thread(36, CHANNELS**2)
-            _call("weight_gradient", before, layer, by_matrices)
-            by_taps = (_G_ON_BOTH_SIDES.T @ by_matrices).sum(0)
-            found[:0] = by_taps.view(3, 3, CHANNELS, CHANNELS).permute(3, 2, 0, 1), *by_norm
-            taps = ctx.weights[index].permute(2, 3, 0, 1).reshape(9, -1)
+            _call("weight_gradient", before, layer, layer.input_units, by_matrices)
+            by_taps = (_TO_TAPS @ by_matrices).sum(0).view(3, 3, CHANNELS, CHANNELS)
+            by_taps *= torch.outer(layer.input_units, layer.scale)
+            found[:0] = by_taps.permute(3, 2, 0, 1), *by_norm
+            taps = ctx.weights[index].permute(2, 3, 0, 1).flip(0, 1) * layer.scale[:, None]
             totals = _for_each_thread(2, CHANNELS, dtype=torch.float64)
-            _call("input_gradient", before, layer, _G_ON_BOTH_SIDES.flip(1) @ taps, totals)
+            _call("input_gradient", before, layer, *_rounded(taps), totals)
         by_norm, by_taps = before.differentiate(totals), _for_each_thread(3, 3, 3, CHANNELS)
         _call("pixel_weight_gradient", ctx.pixels, before, by_taps)
-        return None, None, by_taps.sum(0).permute(3, 2, 0, 1), *by_norm, *found
+        found[:0] = (by_taps.sum(0) * before.scale).permute(3, 2, 0, 1), *by_norm
+        return None, None, *(each.mul_(unit) for each in found)
 
 
 def trunk(images, weights, norms):
-    """(N, 3, 32, 32) images to (N, 64, 4, 4), for N a multiple of 4.
+    """(N, 3, 32, 32) images to (N, 64, 4, 4), for N a multiple of 8.
 
     The buffers are shared, so a backward pass must come before the next forward pass.
     """
-    if images.shape[1:] != (3, 32, 32) or len(images) % 4 or len(norms) != len(SIDES):
-        raise ValueError("These kernels run only CNN-6 at 32 px, on a multiple of 4 images.")
+    if images.shape[1:] != (3, 32, 32) or len(images) % 8 or len(norms) != len(SIDES):
+        raise ValueError("These kernels run only CNN-6 at 32 px, on a multiple of 8 images.")
     parameters = [
         each
         for weight, norm in zip(weights, norms, strict=True)
         for each in (weight, norm.weight, norm.bias)
     ]
     return _Trunk.apply(images, norms, *parameters)
+
+
+def last_convolutions(images):
+    """Copies of each layer's z, from the last forward pass on that many images."""
+    return [layer.z.permute(0, 3, 1, 2).double() for layer in _layers(images)]

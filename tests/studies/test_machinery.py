@@ -54,7 +54,8 @@ def test_a_lead_is_the_paired_t_interval_and_one_seed_proves_nothing():
     low, high = stats.ttest_rel(first, second).confidence_interval()
     assert f"{(low + high) / 2:+.6f} ± {(high - low) / 2:.6f}" in table.beats("", "a", "b").evidence
     lone = Table("", ours={("a", ""): [99], ("b", ""): [1]})
-    assert lone.beats("", ["a"], ["b"]).verdict == "inconclusive"
+    claim = lone.beats("", ["a"], ["b"])
+    assert (claim.verdict, claim.evidence) == ("inconclusive", "One seed, and so no margin: +98.0.")
 
 
 @pytest.mark.parametrize(("theirs", "verdict"), [(5, "did not hold"), (-1, "not tested")])

@@ -20,6 +20,7 @@ Verdict = Literal["held", "did not hold", "inconclusive", "not tested", "not tes
 _VERDICTS: dict[str, Verdict] = {
     "Ahead": "held",
     "Within noise": "inconclusive",
+    "One seed, and so no margin": "inconclusive",
     "Diverged": "inconclusive",
     "Short of the published lead": "did not hold",
     "Behind": "did not hold",
@@ -133,9 +134,11 @@ class Table:
         if failures := sum(map(math.isnan, self.ours[first] + self.ours[second])):
             return "Diverged", f"in {failures} runs"
         leads = [sign * (a - b) for a, b in zip(self.ours[first], self.ours[second], strict=True)]
-        # Half the width of the 95% interval of a paired t-test.
-        margin = stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads) if leads[1:] else math.inf
         lead = fmean(leads)
+        if len(leads) == 1:
+            return "One seed, and so no margin", f"{lead:+{self.style}}"
+        # Half the width of the 95% interval of a paired t-test.
+        margin = stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads)
         if abs(lead + allowance) > margin:
             outcome = "Ahead" if lead + allowance > 0 else "Behind"
         elif not allowance and lead + margin < claimed:

@@ -8,6 +8,7 @@ from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import validation_mask
+from rotaframe.errors import counted
 from rotaframe.models import networks
 from rotaframe.studies.datasets import Split, cut, hold_out, read_omniglot, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
@@ -43,13 +44,14 @@ def on_a_wide_network(lab: Lab) -> Findings:
     fill(lab, table, cells, lab.seeds())
     return Findings(
         f"{len(train):,} drawings of {len(train.classes):,} characters at {plan.size} px, and "
-        f"{len(test):,} held out: {plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. "
-        f"Convolutions of {', '.join(map(str, plan.channels))} channels, {plan.hidden:,} hidden "
-        "units and the features. CLS-OPT has the thin map and class vectors of equal length. "
-        f"Each row chose among {len(_SEARCHES['Oracle'])} settings, on a fifth of the training "
-        "drawings. The network and the first settings come from pilots that were scored on "
-        "held-out drawings of this same set. Both searches were added, and then widened, after the "
-        "untuned rows had been scored on the drawings that are held out here.",
+        f"{len(test):,} held out: {plan.epochs} epochs of SGD, "
+        f"{counted(len(lab.seeds()), 'seed')}. Convolutions of "
+        f"{', '.join(map(str, plan.channels))} channels, {plan.hidden:,} hidden units and the "
+        "features. CLS-OPT has the thin map and class vectors of equal length. Each row chose "
+        f"among {len(_SEARCHES['Oracle'])} settings, on a fifth of the training drawings. The "
+        "network and the first settings come from pilots that were scored on held-out drawings of "
+        "this same set. Both searches were added, and then widened, after the untuned rows had "
+        "been scored on the drawings that are held out here.",
         [table],
         [_claim(table)],
     )
@@ -76,8 +78,8 @@ def run(lab: Lab) -> Findings:
     fill(lab, table, cells, lab.seeds())
     return Findings(
         f"{'; '.join(sizes)}: {plan.epochs} epochs of SGD on ResNet-18, or Conv-4 up to 32 px; "
-        f"{len(lab.seeds())} seeds. No method was tuned. Ours is top-1 accuracy on held-out images "
-        "of the same classes; the poster does not state its measures.",
+        f"{counted(len(lab.seeds()), 'seed')}. No method was tuned. Ours is top-1 accuracy on "
+        "held-out images of the same classes; the poster does not state its measures.",
         [table],
         [_claim(table)],
     )

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from rotaframe.compute.seeding import seeded
+from rotaframe.errors import counted
 from rotaframe.models import networks
 from rotaframe.nn.measures import hidden_slots, model_energy
 from rotaframe.studies.datasets import cifar_100, train_and_test
@@ -123,8 +124,8 @@ def _run(lab: Lab, table: Table, flags: dict[str, Flags], always: Container[str]
     setup = (
         f"{len(train):,} images of {len(train.classes)} CIFAR-100 classes at {plan.size} px: "
         f"{plan.steps:,} steps of the poster's SGD from a rate of {plan.lr}, with {whose} settings "
-        f"for each row; {len(lab.seeds())} seeds. Nothing was tuned, and the error is that of the "
-        "last step."
+        f"for each row; {counted(len(lab.seeds()), 'seed')}. Nothing was tuned, and the error is "
+        "that of the last step."
     )
     plots = {"table": against_the_first_row(table)}
     for name, by_row in lab.details.get("curves", {}).items():

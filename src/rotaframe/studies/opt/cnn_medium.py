@@ -9,7 +9,7 @@ import numpy as np
 from rotaframe.data.kinds.images import Images
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, counted
 from rotaframe.models import networks
 from rotaframe.studies.datasets import cifar_100
 from rotaframe.studies.findings import Findings, Table
@@ -138,7 +138,7 @@ def _run(lab: Lab, published: str, rows: Mapping[str, Recipe | Search]) -> tuple
     return table, (
         f"{len(parts[0]):,} images of {classes} CIFAR-100 classes at {plan.size} px, with "
         f"{len(parts[1]):,} more for validation and {len(parts[2]):,} for the test: {plan.epochs} "
-        f"epochs of SGD, {len(lab.seeds())} seeds."
+        f"epochs of SGD, {counted(len(lab.seeds()), 'seed')}."
     )
 
 

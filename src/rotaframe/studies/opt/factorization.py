@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rotaframe.compute.seeding import seeded
+from rotaframe.errors import counted
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab, Plan
 from rotaframe.studies.plots import line_panels
@@ -30,7 +31,7 @@ def run(lab: Lab) -> Findings:
     return Findings(
         f"A {plan.size}×{plan.size} matrix of rank {_RANK} and nuclear norm 1, with "
         f"{plan.observed:.0%} of its entries seen; U and V are square. {plan.steps:,} steps, "
-        f"{len(trials)} seeds. The error is relative. The poster gives no figures.",
+        f"{counted(len(trials), 'seed')}. The error is relative. The poster gives no figures.",
         [table],
         [
             table.beats("Descent on UVᵀ finds a better minimum.", [_SMALL], [_DIRECT], [_ERROR]),

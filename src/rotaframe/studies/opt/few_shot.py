@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
 from rotaframe.data.samples import Samples
-from rotaframe.errors import InputError
+from rotaframe.errors import InputError, counted
 from rotaframe.methods.one_stage import CosineHead
 from rotaframe.models.networks import conv4
 from rotaframe.studies.datasets import cut, read_omniglot
@@ -53,7 +53,7 @@ def run(lab: Lab) -> Findings:
     return Findings(
         f"Conv-4 at {size} px, trained for {plan.epochs} epochs on {len(base.classes)} classes, "
         f"then {plan.episodes} 5-way 5-shot episodes from {len(novel.classes)} others; "
-        f"{len(lab.seeds())} seeds. The variant is {plan.variant}. No method was tuned.",
+        f"{counted(len(lab.seeds()), 'seed')}. The variant is {plan.variant}. No method was tuned.",
         [table],
         [improves(table, name, column) for name in ("Baseline", "Baseline++")],
     )

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from rotaframe.errors import counted
 from rotaframe.models.graph import gcn
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Flags, Lab
@@ -68,8 +69,8 @@ def run(lab: Lab) -> Findings:
 
     return Findings(
         f"Kipf and Welling's GCN on the Planetoid splits: {plan.steps} full-batch steps "
-        f"({plan.full_matrix_steps} for GS and CP), {len(seeds)} seeds. Each method chose "
-        f"among {len(SEARCHES[BASELINE])} settings on the validation nodes. GS took CP's.",
+        f"({plan.full_matrix_steps} for GS and CP), {counted(len(seeds), 'seed')}. Each method "
+        f"chose among {len(SEARCHES[BASELINE])} settings on the validation nodes. GS took CP's.",
         [table],
         [
             *map(improves, _FILES),

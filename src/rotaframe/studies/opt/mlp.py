@@ -9,6 +9,7 @@ from torch import nn
 
 from rotaframe.data.samples import Samples
 from rotaframe.data.splits import rank_within_class
+from rotaframe.errors import counted
 from rotaframe.models.networks import mlp
 from rotaframe.studies.datasets import hold_out, train_and_test
 from rotaframe.studies.findings import Findings, Table
@@ -62,11 +63,11 @@ def run(lab: Lab) -> Findings:
     fill(lab, table, {place: cell(*place) for place in places}, lab.seeds())
     return Findings(
         f"784-256-256-10 on {len(train):,} images: {plan.epochs} epochs of SGD in batches of "
-        f"{plan.batch_size}, {len(lab.seeds())} seeds. The baseline and each map chose among "
-        f"{len(SEARCHES[CP])} settings on a sixth of the training set. GS, HR and LS took "
+        f"{plan.batch_size}, {counted(len(lab.seeds()), 'seed')}. The baseline and each map chose "
+        f"among {len(SEARCHES[CP])} settings on a sixth of the training set. GS, HR and LS took "
         "CP's; the regularisers took the baseline's, and chose among 3 weights. MLP-X starts from "
-        f"Xavier's draw and MLP-N, by our guess, from a deviation of {_NORMAL_DEVIATION}. "
-        "The search may scale either.",
+        f"Xavier's draw and MLP-N, by our guess, from a deviation of {_NORMAL_DEVIATION}. The "
+        "search may scale either.",
         [table],
         [
             table.beats("OPT improves the Xavier MLP.", ROTATED, [BASELINE], [_XAVIER]),

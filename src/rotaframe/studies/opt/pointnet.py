@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rotaframe.errors import counted
 from rotaframe.models.points import pointnet
 from rotaframe.studies.findings import Findings, Table
 from rotaframe.studies.lab import Lab
@@ -31,7 +32,7 @@ def run(lab: Lab) -> Findings:
     fill(lab, table, {(row, column): Cell(problem, VARIANTS[row]) for row in rows}, lab.seeds())
     return Findings(
         f"{len(train.labels):,} shapes in {classes} classes, {plan.points} points each: "
-        f"{plan.epochs} epochs of SGD, {len(lab.seeds())} seeds. No method was tuned.",
+        f"{plan.epochs} epochs of SGD, {counted(len(lab.seeds()), 'seed')}. No method was tuned.",
         [table],
         [
             table.beats("OPT improves PointNet.", ROTATED, [BASELINE]),

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from rotaframe.compute.seeding import seeded
+from rotaframe.errors import counted
 from rotaframe.geometry.frames import coherence, simplex, welch_bound
 from rotaframe.nn.head import RotatedHead
 from rotaframe.studies.findings import Claim, Findings, Table
@@ -60,7 +61,7 @@ def run(lab: Lab) -> Findings:
         welch.ours[row, "Bound"] = [welch_bound(*sizes)]
     return Findings(
         f"Free features of bounded length under RBL's head, at imbalance ratio {_RATIO}, and free "
-        f"unit vectors: {plan.steps} steps, {len(seeds)} seeds.",
+        f"unit vectors: {plan.steps} steps, {counted(len(seeds), 'seed')}.",
         [lemma, theorem, welch],
         [
             _equal("Lemma 4.1 as printed.", lemma, _MEASURED, _PRINTED),

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from rotaframe.compute.clock import Clock
 from rotaframe.encoders.extraction import extract
+from rotaframe.errors import counted
 from rotaframe.nn.prior import log_prior
 from rotaframe.runs.fitting.stages import tuner
 from rotaframe.studies.datasets import cifar_100, cut, ten_classes
@@ -51,7 +52,9 @@ def curves(lab: Lab) -> Findings:
         )
     ]
     plots = {ratio: learning_curves(by_row, _CURVES) for ratio, by_row in lab.details.items()}
-    setup = f"{hundred[-1].describe()} {len(lab.seeds())} seeds. The paper has plots only."
+    setup = (
+        f"{hundred[-1].describe()} {counted(len(lab.seeds()), 'seed')}. The paper has plots only."
+    )
     return Findings(setup, [accuracy, loss], claims, plots)
 
 
@@ -71,7 +74,7 @@ def width(lab: Lab) -> Findings:
     steady = f"With 10 classes, d = 8 is within {_STEADY_WITHIN:g} points of d = 128."
     drop = "With 100 classes, accuracy drops from d = 16 to d = 8."
     return Findings(
-        f"{ten[0].describe()} {hundred[0].describe()} {len(lab.seeds())} seeds. "
+        f"{ten[0].describe()} {hundred[0].describe()} {counted(len(lab.seeds()), 'seed')}. "
         "The paper has plots only.",
         [table],
         [

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rotaframe.compute.seeding import seeded
+from rotaframe.errors import counted
 from rotaframe.geometry.frames import simplex
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab, Plan
@@ -94,8 +95,9 @@ def run(lab: Lab) -> Findings:
     drawn = {row: kinds for row, kinds in curves.items() if row.endswith(f"= {plan.sizes[0]}")}
     return Findings(
         f"A linear model with three imbalanced classes: {plan.steps} steps of SGD at rate {_RATE}, "
-        f"every twin of {plan.draws} draws of the data, {len(lab.seeds())} seeds. Constants are "
-        "the largest met on the way, so they are lower estimates. The paper gives no figures.",
+        f"every twin of {plan.draws} draws of the data, {counted(len(lab.seeds()), 'seed')}. "
+        "Constants are the largest met on the way, so they are lower estimates. The paper gives no "
+        "figures.",
         [table],
         [
             bounded("Theorem 4.5 bounds T and w.", (_T, _W), _BOUND),

@@ -4,6 +4,7 @@ from itertools import product
 
 from rotaframe.data.readers.sources import read_held_out
 from rotaframe.data.reading import Reading
+from rotaframe.errors import counted
 from rotaframe.studies.datasets import Split, cifar_100, cut, ten_classes, train_and_test
 from rotaframe.studies.findings import Claim, Findings, Table
 from rotaframe.studies.lab import Lab
@@ -37,9 +38,9 @@ def cifar(lab: Lab) -> Findings:
         table = table.quoting_only(jobs)
         others = others.untested("The recipe was tuned with RBL alone, which may cause a lead.")
     setup = (
-        f"{' '.join(setups)} {len(lab.seeds())} seeds. Columns give the imbalance ratio. BS, "
-        "Balanced Softmax, is logit adjustment in the loss. Ours is the last epoch; the paper's "
-        "RBL and Fixed are the best of 600 test evaluations."
+        f"{' '.join(setups)} {counted(len(lab.seeds()), 'seed')}. Columns give the imbalance "
+        "ratio. BS, Balanced Softmax, is logit adjustment in the loss. Ours is the last epoch; the "
+        "paper's RBL and Fixed are the best of 600 test evaluations."
     )
     return Findings(setup, [table], [fixed, others])
 
@@ -54,7 +55,7 @@ def imagenet(lab: Lab) -> Findings:
     for (row, _), (column, key) in product(found, _GROUPS.items()):
         if values := percentages(found[row, "All"], key):
             table.ours[row, column] = values
-    setup = f"{runs.describe()} {len(lab.seeds())} seeds."
+    setup = f"{runs.describe()} {counted(len(lab.seeds()), 'seed')}."
     return Findings(setup, [table], _claims(table, ["All"]))
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotaframe.compute.seeding import seeded
+from rotaframe.errors import counted
 from rotaframe.geometry.statistics import class_means
 from rotaframe.nn.head import RotatedHead
 from rotaframe.studies.findings import Claim, Findings, Table
@@ -52,8 +53,8 @@ def run(lab: Lab) -> Findings:
     return Findings(
         f"Figure 1: a two-layer network on Gaussian classes of {_BLOB_COUNTS} samples, for "
         f"{_EPOCHS} epochs from {plan.starts} turns of the frame; validation data picks the best "
-        f"and the worst. Figures 2 and 6: {plan.steps} steps on free features. {len(seeds)} seeds. "
-        "The paper has plots only.",
+        f"and the worst. Figures 2 and 6: {plan.steps} steps on free features. "
+        f"{counted(len(seeds), 'seed')}. The paper has plots only.",
         [starts, angles],
         _claims(starts, angles),
         plots,

@@ -170,7 +170,8 @@ def embed(
             np.savez(file, features=arrays["features"], paths=arrays["paths"])
         with zipfile.ZipFile(partial, "a") as archive:
             archive.comment = EMBEDDINGS_MARK
-        say("{:,} samples, with {:,} features each".format(*arrays["features"].shape))
+        count, width = arrays["features"].shape
+        say(f"{counted(count, 'sample')}, with {counted(width, 'feature')} each")
     print(printable(out))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -39,25 +39,20 @@ def find_related(samples: Samples, how: Folding = "auto") -> Samples:
     Rows that `repeat_by_chance` are neither copies nor interpolated.
     """
     may_be_copies = not repeat_by_chance(samples)
-    numbers = _numbers(samples, () if how == "random" else _NUMERIC)
+    if how == "random":
+        return _Grouping.as_given(samples, may_be_copies).applied_to(samples)
+    numbers = _numbers(samples, _NUMERIC)
     if may_be_copies and (kept := _without_interpolated(samples, numbers)) is not samples:
         samples, numbers = kept, _numbers(kept, _NUMERIC)
-    own = np.arange(len(samples))
-    grouping = _Grouping(samples.labels, own, list(samples.grouped_by))
-    if samples.groups is not None:
-        grouping.accept(join_groups(own, samples.groups), GIVEN)
-    if may_be_copies:
-        grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
-    if how != "random":
-        copy_views, order_views = _views(samples, numbers)
-        _group_by_identifiers(samples, order_views, grouping)
-        is_ordered = _group_by_order(samples, numbers, order_views, grouping, how)
-        _group_near_copies(numbers, copy_views if may_be_copies else [], grouping)
-        if samples.images is not None and not is_ordered:
-            pairs = alike_both_ways(copy_views, order_views[-1], samples.labels)
-            grouping.offer(link(grouping.groups, *pairs), "Images that look like one burst")
-    groups = None if grouping.groups is own else grouping.groups
-    return replace(samples, groups=groups, grouped_by=tuple(grouping.reasons))
+    grouping = _Grouping.as_given(samples, may_be_copies)
+    copy_views, order_views = _views(samples, numbers)
+    _group_by_identifiers(samples, order_views, grouping)
+    is_ordered = _group_by_order(samples, numbers, order_views, grouping, always=how == "blocks")
+    _group_near_copies(numbers, copy_views if may_be_copies else [], grouping)
+    if samples.images is not None and not is_ordered:
+        pairs = alike_both_ways(copy_views, order_views[-1], samples.labels)
+        grouping.offer(link(grouping.groups, *pairs), "Images that look like one burst")
+    return grouping.applied_to(samples)
 
 
 def owners(samples: Samples) -> list[str]:
@@ -76,6 +71,20 @@ class _Grouping:
     labels: np.ndarray
     groups: np.ndarray
     reasons: list[str]
+
+    @classmethod
+    def as_given(cls, samples: Samples, may_be_copies: bool) -> Self:
+        """The groups that need no search: those that came with the data, and exact copies."""
+        grouping = cls(samples.labels, np.arange(len(samples)), list(samples.grouped_by))
+        if samples.groups is not None:
+            grouping.accept(join_groups(grouping.groups, samples.groups), GIVEN)
+        if may_be_copies:
+            grouping.accept(join_groups(grouping.groups, number_copies(samples.content)), EXACT)
+        return grouping
+
+    def applied_to(self, samples: Samples) -> Samples:
+        groups = self.groups if self.groups.max() + 1 < len(samples) else None
+        return replace(samples, groups=groups, grouped_by=tuple(self.reasons))
 
     def accept(self, groups: np.ndarray, what: str) -> None:
         if groups.max() < self.groups.max():
@@ -164,9 +173,14 @@ def _agreement(codes: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _group_by_order(
-    samples: Samples, numbers: np.ndarray, views: list[np.ndarray], grouping: _Grouping, how: str
+    samples: Samples,
+    numbers: np.ndarray,
+    views: list[np.ndarray],
+    grouping: _Grouping,
+    *,
+    always: bool,
 ) -> bool:
-    """Returns whether any order made runs."""
+    """Returns whether any order made runs. With `always`, the last does if no other has."""
     keys = np.hstack([numbers, _numbers(samples, ("date",))])
     orders = list(_orders(samples))
     for rows, where in orders:
@@ -174,7 +188,7 @@ def _group_by_order(
         ordered = (order.without_trend(points[rows], labels, keys[rows]) for points in views)
         breaks = order.breaks_in(ordered, labels, grouping.groups[rows])
         what = f"Neighbours {where} are alike, so runs of them"
-        if breaks is None and how == "blocks" and rows is orders[-1][0]:
+        if breaks is None and always and rows is orders[-1][0]:
             breaks, what = np.ones(len(rows) - 1), f"Runs of neighbours {where}"
         if breaks is None:
             continue

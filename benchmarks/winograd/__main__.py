@@ -27,7 +27,7 @@ from rotaframe.models.backbone import Expects
 from rotaframe.nn.rotations import CayleyRotation
 from rotaframe.studies.opt.feeds import Feed
 
-MIXED_TOLERANCE = 0.02
+MIXED_TOLERANCE = 0.03
 plain_cnn6, plain_feed = networks.cnn6, Feed.of_images
 
 

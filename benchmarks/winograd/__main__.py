@@ -40,7 +40,7 @@ class WinogradFeatures(nn.Sequential):
 
 def weights_of(features):
     layers = [each for each in features if isinstance(each, nn.Conv2d | nn.Linear)]
-    if not any(isinstance(each, CayleyRotation) for each in features.modules()):
+    if not any(type(each) is CayleyRotation for each in features.modules()):
         return [layer.weight for layer in layers]
     # The largest comes last, and should be begun first.
     weights = [layer.rotated["weight"] for layer in reversed(layers)]

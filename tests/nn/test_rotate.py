@@ -40,6 +40,21 @@ def trained(model, inputs, steps=10):
     return model
 
 
+def test_the_posters_form_starts_from_a_random_rotation_that_decays():
+    layer = nn.Linear(12, 6, bias=False)
+    neurons = layer.weight.detach().clone()
+    rotate(layer, "poster", classifier="rotate")
+    (free,) = layer.parameters()
+    lower, identity = torch.zeros(12, 12), torch.eye(12)
+    lower[tuple(torch.tril_indices(12, 12, -1))] = free.detach()[0]
+    skew = lower - lower.T
+    assert 0.7 < free.detach().std() < 1.3
+    assert_close(layer.weight, neurons @ (identity + skew) @ (identity - skew).inverse())
+    before, free.grad = free.detach().clone(), torch.zeros_like(free)
+    torch.optim.SGD(parameter_groups(layer, rotation_lr=0.2), lr=0.1, weight_decay=0.5).step()
+    assert_close(free.detach(), 0.9 * before)
+
+
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("variant", EXACT)
 def test_rotations_alone_learn_and_keep_every_angle(variant, optimizer):

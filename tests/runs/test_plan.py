@@ -3,14 +3,15 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from rotaframe import train
+from rotaframe import InputError, train
 from rotaframe.compute.clock import Deadlines
 from rotaframe.methods.registry import METHODS
 from rotaframe.models.backbone import Expects
 from rotaframe.models.catalog import open_backbone
-from rotaframe.runs.planning.modes import settle_mode
+from rotaframe.runs.planning.modes import settle_mode, settle_rotation
 from rotaframe.runs.planning.plan import Facts, ImageFacts, make_plan
 from rotaframe.runs.planning.preparation import ResumeState
 from rotaframe.runs.planning.records import read_run
@@ -85,3 +86,31 @@ def test_a_run_that_may_leave_images_out_keeps_them_larger(samples, options, siz
     facts = replace(LAPTOP, samples=samples, needs_every_sample=False)
     (stage,) = make_plan(Settings(tune="frozen", **options), facts)
     assert (stage.preprocessings[0].size, stage.enlargement) == (size, enlargement)
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "method"),
+    [
+        (50_000, {}, "poster"),
+        (5_000, {}, None),
+        (5_000, {"epochs": 2000}, "poster"),
+        (50_000, {"weight_decay": 0}, None),
+        (50_000, {"class_cap": 50}, None),
+        (50_000, {"time_limit": "1h"}, None),
+        (50_000, {"recipe": "paper"}, None),
+        (50_000, {"rotation": {"sample": 0.25}}, None),
+        (50_000, {"rotation": {"method": "thin"}}, "thin"),
+    ],
+)
+def test_the_opt_recipe_takes_the_posters_form_if_its_start_can_decay(images, options, method):
+    settings = Settings.parse({"recipe": "opt", "tune": "rotate"} | options)
+    settled = settle_rotation(settings, open_backbone("cnn6"), np.arange(images) % 100, 1)
+    assert settled.rotation.method == method
+
+
+def test_pretrained_weights_are_never_turned_at_random(photos, tiny_dino, tmp_path):
+    settings = Settings(recipe="opt", tune="rotate")
+    labels = np.arange(50_000) % 100
+    assert settle_rotation(settings, open_backbone(str(tiny_dino)), labels, 1) == settings
+    with pytest.raises(InputError, match="undo this backbone's pretraining"):
+        train(photos, tmp_path, backbone=tiny_dino, tune="rotate", rotation={"method": "poster"})

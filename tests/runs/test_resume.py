@@ -60,11 +60,25 @@ def test_every_method_resumes_in_mid_epoch(method, photos, tiny_dino, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "rotation", [{"sample": 0.25, "round_steps": 3}, {"method": "ogd"}, {}], ids=str
+    "rotation",
+    [{"sample": 0.25, "round_steps": 3}, {"method": "ogd"}, {"method": "poster"}, {}],
+    ids=str,
 )
 def test_opt_resumes_in_mid_round(rotation, photos, tmp_path):
     options = QUICK | {"tune": "rotate", "rotation": rotation, "batch_size": 7}
     assert_resumes_exactly(photos, tmp_path, options, Objective, "forward", 10)
+
+
+def test_a_run_keeps_the_form_of_rotation_that_it_began_with(photos, tmp_path, monkeypatch, capsys):
+    options = QUICK | {"tune": "rotate", "recipe": "opt", "batch_size": 7}
+    with monkeypatch.context() as patch:
+        fail_on_call(patch, Objective, "forward", 10)
+        with pytest.raises(KeyboardInterrupt):
+            train(photos, tmp_path / "begun", **options)
+    monkeypatch.setattr("rotaframe.runs.planning.modes._LEAST_DECAY_FOR_POSTER", 0)
+    resume(tmp_path / "begun")
+    train(photos, tmp_path / "new", **options)
+    assert re.findall(r"by the (\w+) map", capsys.readouterr().err) == ["thin", "thin", "poster"]
 
 
 def test_a_second_stage_resumes(photos, tmp_path):

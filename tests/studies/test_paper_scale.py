@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 import torch
 from formats import write_cifar
-from support import blobs, fail_on_call
+from support import blobs, fail_on_call, take_steps
 from torch import nn
 from torch.nn import functional as F
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from rotaframe import rotate
+from rotaframe.nn import parameter_groups
 from rotaframe.studies.lab import Lab
-from rotaframe.studies.opt.candidates import as_published
+from rotaframe.studies.opt.candidates import Candidate, as_published
 from rotaframe.studies.opt.feeds import Feed
 from rotaframe.studies.opt.trials import Problem
 from rotaframe.studies.opt.variants import VARIANTS
@@ -85,6 +87,23 @@ def test_a_row_takes_the_steps_of_the_authors_formulas(row, lab):
         losses.append(loss.item())
     expected = np.reshape(losses, (25, 3)).mean(1)
     assert [epoch["loss"] for epoch in history] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_poster_method_takes_the_steps_of_the_published_row():
+    recipe, rows = replace(OPT_POSTER, epochs=25, batch_size=20), []
+    for flags in ({"method": "poster"}, as_published(VARIANTS["OPT (CP)"], recipe)):
+        torch.manual_seed(0)
+        model = network()
+        rotate(model, flags.get("method", "cayley"))
+        candidate = Candidate(**{f.split(".")[1]: v for f, v in flags.items() if "candidate" in f})
+        candidate.change_layers(model)
+        groups = parameter_groups(model, rotation_lr=flags.get("rotation.lr"))
+        optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.9, weight_decay=5e-4)
+        first = model[0][0].weight.detach().clone()
+        take_steps(model, candidate.change_optimizer(optimizer, model), torch.tensor(INPUTS), 50)
+        rows.append(model[0][0].weight.detach())
+    assert (rows[1] - first).abs().max() > 0.01
+    torch.testing.assert_close(*rows)
 
 
 def test_a_long_trial_is_tested_now_and_then_and_after_its_last_step(lab):

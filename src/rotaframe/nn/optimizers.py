@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT
 from rotaframe.geometry import maps
 from rotaframe.geometry.precision import in_full_precision
 from rotaframe.nn.rotated_layer import RotatedWeight
-from rotaframe.nn.rotations import Rotation, ThinRotation
+from rotaframe.nn.rotations import PosterRotation, Rotation, ThinRotation
 
 
 def parameter_groups(
@@ -21,23 +21,27 @@ def parameter_groups(
     """The trainable parameters, with rotations and gains in groups of their own that do not decay.
 
     A rate left at None is the optimiser's. Each group also tells `OGD` whether to turn it.
+    Rotations of the method "poster" need decay, and keep the optimiser's.
     """
     kinds: dict[Tensor, str] = {}
     for module in model.modules():
-        if isinstance(module, Rotation):
+        if isinstance(module, PosterRotation):
+            kinds[module.free] = "decayed rotations"
+        elif isinstance(module, Rotation):
             kind = "rows" if isinstance(module, ThinRotation) else "rotations"
             kinds.update(dict.fromkeys(module.parameters(recurse=False), kind))
         elif isinstance(module, RotatedWeight) and module.log_gain is not None:
             kinds[module.log_gain] = "gains"
 
-    def undecayed(rate: float | None) -> dict[str, float]:
-        return {"weight_decay": 0.0} | ({} if rate is None else {"lr": rate})
+    def at(rate: float | None) -> dict[str, float]:
+        return {} if rate is None else {"lr": rate}
 
     options: dict[str, dict[str, Any]] = {
         "others": {"turn": False},
-        "rows": {"turn": "rows", **undecayed(rotation_lr)},
-        "rotations": {"turn": False, **undecayed(rotation_lr)},
-        "gains": {"turn": False, **undecayed(gain_lr)},
+        "rows": {"turn": "rows", "weight_decay": 0.0, **at(rotation_lr)},
+        "rotations": {"turn": False, "weight_decay": 0.0, **at(rotation_lr)},
+        "decayed rotations": {"turn": False, **at(rotation_lr)},
+        "gains": {"turn": False, "weight_decay": 0.0, **at(gain_lr)},
     }
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [

@@ -22,6 +22,7 @@ from rotaframe.nn.rotated_layer import RotatedLayer, RotatedWeight, install, mak
 from rotaframe.nn.rotations import (
     CayleyRotation,
     OrthogonalisedRotation,
+    PosterRotation,
     RelaxedRotation,
     Rotation,
     SkewRotation,
@@ -45,6 +46,7 @@ ROTATION_METHODS: dict[str, Callable[..., Rotation]] = {
     "householder": partial(OrthogonalisedRotation, orthogonalise=maps.householder),
     "lowdin": partial(OrthogonalisedRotation, orthogonalise=maps.lowdin),
     "cayley": CayleyRotation,
+    "poster": PosterRotation,
     "exp": partial(SkewRotation, retract=maps.exponential),
     # OGD is a way of stepping. Its layers are thin ones, so a wrong optimiser cannot bend them.
     "ogd": _cholesky,
@@ -88,14 +90,16 @@ def rotate(
 ) -> RotationReport:
     """Freeze each layer's neurons V, in place, and give the layer one trainable rotation: W = V R.
 
-    Outputs are unchanged at first, unless a refinement is asked for. Biases and normalisation
-    layers stay as they are. Make the optimiser afterwards.
+    Outputs are unchanged at first, unless a refinement or the method "poster" is asked for. Biases
+    and normalisation layers stay as they are. Make the optimiser afterwards.
 
     Args:
         model: Its linear layers, convolutions and attention projections are rotated.
         method: "thin" is exact and costs about what a plain layer does. The poster's six are
             "gram-schmidt", "householder", "lowdin", "cayley", "ogd" (step with `OGD`) and "relaxed"
             (add `rotation_penalty` to the loss). There are also "exp" and "unconstrained".
+            "poster" is "cayley" as the authors train it. It starts from a random rotation, so it
+            is for untrained models, and it needs weight decay and tens of thousands of steps.
         include: Shell patterns of the layers to rotate, such as "layer4" or "*.attn.*".
         exclude: Patterns of layers to leave.
         classifier: "leave" it, "rotate" it too, or rotate it "only", which is CLS-OPT.

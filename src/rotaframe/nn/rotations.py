@@ -155,8 +155,12 @@ class SkewRotation(Rotation):
         self.size = shape[-1]
         self.free = nn.Parameter(torch.zeros(*shape[:-1], self.size * (self.size - 1) // 2))
 
+    def generator(self) -> Tensor:
+        """The skew-symmetric matrix that is retracted."""
+        return maps.skew(precise(self.free), self.size)
+
     def matrix(self) -> Tensor:
-        return self.retract(maps.skew(precise(self.free), self.size))
+        return self.retract(self.generator())
 
     @torch.no_grad()
     def reset(self) -> None:
@@ -172,7 +176,22 @@ class CayleyRotation(SkewRotation):
     def forward(self, vectors: Tensor) -> Tensor:
         if vectors.shape[-2] >= self.size:
             return super().forward(vectors)
-        return maps.turn_by_cayley(vectors, maps.skew(precise(self.free), self.size))
+        return maps.turn_by_cayley(vectors, self.generator())
+
+
+class PosterRotation(CayleyRotation):
+    """U = (I + A)(I − A)⁻¹, where A starts from N(0, 1): the poster's CP as its authors train it.
+
+    A is not halved, so that it can share the rate and the weight decay of the other parameters.
+    It turns slowly until that decay has shrunk it.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        nn.init.normal_(self.free)
+
+    def generator(self) -> Tensor:
+        return 2 * super().generator()
 
 
 class RelaxedRotation(OrthogonalisedRotation):

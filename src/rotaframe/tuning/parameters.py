@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from rotaframe.compute.seeding import seeded
 from rotaframe.console import say
 from rotaframe.errors import InputError
 from rotaframe.methods.learner import Learner
@@ -40,6 +41,11 @@ def choose_trained_blocks(backbone: BaseBackbone, options: TuningOptions) -> Non
 def rotate_backbone(network: nn.Module, options: TuningOptions, *, pretrained: bool) -> None:
     if options.rotation is None or options.rotation.classifier == "only":
         return
+    if pretrained and options.rotation.method == "poster":
+        raise InputError(
+            "--rotation.method poster starts from a random rotation, which would undo this "
+            "backbone's pretraining. Try cayley."
+        )
     trained = [
         slot.name
         for slot in find_slots(network)
@@ -105,6 +111,7 @@ def _rotation_arguments(chosen: RotationSettings, seed: int, *, light: bool) -> 
 
 def _rotate(module: nn.Module, **options: Any) -> Any:
     try:
-        return rotate(module, **options)
+        with seeded(options["seed"] + 1):  # Apart from the draw of the neurons.
+            return rotate(module, **options)
     except ValueError as error:
         raise InputError(f"--tune rotate: {error}") from error

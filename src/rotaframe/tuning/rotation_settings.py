@@ -9,8 +9,9 @@ from rotaframe.options import Options
 
 class RotationSettings(Options):
     method: str | None = None
-    """thin, gram-schmidt, householder, lowdin, cayley, exp, ogd, relaxed or unconstrained.
-    Default: thin from scratch, cayley for a pretrained backbone."""
+    """thin, gram-schmidt, householder, lowdin, cayley, poster, exp, ogd, relaxed or
+    unconstrained. Default: cayley for a pretrained backbone, poster for a long run of --recipe opt,
+    and otherwise thin."""
     block_size: int | None = Field(default=None, ge=0)
     """Make rotations block-diagonal; 0 for whole ones. Default: 32 for a pretrained backbone."""
     sample: float | None = Field(default=None, ge=0)

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from rotaframe.console import warn
 from rotaframe.errors import InputError, some
 from rotaframe.methods.method import Method
 from rotaframe.models.backbone import Backbone, BaseBackbone
 from rotaframe.runs.planning.candidates import split_backbones
-from rotaframe.runs.planning.overrides import OVERRIDES
+from rotaframe.runs.planning.overrides import OVERRIDES, choose_recipe
 from rotaframe.runs.settings import Settings
 from rotaframe.tuning.rotation_settings import RotationSettings
+from rotaframe.tuning.sampling import Sampler
 
 _PRETRAINED_PRESETS: dict[str | None, dict[str, Any]] = {
     "fast": {"tune": "auto", "time_limit": "10m"},
@@ -17,6 +20,8 @@ _PRETRAINED_PRESETS: dict[str | None, dict[str, Any]] = {
 }
 _SCRATCH_PRESETS: dict[str | None, dict[str, Any]] = {"best": {"epochs": 150}}
 _ONLY_FOR_TUNING = (*OVERRIDES, "recipe", "last_blocks", "penalty", "stop_after")
+# Steps times rate times weight decay. The poster's run has 3.75, and 60,000 of its steps have 3.
+_LEAST_DECAY_FOR_POSTER = 3.0
 
 
 def settle_mode(settings: Settings, method: Method, backbone: BaseBackbone | None) -> Settings:
@@ -55,6 +60,23 @@ def settle_mode(settings: Settings, method: Method, backbone: BaseBackbone | Non
         )
     usual = "fast" if suits_muon else "standard" if from_scratch else "finetune"
     return settings.model_copy(update={"tune": tune, "recipe": settings.recipe or usual})
+
+
+def settle_rotation(
+    settings: Settings, backbone: BaseBackbone, labels: np.ndarray, processes: int
+) -> Settings:
+    """`--recipe opt` trains the poster's form of rotation, in a run about as long as the poster's.
+
+    That form wins there. In a short run it loses, as decay has no time to shrink its random start.
+    """
+    is_open = settings.rotation == RotationSettings() and not backbone.pretrained
+    if (settings.recipe, settings.tune) != ("opt", "rotate") or not is_open or settings.time_limit:
+        return settings
+    recipe = choose_recipe(settings)
+    sampler = Sampler(labels, recipe.batch_size, 0, recipe.class_cap, processes=processes)
+    if recipe.epochs * sampler.steps * recipe.lr * recipe.weight_decay < _LEAST_DECAY_FOR_POSTER:
+        return settings
+    return settings.model_copy(update={"rotation": RotationSettings(method="poster")})
 
 
 def check_method(method: Method, *, frozen: bool) -> None:

@@ -36,7 +36,7 @@ from rotaframe.runs.planning.candidates import (
 )
 from rotaframe.runs.planning.columns import describe_columns, for_tuning, kinds_in
 from rotaframe.runs.planning.image_facts import after_timing, after_trying, image_facts
-from rotaframe.runs.planning.modes import settle_mode
+from rotaframe.runs.planning.modes import settle_mode, settle_rotation
 from rotaframe.runs.planning.overrides import choose_recipe
 from rotaframe.runs.planning.plan import Facts, Plan, Stage, describe, make_plan
 from rotaframe.runs.planning.text_facts import are_english, with_texts
@@ -145,6 +145,9 @@ def prepare(
     if texts:
         texts, facts = with_texts(settings, facts, train, texts, machine, clock)
     if candidates and not begun.plan:
+        settings = settle_rotation(
+            settings, candidates[0].backbone, train.labels, machine.processes
+        )
         facts = after_trying(settings, facts, train, candidates, machine)
     plan = tuple(_as_far_as_possible(stage, settings, precisions) for stage in begun.plan)
     first = (plan or make_plan(settings, facts))[0]

@@ -3,7 +3,7 @@
     python benchmarks/winograd reproduce opt-cnn --scale paper --rows cp baseline thin \
         --columns CNN-6 --seeds 1 --data DATA
 
-This takes about a fifth of the time of single precision. It needs Linux, gcc and AVX-512 with VNNI.
+This takes about a quarter of the library's time. It needs Linux, gcc and AVX-512 with VNNI.
 The convolutions are computed by Winograd's algorithm in mixed precision, the Cayley map's gradient
 is written out, and batches are cut from memory. Before training starts, the first two are checked
 against the library in double precision, and the batches for equality. On several cores, set
